@@ -1,0 +1,140 @@
+"""A whole program as one C file, with the constants that it takes by pointer."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.channels import Array
+from intone.codegen import memory
+from intone.codegen.fusion import Group, fuse, storage
+from intone.codegen.kernels import Kernel, build_kernel
+from intone.codegen.operands import Operand, Operands, literal
+from intone.codegen.targets import Target
+from intone.codegen.templates import render
+from intone.errors import IntoneError
+from intone.ir import Program, Value, ops
+
+MOST_ARENA_BYTES = 8 << 30
+_PLACEHOLDER = "KERNEL"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One call of a kernel."""
+
+    kind: str
+    values: Sequence[Value]
+    function: str
+    arguments: Sequence[str]
+    shares: int
+
+    @property
+    def node(self) -> str:
+        return next((value.origin.node for value in self.values if value.origin.node), "")
+
+
+@dataclass(frozen=True)
+class Emitted:
+    source: str
+    constants: Sequence[tuple[int, Array]]  # each with its offset in one block of memory
+    constant_bytes: int
+    arena_bytes: int
+    scratch_bytes: int  # for each thread, after the arena
+    steps: Sequence[Step]
+
+    def write_constants(self, block: Array) -> None:
+        for offset, array in self.constants:
+            block[offset : offset + array.nbytes] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def emit(program: Program, target: Target) -> Emitted:
+    program = _with_own_outputs(program)
+    symbols = list(program.symbols)
+    groups = fuse(program)
+    kernels = [build_kernel(group, target, Operands(symbols)) for group in groups]
+    places = _Places(program, kernels)
+    scratch = memory.aligned(max(kernel.scratch for kernel in kernels))
+    if places.arena_bytes + scratch > MOST_ARENA_BYTES:
+        raise IntoneError(f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes.")
+    functions: dict[str, str] = {}
+    steps = [_step(group, kernel, functions, places) for group, kernel in zip(groups, kernels, strict=True)]
+    source = render(
+        "network.c.j2",
+        target=target,
+        functions=[text.replace(_PLACEHOLDER, name) for text, name in functions.items()],
+        steps=steps,
+        symbols=program.symbols.values(),
+        checks=list(_range_checks(program, Operands(symbols))),
+        arena_bytes=places.arena_bytes,
+        scratch_bytes=scratch,
+        comment=_comment,
+    )
+    return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, steps)
+
+
+def _step(group: Group, kernel: Kernel, functions: dict[str, str], places: "_Places") -> Step:
+    """Layers of the same shape share one function, which keeps compiling short."""
+    function = functions.setdefault(kernel.text(_PLACEHOLDER), f"{kernel.kind.split()[0]}_{len(functions)}")
+    arguments = [places.address(operand) for operand in kernel.operands.all]
+    return Step(kernel.kind, group.values, function, arguments, kernel.shares)
+
+
+def _with_own_outputs(program: Program) -> Program:
+    """Kernels write outputs in place, so copy one that is an input, a constant or another output."""
+    taken: set[Value] = set()
+    outputs = {}
+    for name, value in program.outputs.items():
+        shared = storage(value) in taken or not storage(value).inputs
+        origin = dataclasses.replace(value.origin, tensor="")
+        outputs[name] = Value(ops.Broadcast(value.shape), value, origin=origin) if shared else value
+        taken.add(storage(value))
+    return Program.computing(outputs, program.values)
+
+
+class _Places:
+    """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
+
+    def __init__(self, program: Program, kernels: Sequence[Kernel]) -> None:
+        self.constants: list[tuple[int, Array]] = []
+        self.constant_bytes = 0
+        self._known = {value: f"(void *)input[{i}]" for i, value in enumerate(program.inputs.values())}
+        self._known |= {storage(value): f"output[{i}]" for i, value in enumerate(program.outputs.values())}
+        lifetimes: dict[Value, memory.Lifetime] = {}
+        for position, kernel in enumerate(kernels):
+            for value in (storage(x.content) for x in kernel.operands.all if isinstance(x.content, Value)):
+                if value.inputs and value not in self._known:
+                    first = lifetimes[value].first if value in lifetimes else position
+                    lifetimes[value] = memory.Lifetime(value.nbytes, first, position)
+        offsets, self.arena_bytes = memory.place(lifetimes)
+        self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
+
+    def address(self, operand: Operand) -> str:
+        if not isinstance(operand.content, Value):
+            return self._constant(operand.content)
+        value = storage(operand.content)
+        if isinstance(value.op, ops.Constant) and value not in self._known:
+            self._known[value] = self._constant(value.op.data.astype(value.dtype, copy=False))
+        return self._known[value]
+
+    def _constant(self, array: Array) -> str:
+        offset = self.constant_bytes
+        self.constants.append((offset, array))
+        self.constant_bytes += memory.aligned(array.nbytes)
+        return f"k + {offset}"
+
+
+def _range_checks(program: Program, operands: Operands) -> Iterator[dict[str, object]]:
+    """For each input whose type holds more than the proof covers."""
+    for index, value in enumerate(program.inputs.values()):
+        limits, low, high = np.iinfo(value.dtype), value.range.least, value.range.most
+        tests = [f"x[i] < {literal(low)}"] * (low > limits.min) + [f"x[i] > {literal(high)}"] * (high < limits.max)
+        if tests:
+            yield {"index": index, "type": value.dtype.name, "count": operands.size(value.shape), "tests": tests}
+
+
+def _comment(name: str) -> str:
+    """A name from the model, with nothing left that could end a comment or a line."""
+    return re.sub(r"[^A-Za-z0-9_./:;,+\- ]", "_", name)[:80]

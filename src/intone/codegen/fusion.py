@@ -1,0 +1,101 @@
+"""Grouping values into kernels: one anchor, and the elementwise values that follow it in registers."""
+
+from dataclasses import dataclass, field
+
+from intone.ir import Program, Shape, Value, ops
+
+_ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
+
+
+@dataclass(eq=False)
+class Group:
+    """Values of one shape that one kernel computes."""
+
+    anchor: Value | None  # a product, a reduction or a movement; None for a purely elementwise kernel
+    tail: list[Value] = field(default_factory=list)
+    stored: list[Value] = field(default_factory=list)  # those that go to memory
+
+    @property
+    def values(self) -> list[Value]:
+        return [self.anchor, *self.tail] if self.anchor else self.tail
+
+    @property
+    def shape(self) -> Shape:
+        return self.values[0].shape
+
+    @property
+    def only_moves(self) -> bool:
+        return self.anchor is not None and not isinstance(self.anchor.op, _ANCHORS)
+
+
+def is_view(value: Value) -> bool:
+    """Whether the value is its input's memory under another shape."""
+    if isinstance(value.op, ops.Transpose):
+        return value.op.keeps_memory_order(value.inputs[0].shape)
+    return isinstance(value.op, ops.Reshape)
+
+
+def storage(value: Value) -> Value:
+    """The value that owns this one's memory."""
+    while is_view(value):
+        value = value.inputs[0]
+    return value
+
+
+def picks_rows(value: Value) -> bool:
+    """A gather of whole rows from a table, which a kernel can read like any other side input."""
+    return isinstance(value.op, ops.Gather) and value.op.axis == 0 and value.inputs[0].rank == 2
+
+
+def fuse(program: Program) -> list[Group]:
+    """The kernels, in an order in which they can run."""
+    groups: list[Group] = []
+    home: dict[Value, int] = {}
+    waiting: dict[Value, list[Value]] = {}  # a deferred value, after the deferred values that it needs
+    for value in program.values:
+        if not value.inputs or is_view(value):
+            continue
+        if not (isinstance(value.op, ops.Elementwise) or picks_rows(value)):
+            home[value] = len(groups)
+            groups.append(Group(value))
+            continue
+        chain = [*(v for source in value.inputs for v in waiting.pop(source, [])), value]
+        if _is_deferred(value, program):
+            waiting[value] = chain
+            continue
+        position = _joinable(chain, groups, home)
+        if position is None:
+            position = len(groups)
+            groups.append(Group(None))
+        groups[position].tail += chain
+        home.update(dict.fromkeys(chain, position))
+    results = set(program.outputs.values())
+    for position, group in enumerate(groups):
+        for value in group.values:
+            if value in results or any(home.get(user) != position for user in program.users[value]):
+                group.stored.append(value)
+    return [group for group in groups if group.stored]
+
+
+def _is_deferred(value: Value, program: Program) -> bool:
+    """A value wider than its inputs is computed where it is used, so that the narrow ones are stored."""
+    users = program.users[value]
+    if len(users) != 1 or value in program.outputs.values():
+        return False
+    if not isinstance(users[0].op, ops.Elementwise) or users[0].shape != value.shape:
+        return False
+    variables = (source for source in value.inputs if ops.data_of(source) is None)
+    return picks_rows(value) or all(source.nbytes < value.nbytes for source in variables)
+
+
+def _joinable(chain: list[Value], groups: list[Group], home: dict[Value, int]) -> int | None:
+    """The last kernel that the chain depends on, if it needs only that kernel's registers."""
+    reads = [(value, source) for value in chain for source in value.inputs if storage(source) in home]
+    if not reads:
+        return None
+    last = max(home[storage(source)] for _, source in reads)
+    in_registers = all(
+        source in home and not picks_rows(value) for value, source in reads if home[storage(source)] == last
+    )
+    group = groups[last]
+    return last if in_registers and group.shape == chain[-1].shape and not group.only_moves else None

@@ -1,0 +1,67 @@
+"""How a product multiplies: the cheapest instruction that its proven ranges make exact."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.channels import Array
+from intone.codegen.targets import Target
+from intone.ir import Interval
+
+_MOST_LONG_STEPS = 1 << 16  # the halves of this many 32-bit terms add up in 32 bits each
+
+
+@dataclass(frozen=True)
+class Dot:
+    name: str
+    depth: int  # products that one lane sums in one step
+    activation: str
+    weight: str
+    width: int  # of the result
+    registers: int  # for one vector of sums
+    cycles: float  # for one step, roughly
+
+
+BYTES = Dot("bytes", 4, "uint8", "int8", 32, 1, 1)
+WORDS = Dot("words", 2, "int16", "int16", 32, 1, 0.6)
+LONG_WORDS = Dot("long_words", 2, "int16", "int16", 64, 2, 1)
+GENERAL = Dot("general", 1, "int64", "int64", 64, 2, 4)
+
+
+def choose_dot(x: Interval, weights: Array, result: Interval, target: Target) -> tuple[Dot, int]:
+    """The dot product for `weights` [outputs, terms], and what to subtract from `x` to suit its type."""
+    w = Interval(weights.min(), weights.max())
+
+    def bias(dot: Dot) -> int | None:
+        limits = np.iinfo(dot.activation)
+        if x.fits(dot.activation):
+            return 0
+        return x.least - limits.min if x.most - x.least <= limits.max - limits.min else None
+
+    byte_bias, word_bias = bias(BYTES), bias(WORDS)
+    if result.fits("int32") and w.fits("int8") and byte_bias is not None:  # noqa: SIM102
+        if not target.pairs_saturate or _pairs_fit(weights, x.most - byte_bias):
+            return BYTES, byte_bias
+    if w.magnitude < 2**15 and word_bias is not None:
+        if result.fits("int32"):
+            return WORDS, word_bias
+        if weights.shape[1] <= LONG_WORDS.depth * _MOST_LONG_STEPS:
+            return LONG_WORDS, word_bias
+    return GENERAL, 0
+
+
+def _pairs_fit(weights: Array, largest: int) -> bool:
+    """Whether terms 2i and 2i+1 always sum within 16 bits. One product alone always does."""
+    even = weights.shape[1] // 2 * 2
+    sums = np.add(weights[:, 0:even:2], weights[:, 1:even:2], dtype=np.int16)
+    return Interval(int(sums.min(initial=0)) * largest, int(sums.max(initial=0)) * largest).fits("int16")
+
+
+def pack_weights(weights: Array, dot: Dot, columns: int) -> Array:
+    """[groups, outputs, terms] in the order of use: [groups, panels, steps, columns, depth], zero-filled."""
+    groups, outputs, terms = weights.shape
+    panels, steps = -(-outputs // columns), -(-terms // dot.depth)
+    padded = np.zeros((groups, panels * columns, steps * dot.depth), dot.weight)
+    padded[:, :outputs, :terms] = weights
+    lanes = padded.view(f"V{dot.depth * padded.itemsize}").reshape(groups, panels, columns, steps)
+    return np.ascontiguousarray(lanes.swapaxes(2, 3)).view(dot.weight).reshape(-1)

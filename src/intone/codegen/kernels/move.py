@@ -1,0 +1,83 @@
+"""Kernels that only move values: each is one or more strided copies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from intone.codegen.kernels.kernel import Kernel
+from intone.codegen.operands import Operand, Operands
+from intone.ir import Dim, Shape, Value, ops
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Nested loops over `sizes`, with counters i0, i1 and so on."""
+
+    source: Operand
+    sizes: Sequence[str]
+    read: str
+    write: str
+
+
+def move_kernel(value: Value, operands: Operands) -> Kernel:
+    copies = _copies(value, operands)
+    return Kernel(value.op.name, "move.c.j2", {"copies": copies, "output": operands.write(value)}, operands)
+
+
+def _copies(value: Value, operands: Operands) -> list[Copy]:
+    op, x, shape = value.op, value.inputs[0], value.shape
+
+    def strides(of: Shape) -> list[str]:
+        return ["0" if dim == 1 else operands.size(of[axis + 1 :]) for axis, dim in enumerate(of)]
+
+    def at(corner: Sequence[Dim], of: Shape) -> list[str]:
+        return [operands.size([start, *of[axis + 1 :]]) for axis, start in enumerate(corner) if start != 0]
+
+    def copy(
+        source: Operand, sizes: Shape, steps: Sequence[str], start: Sequence[str] = (), corner: Shape = ()
+    ) -> Copy:
+        loops = _merged([operands.size([dim]) for dim in sizes], steps, strides(shape))
+        read, write = ([f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2))
+        return Copy(source, [loop[0] for loop in loops], _sum([*start, *read]), _sum([*at(corner, shape), *write]))
+
+    match op:
+        case ops.Concat(axis):
+            starts = (sum(part.shape[axis] for part in value.inputs[:i]) for i in range(len(value.inputs)))
+            return [
+                copy(operands.read(part), part.shape, strides(part.shape), corner=(*[0] * axis, start))
+                for part, start in zip(value.inputs, starts, strict=True)
+            ]
+        case ops.Pad(before, _, pad):
+            spread = (1,) * len(shape) if pad.size == 1 else pad.shape
+            fill = copy(operands.constant("pad", pad.astype(value.dtype)), shape, strides(spread))
+            return [fill, copy(operands.read(x), x.shape, strides(x.shape), corner=before)]
+        case ops.Transpose(order):
+            return [copy(operands.read(x), shape, [strides(x.shape)[axis] for axis in order])]
+        case ops.Slice(corner, _, by):
+            steps = [operands.size([n, *x.shape[axis + 1 :]]) for axis, n in enumerate(by)]
+            return [copy(operands.read(x), shape, steps, at(corner, x.shape))]
+        case ops.Gather(axis):
+            source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
+            outer, picks, inner = map(operands.size, (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :]))
+            read = f"(i0 * {operands.size([x.shape[axis]])} + (idx){indices}[i1]) * {inner} + i2"
+            return [Copy(source, [outer, picks, inner], read, f"(i0 * {picks} + i1) * {inner} + i2")]
+    assert isinstance(op, ops.Broadcast)
+    return [copy(operands.read(x), shape, strides(x.shape))]
+
+
+def _merged(sizes: Sequence[str], reads: Sequence[str], writes: Sequence[str]) -> list[tuple[str, str, str]]:
+    """Loops as (size, read stride, write stride), with neighbours joined where both sides run on."""
+    loops: list[tuple[str, str, str]] = []
+    for loop in zip(sizes, reads, writes, strict=True):
+        if loop[0] == "1":
+            continue
+        if loops and all(text.isdigit() for text in (*loop, *loops[-1])):
+            (size, read, write), outer = map(int, loop), tuple(map(int, loops[-1]))
+            if outer[1:] == (size * read, size * write):
+                loops[-1] = (str(outer[0] * size), loop[1], loop[2])
+                continue
+        loops.append(loop)
+    return loops
+
+
+def _sum(terms: Sequence[str]) -> str:
+    return " + ".join(term.removesuffix(" * 1") for term in terms) or "0"

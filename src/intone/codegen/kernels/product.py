@@ -1,0 +1,119 @@
+"""Convolutions and products with a constant matrix: rows of terms against panels of packed weights."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone import channels
+from intone.codegen.fusion import Group
+from intone.codegen.kernels.dots import Dot, choose_dot, pack_weights
+from intone.codegen.kernels.kernel import Kernel, geometry, shares
+from intone.codegen.operands import Operands, literal, wrapped
+from intone.codegen.tail import tail_statements
+from intone.codegen.targets import Target
+from intone.ir import Value, dims, ops
+from intone.ir.interval import exact
+
+_NEAR_BYTES = 8 << 10  # of terms that stay in the first cache while every panel passes them
+_FAR_BYTES = 256 << 10  # of terms that stay in the second cache
+_CHUNK_BYTES = 160 << 10  # of weights that stay there beside them
+_MOST_TILE_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The sums that stay in registers."""
+
+    rows: int
+    vectors: int
+
+
+def choose_tile(rows: int, outputs: int, dot: Dot, target: Target) -> Tile:
+    """The tile with the least work, counting idle lanes and one load for each row and each vector."""
+    budget, needed = target.accumulators // dot.registers, -(-outputs // target.lanes)
+
+    def step(height: int, vectors: int) -> float:
+        latency = 4  # fewer independent sums than this cannot keep the multipliers busy
+        return max(height * vectors, latency) + (height + 2 * vectors) / 4 if height else 0
+
+    def work(tile: Tile) -> float:
+        full, rest = divmod(rows, tile.rows)
+        return -(-needed // tile.vectors) * (full * step(tile.rows, tile.vectors) + step(rest, tile.vectors))
+
+    tiles = (
+        Tile(height, vectors)
+        for vectors in range(1, min(needed, budget) + 1)
+        for height in range(1, min(rows, _MOST_TILE_ROWS) + 1)
+        if height * vectors <= budget and (height == 1 or (height + 1) * vectors <= target.accumulators + 4)
+    )
+    return min(tiles, key=work)
+
+
+def product_kernel(anchor: Value, group: Group, target: Target, operands: Operands) -> Kernel:
+    x, data = anchor.inputs[0], ops.data_of(anchor.inputs[1])
+    assert data is not None
+    conv = anchor.op if isinstance(anchor.op, ops.Conv) else None
+    groups = conv.groups if conv else 1
+    weights = data.reshape(groups, len(data) // groups, -1) if conv else data.T[None]
+    _, outputs, terms = weights.shape
+    seen = conv.window.seen(x, conv.pad_value) if conv else x.range
+    dot, bias = choose_dot(seen, weights.reshape(-1, terms), anchor.range, target)
+
+    rows, open_rows = dims.capacity(anchor.shape[:-1]), any(isinstance(d, dims.Open) for d in anchor.shape)
+    tile = choose_tile(rows, outputs, dot, target)
+    columns, steps = tile.vectors * target.lanes, -(-terms // dot.depth)
+    panels, row_bytes = -(-outputs // columns), steps * dot.depth * np.dtype(dot.activation).itemsize
+    chunk = max(1, _CHUNK_BYTES // (columns * row_bytes))
+    block = max(1, (_NEAR_BYTES if chunk >= panels else _FAR_BYTES) // (tile.rows * row_bytes))
+    block = min(block, -(-rows // tile.rows)) * tile.rows
+    sliding = conv is not None and not _is_pointwise(conv)
+    in_place = not sliding and not bias and terms % dot.depth == 0 and x.dtype == dot.activation
+
+    source = operands.read(x)
+    packed = operands.constant("weights", pack_weights(weights, dot, columns))
+    start = window = None
+    if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
+        start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
+    if conv and sliding:
+        depth = data.shape[-1]
+        pad = wrapped(exact(channels.spread(conv.pad_value, groups * depth)) - bias, 64).astype(dot.activation)
+        window = {**geometry(conv.window, x, anchor), "pad": operands.constant("pad", pad), "depth": depth}
+    by_columns = groups == 1 and panels > 1 and outputs > rows
+    tail = tail_statements(group, operands, dot.width)
+    cycles = rows * groups * panels * tile.vectors * (steps * dot.cycles + len(tail) / 2)
+    context = {
+        "input": source,
+        "weights": packed,
+        "start": start,
+        "dot": dot,
+        "bias": literal(bias),
+        "tile": tile,
+        "last_rows": 1 if open_rows else rows % tile.rows,
+        "rows": operands.size(anchor.shape[:-1]),
+        "groups": groups,
+        "outputs": outputs,
+        "terms": terms,
+        "steps": steps,
+        "columns": columns,
+        "panels": panels,
+        "chunk": chunk,
+        "block": block,
+        "in_place": in_place,
+        "by_columns": by_columns,
+        "window": window,
+        "tail": tail,
+    }
+    return Kernel(
+        f"{anchor.op.name} {dot.name} {tile.rows}x{columns}",
+        "product.c.j2",
+        context,
+        operands,
+        shares(cycles, panels if by_columns else -(-rows // tile.rows)),
+        0 if in_place else block * row_bytes,
+    )
+
+
+def _is_pointwise(conv: ops.Conv) -> bool:
+    """Whether its input is already a matrix of terms."""
+    window = conv.window
+    return conv.groups == 1 and window.taps == 1 and max(window.strides) == 1 and not window.is_padded

@@ -1,0 +1,170 @@
+"""The elementwise part of a kernel, as statements on vectors.
+
+The statements see `row`, `c` (the first channel of the vector), `n` (how many of its lanes count)
+and the anchor's result `acc`. Proven ranges choose between 32-bit and 64-bit lanes, and drop each
+step that cannot change a value.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone import channels
+from intone.channels import Array
+from intone.codegen.fusion import Group, picks_rows
+from intone.codegen.operands import Operand, Operands, literal, wrapped
+from intone.ir import Interval, Shape, Value, ops
+from intone.ir.interval import exact
+from intone.ir.ops.rescaling import rounding_nudge
+
+
+def width_of(*ranges: Interval) -> int:
+    return 32 if all(interval.fits("int32") for interval in ranges) else 64
+
+
+@dataclass(frozen=True)
+class Vector:
+    text: str
+    width: int
+
+    def at(self, width: int) -> str:
+        if width == self.width:
+            return self.text
+        return f"{'widen' if width == 64 else 'narrow'}({self.text})"
+
+
+def tail_statements(group: Group, operands: Operands, acc_width: int = 32) -> list[str]:
+    tail = _Tail(group.shape, operands)
+    if group.anchor:
+        tail.registers[group.anchor] = Vector("acc", acc_width)
+    for value in group.tail:
+        tail.registers[value] = tail.compute(value)
+    for value in group.stored:
+        out, vector = operands.write(value), tail.registers[value]
+        width = width_of(value.range)
+        tail.lines.append(f"store_{out.suffix}({out} + {tail.place(value.shape)}, {vector.at(width)}, n);")
+    return tail.lines
+
+
+class _Tail:
+    def __init__(self, shape: Shape, operands: Operands) -> None:
+        self.shape, self.operands = shape, operands
+        self.registers: dict[Value, Vector] = {}
+        self.lines: list[str] = []
+
+    def let(self, width: int, text: str) -> Vector:
+        name = f"t{len(self.lines)}"
+        self.lines.append(f"const v{width} {name} = {text};")
+        return Vector(name, width)
+
+    def call(self, function: str, width: int, *arguments: Vector | str) -> Vector:
+        texts = (x if isinstance(x, str) else x.at(width) for x in arguments)
+        return self.let(width, f"{function}{width}({', '.join(texts)})")
+
+    def place(self, shape: Shape) -> str:
+        """The offset of this vector in a tensor that broadcasts to the kernel's shape."""
+        start = self.operands.row_start(shape, self.shape[:-1])
+        if shape[-1] == 1:
+            return start
+        return "c" if start == "0" else f"{start} + c"
+
+    def load(self, operand: Operand, shape: Shape, place: str | None = None) -> Vector:
+        width, place = 64 if operand.dtype == np.int64 else 32, place or self.place(shape)
+        if shape[-1] == 1:
+            return Vector(f"splat{width}({operand}[{place}])", width)
+        return Vector(f"load_{operand.suffix}({operand} + {place}, n)", width)
+
+    def numbers(self, name: str, array: Array) -> Vector:
+        """A constant. A per-channel one is stored at the lanes' width, where loading it is free."""
+        array = channels.compact(array)
+        width = width_of(Interval(int(array.min()), int(array.max())))
+        if array.size == 1:
+            return Vector(f"splat{width}({literal(int(array[0]))})", width)
+        stored = array.astype(f"int{width}") if len(channels.long_axes(array)) == 1 else array
+        return self.load(self.operands.constant(name, stored), array.shape)
+
+    def get(self, value: Value) -> Vector:
+        if value not in self.registers:
+            data = ops.data_of(value)
+            if data is not None:
+                return self.numbers("k", data.astype(value.dtype))
+            loaded = self.load(self.operands.read(value), value.shape)
+            self.registers[value] = self.let(loaded.width, loaded.text)
+        return self.registers[value]
+
+    def compute(self, value: Value) -> Vector:
+        op, ranges = value.op, [source.range for source in value.inputs]
+        if picks_rows(value):
+            table, indices = (self.operands.read(x) for x in value.inputs)
+            start = f"(idx){indices}[row] * {self.operands.size(value.shape[-1:])}"
+            return self.load(table, value.shape, start if value.shape[-1] == 1 else f"{start} + c")
+        inputs, width = [self.get(source) for source in value.inputs], width_of(value.range, *ranges)
+        match op:
+            case ops.Requantize():
+                return self.requantize(op, inputs[0], ranges[0])
+            case ops.Lookup():
+                return self.lookup(op, inputs[0], ranges[0])
+            case ops.Div():
+                return self.call("div", width, *inputs, "n")
+            case ops.Shift(direction):
+                width = width if ranges[1].most < 32 else 64
+                # Lanes past `n` hold anything, and C leaves a shift by too much undefined.
+                amount = self.call("and", width, inputs[1], f"splat{width}({width - 1})")
+                return self.call("shl" if direction == "left" else "shr", width, inputs[0], amount)
+            case ops.Add() | ops.Sub() | ops.Mul():  # these wrap, so only the result has to fit
+                return self.call(op.name, width_of(value.range), *inputs)
+        return self.call(op.name, width, *inputs)
+
+    def clamp(self, x: Vector, before: Interval, low: Array, high: Array) -> Vector:
+        before = before.on(channels.axis_of(low, high)) if low.size + high.size > 2 else before
+        ends = (np.minimum(np.maximum(end, exact(low)), exact(high)) for end in (before.low, before.high))
+        both = Interval.spanning(before.low, before.high, *ends)
+        for function, limit, binds in (("max", low, before.low < low), ("min", high, before.high > high)):
+            if binds.any():
+                numbers = self.numbers(function, np.clip(limit, both.least, both.most))
+                x = self.call(function, width_of(both), x, numbers)
+        return x
+
+    def requantize(self, op: ops.Requantize, x: Vector, before: Interval) -> Vector:
+        """At most: clamp, multiply, add, shift, add, clamp. The other constants fold into the first add."""
+        k = {name: exact(array) for name, array in op.constants.items()}
+        stages = op.stage_bounds(before)
+        nudged, rounded = stages["nudged"], stages["rounded"]
+        width = width_of(stages["scaled"], nudged, rounded) if op.shift.max() < 32 else 64
+        addend, zero_point = k["offset"] - k["origin"] * k["multiplier"], k["zero_point"]
+        if op.ties == "up":
+            addend = addend + rounding_nudge(addend, k["shift"], "up")
+            lifted = zero_point << k["shift"]
+            if Interval(nudged.low + lifted, nudged.high + lifted).fits(f"int{width}"):
+                addend, zero_point = addend + lifted, exact(0)
+
+        x = self.clamp(x, before, op.lo, op.hi)
+        if (op.multiplier != 1).any():
+            x = self.call("mul", width, x, self.numbers("multiplier", wrapped(op.multiplier, width)))
+        if addend.any():
+            x = self.call("add", width, x, self.numbers("addend", wrapped(addend, width)))
+        if op.shift.any():
+            shift = self.numbers("shift", op.shift)
+            if op.ties == "even":
+                rounds = np.minimum(op.shift, 1)
+                odd = self.call("and", width, self.call("shr", width, x, shift), self.numbers("odd", rounds))
+                x = self.call("add", width, x, self.numbers("half", ((1 << op.shift) >> 1) - rounds))
+                x = self.call("add", width, x, odd)
+            x = self.call("shr", width, x, shift)
+        if zero_point.any():
+            last = width_of(rounded)
+            x = self.call("add", last, x, self.numbers("zero_point", wrapped(zero_point, last)))
+        return self.clamp(x, rounded, op.y_min, op.y_max)
+
+    def lookup(self, op: ops.Lookup, x: Vector, before: Interval) -> Vector:
+        bits, entries = op.fraction_bits, Interval(op.table.min(), op.table.max())
+        width = width_of(before, entries, Interval(0, op.rise() if bits else 0))
+        table = self.operands.constant("table", op.table.astype(f"int{width}"))
+        if not bits:
+            return self.call("lookup", width, table.name, x, "n")
+        index = self.call("shr", width, x, f"splat{width}({bits})")
+        fraction = self.call("and", width, x, f"splat{width}({(1 << bits) - 1})")
+        here, there = (self.call("lookup", width, start, index, "n") for start in (f"{table}", f"{table} + 1"))
+        rise = self.call("mul", width, self.call("sub", width, there, here), fraction)
+        rise = self.call("add", width, rise, f"splat{width}({1 << (bits - 1)})")
+        return self.call("add", width, here, self.call("shr", width, rise, f"splat{width}({bits})"))

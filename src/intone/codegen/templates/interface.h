@@ -1,0 +1,16 @@
+/* One kernel's work, which any number of threads can share. */
+typedef struct intone_job {
+    void (*kernel)(const struct intone_job *job, int part, int parts);
+    void *const *operand;
+    const int32_t *length; /* of each open dimension */
+    uint8_t *scratch;      /* of part 0; the other parts' follow it */
+    int shares;            /* the most parts that it pays to cut it into */
+} intone_job;
+
+/* Runs every part of a job, on any threads, and returns when all are done. */
+typedef void intone_dispatch(void *context, const intone_job *job);
+
+/* Runs one sample. Returns 0, or 1 + the index of an input with a value out of its range, or -1 for a
+   length out of its bounds. Without a dispatch function, it runs on the calling thread alone. */
+typedef int intone_network(const void *const *input, void *const *output, const int32_t *length,
+                           const void *constants, uint8_t *arena, intone_dispatch *dispatch, void *context);

@@ -1,0 +1,44 @@
+"""Writing a file so that a failure leaves the earlier one whole."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from intone.errors import IntoneError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_writable(path: PathLike) -> None:
+    """Refuse an output path now, rather than after minutes of work."""
+    path = Path(path)
+    if path.is_dir():
+        raise IntoneError(f"cannot write {path}: it is a folder. Give the name of a file.")
+    if not path.parent.is_dir():
+        raise IntoneError(f"cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Write beside `path`, and move the result there only when it is complete."""
+    check_writable(path)
+    target = Path(path).resolve()
+    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        if target.exists() and not target.is_file():  # a device or a pipe must not be renamed away
+            with target.open("wb") as file:
+                yield file
+            return
+        try:
+            with partial.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise IntoneError(f"cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,22 @@
+"""The integer program: values, operators, ranges, the proof, the interpreter and the text form."""
+
+from intone.ir.dims import Dim, Open, Shape
+from intone.ir.interpreter import interpret, trace
+from intone.ir.interval import Interval
+from intone.ir.program import Program
+from intone.ir.text import format_program
+from intone.ir.value import Operator, Origin, Value
+
+__all__ = [
+    "Dim",
+    "Interval",
+    "Open",
+    "Operator",
+    "Origin",
+    "Program",
+    "Shape",
+    "Value",
+    "format_program",
+    "interpret",
+    "trace",
+]

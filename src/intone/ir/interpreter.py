@@ -1,0 +1,35 @@
+"""The reference interpreter. A backend is right exactly when it gives these numbers."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from intone.channels import Array
+from intone.ir import dims
+from intone.ir.ops import Input
+from intone.ir.program import Program
+from intone.ir.value import Value
+
+
+def trace(program: Program, codes: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
+    """Every value of one sample, in order. The codes must have the inputs' shapes and ranges."""
+    lengths = {
+        dim.symbol: (size - dim.offset) // dim.factor
+        for name, value in program.inputs.items()
+        for dim, size in zip(value.shape, codes[name].shape, strict=True)
+        if isinstance(dim, dims.Open)
+    }
+    live: dict[Value, Array] = {}
+    for value in program.values:
+        arrays = [codes[value.op.label]] if isinstance(value.op, Input) else [live[v] for v in value.inputs]
+        live[value] = np.asarray(value.op.evaluate(arrays, dims.resolve(value.shape, lengths)), np.int64)
+        yield value, live[value]
+        for source in set(value.inputs):
+            if program.users[source][-1] is value:
+                del live[source]
+
+
+def interpret(program: Program, codes: Mapping[str, Array]) -> dict[str, Array]:
+    wanted = set(program.outputs.values())
+    results = {value: array for value, array in trace(program, codes) if value in wanted}
+    return {name: results[value].astype(value.dtype, order="C") for name, value in program.outputs.items()}

@@ -1,0 +1,51 @@
+"""The closed set of integer operators."""
+
+from intone.ir.ops.elementwise import Add, Div, Elementwise, Max, Min, Mul, Shift, Sub
+from intone.ir.ops.leaves import Constant, Input, constant, data_of
+from intone.ir.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
+from intone.ir.ops.products import Conv, MatMul
+from intone.ir.ops.reductions import Pool, Reduce
+from intone.ir.ops.rescaling import Lookup, Requantize
+from intone.ir.ops.window import Window
+from intone.ir.value import Operator
+
+_ALL: tuple[type[Operator], ...] = (
+    *(Input, Constant),
+    *(Conv, MatMul),
+    *(Add, Sub, Mul, Div, Min, Max, Shift),
+    *(Requantize, Lookup),
+    *(Reduce, Pool),
+    *(Reshape, Transpose, Slice, Concat, Pad, Gather, Broadcast),
+)
+OPERATORS = {operator.name: operator for operator in _ALL}
+
+__all__ = [
+    "OPERATORS",
+    "Add",
+    "Broadcast",
+    "Concat",
+    "Constant",
+    "Conv",
+    "Div",
+    "Elementwise",
+    "Gather",
+    "Input",
+    "Lookup",
+    "MatMul",
+    "Max",
+    "Min",
+    "Movement",
+    "Mul",
+    "Pad",
+    "Pool",
+    "Reduce",
+    "Requantize",
+    "Reshape",
+    "Shift",
+    "Slice",
+    "Sub",
+    "Transpose",
+    "Window",
+    "constant",
+    "data_of",
+]

@@ -1,0 +1,106 @@
+"""Arithmetic on tensors of one rank, which broadcast."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from intone.channels import Array
+from intone.ir import dims
+from intone.ir.dims import Shape
+from intone.ir.interval import Interval
+from intone.ir.value import Operator, Value, require
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Operator):
+    """Each element of the result depends on the inputs' elements at the same place alone."""
+
+    def shape(self, inputs: Sequence[Value]) -> Shape:
+        return dims.broadcast([value.shape for value in inputs])
+
+
+@dataclass(frozen=True, eq=False)
+class Binary(Elementwise):
+    """Monotone in each argument while the other is held, so its extremes lie at the corners."""
+
+    arity = 2
+
+    @abstractmethod
+    def apply(self, a: Array, b: Array) -> Array:
+        """Works on int64 and on Python's integers alike."""
+
+    def check(self, b: Interval) -> None:
+        """Fail unless the operator is defined for every second argument."""
+
+    def bounds(self, inputs: Sequence[Value]) -> Interval:
+        axis = max((value.range.axis for value in inputs if value.range.axis is not None), default=None)
+        a, b = (value.range.on(axis) for value in inputs)
+        self.check(b)
+        return Interval.spanning(*(self.apply(x, y) for x in (a.low, a.high) for y in (b.low, b.high)))
+
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        return self.apply(*arrays)
+
+
+class Add(Binary):
+    name = "add"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.add(a, b)
+
+
+class Sub(Binary):
+    name = "sub"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.subtract(a, b)
+
+
+class Mul(Binary):
+    name = "mul"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.multiply(a, b)
+
+
+class Div(Binary):
+    """Rounds down, towards minus infinity. The divisor is positive."""
+
+    name = "div"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.floor_divide(a, b)
+
+    def check(self, b: Interval) -> None:
+        require(b.least > 0, f"the divisor's range {b} is not positive")
+
+
+class Min(Binary):
+    name = "min"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.minimum(a, b)
+
+
+class Max(Binary):
+    name = "max"
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.maximum(a, b)
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Binary):
+    """`a * 2**b` to the left; `a / 2**b`, rounded down, to the right."""
+
+    name = "shift"
+    direction: Literal["left", "right"]
+
+    def apply(self, a: Array, b: Array) -> Array:
+        return np.left_shift(a, b) if self.direction == "left" else np.right_shift(a, b)
+
+    def check(self, b: Interval) -> None:
+        require(b.least >= 0 and b.most <= 62, f"the shift's range {b} is not within [0, 62]")

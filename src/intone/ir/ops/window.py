@@ -1,0 +1,65 @@
+"""The sliding window that convolutions and pools share."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone import channels
+from intone.channels import Array
+from intone.ir import dims
+from intone.ir.dims import Shape
+from intone.ir.interval import Interval
+from intone.ir.ops.movement import pad_array
+from intone.ir.value import MOST_ELEMENTS, Value, check_shape, require
+
+
+@dataclass(frozen=True)
+class Window:
+    """Slides over the middle axes of a `[rows, *space, channels]` tensor, in 1 to 3 dimensions."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[int, ...]
+    after: tuple[int, ...]
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def is_padded(self) -> bool:
+        return any(self.before + self.after)
+
+    def positions(self, shape: Shape) -> tuple[int, ...]:
+        """The output's size along each axis of space."""
+        rank = len(shape) - 2
+        lists = (self.kernel, self.strides, self.dilations, self.before, self.after)
+        require(1 <= rank <= 3 and {len(x) for x in lists} == {rank}, "its window does not match its input")
+        steps = self.kernel + self.strides + self.dilations
+        in_range = min(steps) >= 1 and max(steps) <= MOST_ELEMENTS and min(self.before + self.after) >= 0
+        require(in_range, "its window has a size out of range")
+        space = dims.fixed(shape[1:])[:-1]
+        padded = [a + n + b for a, n, b in zip(self.before, space, self.after, strict=True)]
+        check_shape((shape[0], *padded, shape[-1]))
+        sizes = zip(padded, self.kernel, self.strides, self.dilations, strict=True)
+        return tuple((n - (k - 1) * dilation - 1) // stride + 1 for n, k, stride, dilation in sizes)
+
+    def seen(self, x: Value, pad_value: Array) -> Interval:
+        """The range under the window, padding included."""
+        on_channels = channels.axis_of(pad_value) in (None, x.rank - 1)
+        require(channels.fits(pad_value, x.shape) and on_channels, "its pad value does not match its input")
+        own = x.range.on(x.rank - 1)
+        return own.including(pad_value) if self.is_padded else own
+
+    def slide(self, x: Array, pad_value: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """For each tap, its place in the kernel and what it sees at every position."""
+        positions = self.positions(x.shape)
+        padded = pad_array(x, (0, *self.before, 0), (0, *self.after, 0), pad_value)
+        for tap in itertools.product(*map(range, self.kernel)):
+            starts = np.multiply(tap, self.dilations)
+            axes = zip(starts, positions, self.strides, strict=True)
+            yield tap, padded[:, *(slice(at, at + (n - 1) * stride + 1, stride) for at, n, stride in axes)]

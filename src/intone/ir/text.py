@@ -1,0 +1,51 @@
+"""A program as text that a person can check."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+from intone.ir.dims import format_shape
+from intone.ir.ops import Constant, Input
+from intone.ir.program import Program
+from intone.ir.value import Value
+
+
+def type_name(dtype: np.dtype[Any]) -> str:
+    return f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def format_program(program: Program) -> str:
+    """One line a value. Per-channel attributes show their least and greatest entry."""
+    names = {
+        value: f"{'@' if isinstance(value.op, Constant) else '%'}{index}"
+        for index, value in enumerate(program.values)
+    }
+    lines = []
+    for value, name in names.items():
+        arguments = ", ".join([*(names[source] for source in value.inputs), *_attributes(value)])
+        kind = f"{type_name(value.dtype)}{format_shape(value.shape)} in {value.range}"
+        comment = f"  # {json.dumps(value.origin.node)}" if value.origin.node else ""
+        lines.append(f"{name}: {kind} = {value.op.name}({arguments}){comment}")
+    results = (f"{json.dumps(name)}: {names[value]}" for name, value in program.outputs.items())
+    return "\n".join([*lines, f"return {', '.join(results)}"])
+
+
+def _attributes(value: Value) -> list[str]:
+    if isinstance(value.op, Constant):
+        return []
+    return [json.dumps(value.op.label)] if isinstance(value.op, Input) else _fields(value.op)
+
+
+def _fields(record: Any) -> list[str]:
+    parts = []
+    for field in dataclasses.fields(record):
+        item = getattr(record, field.name)
+        if dataclasses.is_dataclass(item):
+            parts += _fields(item)
+        elif isinstance(item, np.ndarray):
+            parts.append(f"{field.name}={item.min()}" + (f"..{item.max()}" if item.size > 1 else ""))
+        elif item != field.default:
+            parts.append(f"{field.name}={format_shape(item) if isinstance(item, tuple) else item}")
+    return parts

@@ -1,0 +1,135 @@
+"""Operators, and the values that they define. A value cannot be made without its proof."""
+
+import dataclasses
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from intone import channels
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.errors import VerificationError
+from intone.ir import dims
+from intone.ir.dims import Shape
+from intone.ir.interval import Interval
+
+MOST_AXES = 8
+MOST_ELEMENTS = 1 << 30
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise VerificationError(problem)
+
+
+def check_shape(shape: Shape) -> Shape:
+    text = dims.format_shape(shape)
+    require(1 <= len(shape) <= MOST_AXES, f"the shape {text} must have 1 to {MOST_AXES} axes")
+    growing = all(isinstance(dim, int) or (dim.factor > 0 and dim.bound > 0) for dim in shape)
+    require(growing and min(map(dims.least, shape)) >= 1, f"the shape {text} can be empty")
+    require(dims.capacity(shape) <= MOST_ELEMENTS, f"the shape {text} has over {MOST_ELEMENTS} elements")
+    return shape
+
+
+@dataclass(frozen=True, eq=False)
+class Operator(ABC):
+    """A function on mathematical integers. Its fields are its attributes."""
+
+    name: ClassVar[str]
+    arity: ClassVar[int | None] = 1  # None: one or more
+
+    @abstractmethod
+    def shape(self, inputs: Sequence["Value"]) -> Shape:
+        """Check the attributes against the inputs, and give the result's shape."""
+
+    @abstractmethod
+    def bounds(self, inputs: Sequence["Value"]) -> Interval:
+        """The result's range. Fails unless every step fits 64 bits and every index is in bounds."""
+
+    @abstractmethod
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        """The reference result, from int64 arrays."""
+
+    def steps(self, inputs: Sequence["Value"]) -> int:
+        """The operations for one element of the result, at most."""
+        return 1
+
+    @cached_property
+    def key(self) -> Hashable:
+        """Equal for operators that compute the same function."""
+        attributes = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return (self.name, *(fingerprint(a) if isinstance(a, np.ndarray) else a for a in attributes))
+
+
+def fingerprint(array: Array) -> Hashable:
+    return array.dtype.str, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a value came from, and what it stands for. Running a program never reads this."""
+
+    node: str = ""
+    operator: str = ""
+    tensor: str = ""  # set where the value holds a tensor of the original model
+    axes: tuple[int, ...] | None = None  # the value is that tensor transposed so; None: as it is
+    encoding: Encoding | None = None  # laid out as the value is
+
+    def transposed(self, order: Sequence[int]) -> "Origin":
+        """The origin of this value with its axes in another order."""
+        axes = tuple(self.axes[axis] for axis in order) if self.axes else tuple(order)
+        moved = self.moved(lambda array: channels.transposed(array, order))
+        return dataclasses.replace(moved, axes=axes if self.tensor and list(axes) != sorted(axes) else None)
+
+    def moved(self, move: Callable[[Array], Array | None]) -> "Origin":
+        return dataclasses.replace(self, encoding=self.encoding and self.encoding.moved(move))
+
+
+NO_ORIGIN = Origin()
+
+
+class Value:
+    """The result of an operator, with its inferred shape and its proven range."""
+
+    __slots__ = ("inputs", "op", "origin", "range", "shape")
+
+    def __init__(self, op: Operator, *inputs: "Value", origin: Origin = NO_ORIGIN) -> None:
+        self.op, self.inputs, self.origin = op, inputs, origin
+        try:
+            count = len(inputs)
+            require(count == op.arity if op.arity is not None else count, f"it cannot take {count} inputs")
+            self.shape = check_shape(op.shape(inputs))
+            self.range = op.bounds(inputs).checked("the result")
+        except VerificationError as error:
+            where = f' of node "{origin.node}"' if origin.node else ""
+            raise VerificationError(f"{op.name}{where}: {error}") from None
+
+    def annotated(self, origin: Origin) -> "Value":
+        """A copy with another origin. The proof carries over."""
+        copy = object.__new__(Value)
+        copy.op, copy.inputs, copy.shape, copy.range = self.op, self.inputs, self.shape, self.range
+        copy.origin = origin
+        return copy
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.range.dtype
+
+    @property
+    def nbytes(self) -> int:
+        """Its storage at the bound of every open dimension."""
+        return dims.capacity(self.shape) * self.dtype.itemsize
+
+    @property
+    def cost(self) -> int:
+        """Operations at the bound of every open dimension. A multiply-accumulate is one."""
+        return dims.capacity(self.shape) * self.op.steps(self.inputs)

@@ -1,0 +1,73 @@
+"""A quantized model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from intone.channels import Array
+from intone.files import PathLike, replacing
+from intone.ir import Program
+from intone.ir.value import require
+from intone.model import file, ports
+from intone.model.ports import Batch, Port
+from intone.options import ImagePreparation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A proven integer program, and how reals become its input codes and its output codes reals."""
+
+    program: Program
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    images: ImagePreparation | None = None
+    classes: tuple[str, ...] = ()  # names for the first output's positions, where they are known
+
+    def __post_init__(self) -> None:
+        for own, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
+            require([port.name for port in own] == list(values), "its ports do not match its program")
+            for port in own:
+                port.check(values[port.name], is_input=own is self.inputs)
+        require(self.images is None or min(self.images.std, default=0) > 0, "its image preparation is malformed")
+
+    def encode(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The codes of real inputs. Values beyond an encoding's range saturate."""
+        given = ports.select(self.inputs, inputs)
+        arrays = [port.coerce(x, not port.is_real) for port, x in zip(self.inputs, given, strict=True)]
+        Batch.of(self.inputs, [array.shape for array in arrays])
+        codes = {}
+        for port, array in zip(self.inputs, arrays, strict=True):
+            value = self.program.inputs[port.name]
+            if port.is_real:
+                if np.isnan(array).any():
+                    raise ports.has_nan(port.name)
+                array = port.encoding.encode(array, value.range.least, value.range.most).reshape(array.shape)
+            laid_out = array.transpose(port.code_axes) if port.code_axes else array
+            codes[port.name] = ports.checked_codes(port.name, laid_out, value)
+        return codes
+
+    def decode(self, codes: Mapping[str, Any]) -> dict[str, Array]:
+        """The reals that output codes stand for, in the original model's dtypes."""
+        outputs = {}
+        for port, given in zip(self.outputs, ports.select(self.outputs, codes, "output"), strict=True):
+            array = port.checked_output(given)
+            outputs[port.name] = port.encoding.decode(array).reshape(array.shape).astype(port.dtype)
+        return outputs
+
+    def save(self, path: PathLike) -> None:
+        """Write a .intone file. An earlier file at `path` stays whole unless this succeeds."""
+        data = file.dumps(file.Contents(self.program, self.inputs, self.outputs, self.images, self.classes))
+        with replacing(path) as out:
+            out.write(data)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(f"{p.name}: {p.describe()}" for p in own) for own in (self.inputs, self.outputs))
+        return f"<intone.Model ({inputs}) -> ({outputs})>"
+
+
+def load(path: PathLike) -> Model:
+    """Read a .intone file, infer every shape and prove every range again."""
+    with file.blaming(path):
+        return Model(*file.read(path))

@@ -1,0 +1,161 @@
+"""A model's inputs and outputs, and the checks on the arrays that callers pass for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.errors import IntoneError
+from intone.ir import Open, Shape, Value, dims
+from intone.ir.value import require
+
+DType = Literal["float16", "float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64"]
+_EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An input or an output, as the original model has it. One with an integer dtype is its own code."""
+
+    name: str
+    dtype: DType
+    shape: Shape  # of one sample
+    batch_axis: int | None  # along which samples are concatenated
+    encoding: Encoding
+    code_axes: tuple[int, ...] | None = None  # the codes are the tensor transposed so; None: as it is
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype.startswith("float")
+
+    def as_codes(self) -> "Port":
+        """The same port in the layout of its codes."""
+        order = self.code_axes
+        if order is None:
+            return self
+        encoding = self.encoding.moved(lambda array: array if array.size == 1 else array.transpose(order))
+        assert encoding is not None
+        batch_axis = None if self.batch_axis is None else order.index(self.batch_axis)
+        return Port(self.name, self.dtype, tuple(self.shape[axis] for axis in order), batch_axis, encoding)
+
+    def check(self, value: Value, is_input: bool) -> None:
+        """Fail unless this describes `value`."""
+        axes, axis = range(len(self.shape)), self.batch_axis
+        where = f'{"input" if is_input else "output"} "{self.name}"'
+        require(self.encoding.describes(self.shape), f"{where} has a malformed encoding")
+        batched = axis in axes and axis != self.encoding.axis and isinstance(self.shape[axis], int)
+        require(axis is None or batched, f"{where} has a malformed batch axis")
+        ordered = self.code_axes is None or (is_input and sorted(self.code_axes) == list(axes))
+        require(ordered, f"{where} has a malformed layout")
+        require((self.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
+        scale, zero_point = self.encoding.scale, self.encoding.zero_point
+        if not self.is_real:
+            require(is_input and (scale == 1).all() and not zero_point.any(), f"{where} cannot be integer")
+        elif is_input:
+            small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
+            require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
+
+    def coerce(self, given: Any, integers: bool) -> Array:
+        try:
+            array = np.asarray(given)
+        except (ValueError, TypeError) as error:
+            raise IntoneError(f'input "{self.name}" is not an array: {error}') from None
+        if array.dtype.kind not in ("biu" if integers else "biuf"):
+            wanted = "integers" if integers else "numbers"
+            advice = " Get codes from model.encode()." if integers and self.is_real else ""
+            raise IntoneError(f'input "{self.name}" must hold {wanted}, not {array.dtype}.{advice}')
+        return array
+
+    def sample(self, batch: Array, index: int) -> Array:
+        """A view of one sample."""
+        if self.batch_axis is None:
+            return batch
+        size = dims.most(self.shape[self.batch_axis])
+        return batch[*[slice(None)] * self.batch_axis, index * size : (index + 1) * size]
+
+    def checked_output(self, given: Any) -> Array:
+        array = np.asarray(given)
+        fits = array.ndim == len(self.shape) and all(
+            axis == self.batch_axis or dims.least(dim) <= size <= dims.most(dim)
+            for axis, (dim, size) in enumerate(zip(self.shape, array.shape, strict=True))
+        )
+        if array.dtype.kind not in "iu" or not fits:
+            raise IntoneError(
+                f'output "{self.name}" has codes of {self.describe()} integers, '
+                f"not {list(array.shape)} of {array.dtype}. Pass what run_integer() returned."
+            )
+        return array
+
+    def describe(self) -> str:
+        sizes = [str(dim) for dim in self.shape]
+        if self.batch_axis is not None:
+            sizes[self.batch_axis] = "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"
+        return f"[{', '.join(sizes)}]"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What the shapes of one call's inputs say: how many samples, and how long each open dimension."""
+
+    count: int
+    lengths: Mapping[str, int]
+
+    @staticmethod
+    def of(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]]) -> "Batch":
+        counts: list[int] = []
+        lengths: dict[str, int] = {}
+        for port, shape in zip(ports, shapes, strict=True):
+            for axis, (dim, size) in enumerate(zip(port.shape, shape, strict=False)):
+                if axis == port.batch_axis:
+                    counts.append(size // dims.most(dim))
+                elif isinstance(dim, Open) and dims.least(dim) <= size <= dims.most(dim):
+                    lengths.setdefault(dim.symbol, (size - dim.offset) // dim.factor)
+        batch = Batch(counts[0] if counts else 1, lengths)
+        for port, shape in zip(ports, shapes, strict=True):
+            bound = all(dim.symbol in lengths for dim in port.shape if isinstance(dim, Open))
+            if not bound or batch.shape(port) != shape:
+                agree = ", with the same sizes as the other inputs" if len(ports) > 1 else ""
+                raise IntoneError(
+                    f'input "{port.name}" has the shape {list(shape)}, '
+                    f"but the model takes {port.describe()}{agree}."
+                )
+        return batch
+
+    def shape(self, port: Port) -> tuple[int, ...]:
+        sizes = dims.resolve(port.shape, self.lengths)
+        return tuple(size * self.count if axis == port.batch_axis else size for axis, size in enumerate(sizes))
+
+
+def select(ports: Sequence[Port], given: Any, kind: str = "input") -> list[Any]:
+    """The caller's arrays in the order of the ports. A single one may come bare."""
+    names = [port.name for port in ports]
+    listed = ", ".join(f'"{name}"' for name in names)
+    if not isinstance(given, Mapping):
+        if len(ports) == 1:
+            return [given]
+        raise IntoneError(f"pass a dict with the {kind}s {listed}.")
+    for name in given:
+        if name not in names:
+            raise IntoneError(f'the model has no {kind} "{name}". Its {kind}s are {listed}.')
+    for name in names:
+        if name not in given:
+            raise IntoneError(f'the {kind} "{name}" is missing. The model has {listed}.')
+    return [given[name] for name in names]
+
+
+def out_of_range(name: str, value: Value) -> IntoneError:
+    return IntoneError(f'input "{name}" has a value outside {value.range}, the range that the proof covers.')
+
+
+def has_nan(name: str) -> IntoneError:
+    return IntoneError(f'input "{name}" holds NaN, which has no code. Replace it with a number.')
+
+
+def checked_codes(name: str, array: Array, value: Value) -> Array:
+    """Integers in the type that the program reads."""
+    if array.size and (int(array.min()) < value.range.least or int(array.max()) > value.range.most):
+        raise out_of_range(name, value)
+    return np.array(array, value.dtype, order="C")

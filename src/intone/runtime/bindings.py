@@ -1,0 +1,54 @@
+"""Loading compiled code."""
+
+import functools
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any
+
+import cffi
+import numpy as np
+
+from intone.channels import Array
+from intone.codegen.memory import ALIGNMENT
+from intone.errors import IntoneError
+from intone.runtime.compiler import build_library
+
+
+def _text(package: str, name: str) -> str:
+    return (resources.files(package) / name).read_text("utf-8")
+
+
+@functools.cache
+def ffi() -> Any:
+    bindings = cffi.FFI()
+    bindings.cdef(_text("intone.runtime", "host.h"))
+    bindings.cdef("void intone_run(void); int sched_yield(void); void clock_gettime(int, int64_t *);")
+    return bindings
+
+
+def load_library(files: Mapping[str, str], cpu: str) -> Any:
+    path = build_library(files, cpu)
+    try:
+        return ffi().dlopen(str(path))
+    except OSError as error:
+        raise IntoneError(f"{error}. Set INTONE_CACHE to a folder from which programs may run.") from None
+
+
+@functools.cache
+def host_library(cpu: str) -> Any:
+    files = {name: _text("intone.runtime", name) for name in ("host.c", "host.h", "pool.h", "edges.h")}
+    return load_library(files | {"interface.h": _text("intone.codegen.templates", "interface.h")}, cpu)
+
+
+@functools.cache
+def system_library() -> Any:
+    """The C library that Python has loaded. Compiled code links none, and gets pointers from this."""
+    return ffi().dlopen(None)
+
+
+def aligned_bytes(size: int) -> Array:
+    try:
+        block = np.zeros(size + 2 * ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise IntoneError(f"the model needs {size} bytes of memory, which this machine cannot give.") from None
+    return block[-block.ctypes.data % ALIGNMENT :]

@@ -1,0 +1,70 @@
+/* Between reals and codes, with the same operations in the same order as Encoding in encoding.py. */
+
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_TYPE(DO)                                                                         \
+    DO(INTONE_U8, uint8_t) DO(INTONE_I8, int8_t) DO(INTONE_U16, uint16_t) DO(INTONE_I16, int16_t) \
+    DO(INTONE_I32, int32_t) DO(INTONE_I64, int64_t)
+
+INLINE int32_t code_of(float x, float divisor, float before, float after, float low, float high)
+{
+    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it rounds half to even */
+    float q = x / divisor + before;
+    q = q > low - after ? q : low - after;
+    q = q < high - after ? q : high - after;
+    return (int32_t)(q + rounder - rounder + after);
+}
+
+/* `step` is a constant: 0 where `count` elements share the entry `at`, and 1 where each has its own. */
+INLINE int encode_run(const intone_edge *edge, const float *restrict x, void *restrict codes, int64_t start,
+                      int64_t count, int64_t at, int step)
+{
+    const float *restrict divisor = edge->divisor + at, *restrict before = edge->before + at;
+    const float *restrict after = edge->after + at, low = edge->low, high = edge->high;
+    int nan = 0;
+#define ENCODE(name, type)                                                                             \
+    case name:                                                                                         \
+        for (int64_t i = 0; i < count; i++) {                                                          \
+            const float real = x[start + i];                                                           \
+            nan |= real != real;                                                                       \
+            ((type *)codes)[start + i] =                                                               \
+                (type)code_of(real, divisor[i * step], before[i * step], after[i * step], low, high);  \
+        }                                                                                              \
+        break;
+    switch (edge->type) { EACH_TYPE(ENCODE) }
+    return nan;
+}
+
+INLINE void decode_run(const intone_edge *edge, const void *restrict codes, float *restrict y, int64_t start,
+                       int64_t count, int64_t at, int step)
+{
+    const double *restrict scale = edge->scale + at, *restrict zero_point = edge->zero_point + at;
+#define DECODE(name, type)                                                                             \
+    case name:                                                                                         \
+        for (int64_t i = 0; i < count; i++)                                                            \
+            y[start + i] = (float)(((double)((const type *)codes)[start + i] - zero_point[i * step]) * scale[i * step]); \
+        break;
+    switch (edge->type) { EACH_TYPE(DECODE) }
+}
+
+INLINE int64_t run_length(const intone_edge *edge, int64_t start)
+{
+    const int64_t full = edge->run ? edge->run : edge->period, left = edge->count - start;
+    return full < left ? full : left;
+}
+
+/* Returns whether there was a NaN. */
+static int encode(const intone_edge *edge, const float *x, void *codes)
+{
+    int nan = 0;
+    for (int64_t start = 0, run = 0, count; (count = run_length(edge, start)); start += count, run++)
+        nan |= edge->run ? encode_run(edge, x, codes, start, count, run % edge->period, 0)
+                         : encode_run(edge, x, codes, start, count, 0, 1);
+    return nan;
+}
+
+static void decode(const intone_edge *edge, const void *codes, float *y)
+{
+    for (int64_t start = 0, run = 0, count; (count = run_length(edge, start)); start += count, run++)
+        if (edge->run) decode_run(edge, codes, y, start, count, run % edge->period, 0);
+        else decode_run(edge, codes, y, start, count, 0, 1);
+}

@@ -1,0 +1,52 @@
+/* What Python and host.c share. cffi reads this file too, so it has no preprocessor lines. */
+
+enum { INTONE_U8, INTONE_I8, INTONE_U16, INTONE_I16, INTONE_I32, INTONE_I64 };
+
+/* How one input or output passes between the caller's array and the network. */
+typedef struct {
+    int type;       /* of its codes */
+    int is_real;    /* the caller has float32, and the codes lie in the workspace; else the caller has codes */
+    int64_t count;  /* elements in a sample */
+    int64_t stride; /* bytes from one sample to the next in the caller's array; 0 without a batch axis */
+    int64_t offset; /* of its codes in the workspace */
+    int64_t run;    /* elements that share an entry of the arrays below; 0 if each has its own */
+    int64_t period; /* entries in those arrays, after which they repeat */
+    const float *divisor, *before, *after; /* to encode */
+    float low, high;
+    const double *scale, *zero_point; /* to decode */
+} intone_edge;
+
+/* A call's shapes. */
+typedef struct {
+    void *network;
+    const void *constants;
+    int inputs, outputs;
+    const intone_edge *edge; /* inputs first */
+    const int32_t *length;
+    int64_t samples;
+    void (*clock)(int id, int64_t *time); /* clock_gettime, when profiling */
+    int clock_id;
+    int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
+} intone_call;
+
+/* One worker's mailbox, on cache lines of its own. */
+typedef struct {
+    const void *job;
+    int parts;
+    int state;
+    char spacing[112];
+} intone_slot;
+
+typedef struct {
+    intone_slot *slot;
+    int workers;
+    int busy; /* a call is using the workers */
+    int closed;
+    int (*give_way)(void); /* sched_yield, where the system has it */
+} intone_pool;
+
+/* Returns 0, or 1 + the index of an input with NaN or with a code out of range. */
+int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool);
+
+/* Serves a slot, and returns when no call has come for a while. */
+void intone_work(intone_pool *pool, int index);

@@ -1,0 +1,160 @@
+"""The native backend: one C call runs a whole batch."""
+
+import time
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from intone.channels import Array
+from intone.codegen import Target, emit
+from intone.codegen.emit import Step
+from intone.codegen.memory import aligned
+from intone.model import Batch, Model, Port, ports
+from intone.runtime.bindings import aligned_bytes, ffi, host_library, load_library, system_library
+from intone.runtime.edges import Edge, describe
+from intone.runtime.pool import Pool
+
+_MOST_PREPARED_CALLS = 1024
+
+
+class Native:
+    """A model's compiled network, with its constants, its workers and its spare workspaces."""
+
+    def __init__(self, model: Model, target: Target, threads: int) -> None:
+        emitted = emit(model.program, target)
+        self.steps: Sequence[Step] = emitted.steps
+        self.host = host_library(target.cpu)
+        self.library = load_library({"network.c": emitted.source}, target.cpu)
+        self.constants = aligned_bytes(emitted.constant_bytes)
+        emitted.write_constants(self.constants)
+        threads = min(threads, max(step.shares for step in emitted.steps))
+        self.pool = Pool(self.host, threads - 1)
+        weakref.finalize(self, self.pool.close)
+
+        self.symbols = list(model.program.symbols)
+        self.workspace_bytes = emitted.arena_bytes + threads * emitted.scratch_bytes
+        self.code_offsets = []
+        for value in (*model.program.inputs.values(), *model.program.outputs.values()):
+            self.code_offsets.append(self.workspace_bytes)
+            self.workspace_bytes += aligned(value.nbytes)
+        self.workspaces = [self.new_workspace()]  # one for each call in flight
+
+    def new_workspace(self) -> Any:
+        return ffi().from_buffer("uint8_t[]", aligned_bytes(self.workspace_bytes))
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """What follows from the inputs' shapes alone."""
+
+    batch: Batch
+    record: Any
+    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    kept: list[Any]
+
+
+class Runner:
+    """Calls a network on reals, or on codes. Small models take microseconds, so the usual path is short."""
+
+    def __init__(self, model: Model, native: Native, reals: bool) -> None:
+        self._native = native
+        self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
+        values = (*model.program.inputs.values(), *model.program.outputs.values())
+        self._edges = [
+            Edge(port.as_codes(), value, reals and port.is_real, offset)
+            for port, value, offset in zip(model.inputs + model.outputs, values, native.code_offsets, strict=True)
+        ]
+        inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
+        self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
+        self._names = [port.name for port in model.outputs]
+        moved = any(edge.interleaved for edge in self._edges) or any(port.code_axes for port in self._ports)
+        self._plain = not moved and all(edge.port.dtype == "float32" for edge in self._outputs if edge.is_real)
+        self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
+        self._from_buffer, self._invoke = ffi().from_buffer, native.host.intone_call_network
+
+    def __call__(self, inputs: Mapping[str, Any], call: _Call | None = None) -> dict[str, Array]:
+        native = self._native
+        if native.pool.sleeping:
+            native.pool.wake()
+        arrays = self._arrays(inputs)
+        if call is None:
+            shapes = tuple([array.shape for array in arrays])
+            call = self._calls.get(shapes) or self._prepare(shapes)
+        if not self._plain:
+            arrays = list(map(_laid_out, arrays, self._ports, self._edges))
+        results = [np.empty(shape, dtype) for shape, dtype in call.outputs]
+        pointers = list(map(self._from_buffer, arrays + results))
+        try:
+            workspace = native.workspaces.pop()
+        except IndexError:
+            workspace = native.new_workspace()
+        status = self._invoke(call.record, pointers, workspace, native.pool.shared)
+        native.workspaces.append(workspace)
+        if status:
+            edge = self._edges[status - 1]
+            raise ports.has_nan(edge.port.name) if edge.is_real else ports.out_of_range(edge.port.name, edge.value)
+        if not self._plain:
+            results = [_restored(y, edge, call.batch) for y, edge in zip(results, self._outputs, strict=True)]
+        return dict(zip(self._names, results, strict=False))
+
+    def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
+        """The seconds that each kernel takes within whole runs: the median of so many."""
+        call = self._describe(tuple(array.shape for array in self._arrays(inputs)))
+        times = np.zeros((repeats, len(self._native.steps)), np.int64)
+        call.record.clock = ffi().addressof(system_library(), "clock_gettime")
+        call.record.clock_id = time.CLOCK_MONOTONIC
+        for row in times:
+            call.record.nanoseconds = ffi().cast("int64_t *", row.ctypes.data)
+            self(inputs, call)
+        return np.asarray(np.median(times, axis=0) / 1e9)
+
+    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
+        if type(inputs) is dict and len(inputs) == len(self._wanted):
+            arrays = []
+            for name, dtype in self._wanted:
+                array = inputs.get(name)
+                if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+                arrays.append(array)
+            else:
+                return arrays
+        return list(map(_converted, ports.select(self._ports, inputs), self._edges))
+
+    def _prepare(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
+        if len(self._calls) >= _MOST_PREPARED_CALLS:
+            self._calls.clear()
+        call = self._calls[shapes] = self._describe(shapes)
+        return call
+
+    def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
+        native, batch = self._native, Batch.of(self._ports, shapes)
+        edges, kept = describe(self._edges, batch)
+        lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
+        record = ffi().new("intone_call *")
+        record.network = ffi().cast("void *", ffi().addressof(native.library, "intone_run"))
+        record.constants = ffi().cast("void *", native.constants.ctypes.data)
+        record.inputs, record.outputs = len(self._ports), len(self._outputs)
+        record.edge, record.length, record.samples = edges, lengths, batch.count
+        outputs = [(batch.shape(edge.port), edge.dtype) for edge in self._outputs]
+        return _Call(batch, record, outputs, [edges, lengths, kept])
+
+
+def _converted(given: Any, edge: Edge) -> Array:
+    array = edge.port.coerce(given, integers=not edge.is_real)
+    if not edge.is_real:
+        return ports.checked_codes(edge.port.name, array, edge.value)
+    with np.errstate(over="ignore"):
+        return np.require(array, np.float32, "CA")
+
+
+def _laid_out(array: Array, port: Port, edge: Edge) -> Array:
+    array = array.transpose(port.code_axes) if port.code_axes else array
+    return np.ascontiguousarray(edge.separated(array) if edge.interleaved else array)
+
+
+def _restored(array: Array, edge: Edge, batch: Batch) -> Array:
+    array = edge.joined(array, batch) if edge.interleaved else array
+    return array.astype(edge.port.dtype if edge.is_real else array.dtype, order="C", copy=False)

@@ -1,0 +1,63 @@
+"""Worker threads that persist between calls. They spin in C for a moment, then sleep in Python."""
+
+import contextlib
+import os
+import threading
+import weakref
+from typing import Any
+
+from intone.runtime.bindings import aligned_bytes, ffi, system_library
+
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
+
+
+class Pool:
+    def __init__(self, host: Any, workers: int) -> None:
+        self._host = host
+        self._slots = aligned_bytes(workers * ffi().sizeof("intone_slot"))
+        self.shared = ffi().new("intone_pool *")
+        self.shared.slot = ffi().cast("intone_slot *", self._slots.ctypes.data)
+        self.shared.workers = workers
+        self.shared.give_way = ffi().addressof(system_library(), "sched_yield")
+        self.sleeping: list[int] = []
+        self._alarms: dict[int, threading.Semaphore] = {}
+        self._reset()
+        _pools.add(self)
+
+    def _reset(self) -> None:
+        """Start with no threads: at first, and in the child of a fork, which inherits none."""
+        self._slots[:] = 0
+        self.shared.busy = 0
+        self._alarms.clear()
+        self.sleeping[:] = range(self.shared.workers)
+
+    def wake(self) -> None:
+        while True:
+            try:
+                index = self.sleeping.pop()
+            except IndexError:  # none is left, perhaps because another caller woke it
+                return
+            if index in self._alarms:
+                self._alarms[index].release()
+                continue
+            alarm = self._alarms[index] = threading.Semaphore()
+            with contextlib.suppress(RuntimeError):  # no thread to be had: the caller does its parts
+                threading.Thread(target=self._serve, args=(index, alarm), name="intone", daemon=True).start()
+
+    def _serve(self, index: int, alarm: threading.Semaphore) -> None:
+        while alarm.acquire() and not self.shared.closed:
+            self._host.intone_work(self.shared, index)
+            self.sleeping.append(index)
+
+    def close(self) -> None:
+        self.shared.closed = 1
+        for alarm in list(self._alarms.values()):
+            alarm.release()
+
+
+def _after_fork() -> None:
+    for pool in _pools:
+        pool._reset()
+
+
+os.register_at_fork(after_in_child=_after_fork)

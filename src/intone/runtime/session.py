@@ -1,0 +1,67 @@
+"""A model, ready to run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from intone.channels import Array
+from intone.codegen.emit import Step
+from intone.cores import available_cores
+from intone.errors import IntoneError
+from intone.model import Model
+from intone.runtime.native import Native, Runner
+from intone.runtime.processor import pick_target
+from intone.runtime.reference import run_reference
+
+_Run = Callable[[Mapping[str, Any]], dict[str, Array]]
+_MOST_THREADS = 1024
+
+
+class Session:
+    """Runs a model. It may be called from several threads at once, and after a fork.
+
+    `threads` defaults to the cores that this process may use. The `native` backend compiles the model
+    for this processor, or for a lesser `target`; the `reference` backend interprets it. Every choice
+    gives the same bits.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        threads: int | None = None,
+        backend: Literal["native", "reference"] = "native",
+        target: str | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise IntoneError(f"Session takes a model, not a {type(model).__name__}. Get one from intone.load().")
+        if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
+            raise IntoneError(f"threads cannot be {threads!r}: it must be a whole number, 1 to {_MOST_THREADS}.")
+        if backend not in ("native", "reference"):
+            raise IntoneError(f"backend cannot be {backend!r}: it must be 'native' or 'reference'.")
+        self.model = model
+        self.threads = threads or available_cores()
+        self.target: str | None = None
+        self._on_reals: _Run
+        self._on_codes: _Run
+        if backend == "native":
+            picked = pick_target(target)
+            native, self.target = Native(model, picked, self.threads), picked.name
+            self._on_reals, self._on_codes = Runner(model, native, reals=True), Runner(model, native, reals=False)
+        elif target:
+            raise IntoneError("the reference backend has no target. Leave one of the two out.")
+        else:
+            self._on_reals = lambda inputs: model.decode(run_reference(model, model.encode(inputs)))
+            self._on_codes = lambda codes: run_reference(model, codes)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """From the original model's inputs to its outputs, with its names, shapes and dtypes."""
+        return self._on_reals(inputs)
+
+    def run_integer(self, codes: Mapping[str, Any]) -> dict[str, Array]:
+        """From input codes, as `Model.encode` gives them, to output codes."""
+        return self._on_codes(codes)
+
+
+def profile(model: Model, inputs: Mapping[str, Any], threads: int, repeats: int) -> list[tuple[Step, float]]:
+    """Each kernel with the seconds that it takes."""
+    native = Native(model, pick_target(None), threads)
+    return list(zip(native.steps, Runner(model, native, reals=True).profile(inputs, repeats), strict=True))
