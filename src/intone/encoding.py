@@ -65,3 +65,17 @@ class Encoding:
         """Computed in float64 and rounded once, to float32."""
         with np.errstate(over="ignore"):
             return np.asarray((codes - self.zero_point) * self.scale, np.float32)
+
+    def plus(self, reals: Array) -> "Encoding | None":
+        """The same codes read as `real + reals`, if that stays along one axis."""
+        reals = channels.compact(reals)
+        if len(channels.long_axes(self.scale, self.zero_point, reals)) > 1:
+            return None
+        return Encoding(self.scale, self.zero_point - reals / self.scale)
+
+    def times(self, reals: Array) -> "Encoding | None":
+        """The same codes read as `real * reals`, if that stays along one axis and positive."""
+        reals = channels.compact(reals)
+        if len(channels.long_axes(self.scale, self.zero_point, reals)) > 1 or reals.min() <= 0:
+            return None
+        return Encoding(self.scale * reals, self.zero_point)

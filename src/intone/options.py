@@ -3,10 +3,12 @@
 import dataclasses
 import difflib
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -100,6 +102,12 @@ def _shape(value: Any) -> tuple[int | str, ...]:
     if not all(named.fullmatch(n) if isinstance(n, str) else type(n) is int and n > 0 for n in sizes):
         raise _WrongValueError("a list of positive sizes or names, such as ['batch', 3, 224, 224]")
     return tuple(sizes)
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise _WrongValueError("the path of a file")
+    return Path(value)
 
 
 def _table(parse: Parser) -> Parser:
@@ -202,6 +210,7 @@ class Options:
     inputs: Mapping[str, InputOptions] = _option(
         {}, _table(lambda given: InputOptions(**_parsed(InputOptions, given)))
     )
+    statistics: Path | None = _option(None, _path)
     output_bits: int | None = _option(None, _one_of(8, 16, 32))
     layers: Mapping[str, Mapping[str, Any]] = _option({}, _table(lambda given: _parsed(LayerOptions, given)))
 

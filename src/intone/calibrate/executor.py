@@ -1,0 +1,76 @@
+"""Running canonical nodes in float, one at a time, so that every tensor can be seen or changed.
+
+Tensors travel as chunks: arrays with one more axis in front, which counts samples.
+"""
+
+import collections
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from intone.calibrate.float_runtime import float_session
+from intone.channels import Array
+from intone.cores import available_cores
+from intone.frontend import Node, Tensor
+from intone.frontend.to_onnx import node_model
+
+T = TypeVar("T")
+R = TypeVar("R")
+Chunk = Mapping[Tensor, Array]
+
+_MOST_WORKERS = 8  # each holds a chunk of every live tensor
+
+
+class Executor:
+    def __init__(self) -> None:
+        self._by_output: dict[Tensor, Any] = {}
+        self._by_model: dict[bytes, Any] = {}
+        self._lock = threading.Lock()
+
+    def run(self, node: Node, live: Chunk) -> Array:
+        session, count = self._session(node), next((len(live[x]) for x in node.variables), 1)
+        constants = {
+            str(position): x.data if node.op == "Gather" else x.data.astype(np.float32, copy=False)
+            for position, x in enumerate(node.inputs)
+            if x.data is not None
+        }
+        variables = [(str(position), live[x]) for position, x in enumerate(node.inputs) if x.data is None]
+        results = [session.run(None, constants | {name: x[i] for name, x in variables})[0] for i in range(count)]
+        return np.stack(results).reshape(count, *node.output.shape)
+
+    def forward(
+        self, nodes: Sequence[Node], inputs: Chunk, keep: Collection[Tensor], visit: Callable[[Tensor, Array], Array]
+    ) -> dict[Tensor, Array]:
+        """Run the nodes and return the tensors to `keep`. `visit` sees each new one, and may replace it."""
+        live, last_user = dict(inputs), {x: node for node in nodes for x in node.variables}
+        for node in nodes:
+            live[node.output] = visit(node.output, self.run(node, live))
+            for tensor in {*node.variables, node.output}:
+                if last_user.get(tensor, node) is node and tensor not in keep:
+                    del live[tensor]
+        return {tensor: live[tensor] for tensor in keep}
+
+    def _session(self, node: Node) -> Any:
+        with self._lock:
+            if node.output not in self._by_output:
+                model = node_model(node)
+                if model not in self._by_model:
+                    self._by_model[model] = float_session(model, f'node "{node.name}"', threads=1, small=True)
+                self._by_output[node.output] = self._by_model[model]
+            return self._by_output[node.output]
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Results in order, so that sums do not depend on timing, and with few items in memory at once."""
+    workers = min(available_cores(), _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: collections.deque[Future[R]] = collections.deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

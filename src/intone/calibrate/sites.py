@@ -1,0 +1,141 @@
+"""Where tensors are rounded. Everywhere else values stay as wide as their producer left them.
+
+A site is an input, a tensor that a product reads, or a wide tensor that would otherwise go to memory.
+It also serves the tensors that follow from it without loss, such as its transpose. Sites depend on
+the graph alone, so statistics gathered at them serve every choice of options.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone import channels
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.frontend import Graph, Node, Tensor
+from intone.frontend.graph import PRODUCTS
+from intone.frontend.simplify import channel_axis
+
+_MOST_CHANNELS = 8192  # each has a histogram
+_NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean")
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """A product that reads a site, through `path`."""
+
+    node: Node
+    path: tuple[Node, ...]
+
+    def carry(self, encoding: Encoding) -> Encoding | None:
+        """The encoding with which the site's codes arrive, if the product can take it."""
+        for node in self.path:
+            moved = _carried(node, encoding)
+            if moved is None:
+                return None
+            encoding = moved
+        allowed = (None, channel_axis(self.node)) if self.node.op in PRODUCTS else (None,)
+        return encoding if encoding.axis in allowed else None
+
+    def channels(self, site: Tensor, axis: int | None) -> tuple[Array, Array] | None:
+        """For each channel that arrives: which of the site's it is, and by what it was multiplied."""
+        count = 1 if axis is None else site.shape[axis]
+        unit = self.carry(Encoding(1.0))
+        numbered = self.carry(Encoding(channels.along(np.arange(count) + 1, axis or 0, site.rank)))
+        if unit is None or numbered is None:
+            return None
+        size = self.node.inputs[0].shape[channel_axis(self.node)]
+        numbers = np.rint(numbered.scale / unit.scale).astype(np.int64) - 1
+        return channels.spread(numbers, size), channels.spread(unit.scale, size)
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    tensor: Tensor
+    axis: int | None  # along which every use can take a scale for each channel
+    uses: tuple[Use, ...] = ()
+
+
+def find_sites(graph: Graph) -> dict[Tensor, Site]:
+    """In the order of the graph."""
+    reads = [(node, x) for node in graph.nodes if node.op in (*PRODUCTS, "MatMul") for x in node.variables]
+    uses: dict[Tensor, list[Use]] = {terminal.tensor: [] for terminal in graph.inputs}
+    chains = [(node, _sources(graph, node, x)) for node, x in reads]
+    wanted = {*uses, *(_relabelled(chain)[0] for _, chain in chains)}
+    for node, chain in chains:
+        tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
+        uses.setdefault(tensor, []).append(Use(node, path))
+    sites, narrow = {}, set()
+    for tensor in graph.users:
+        producer = graph.producers.get(tensor)
+        follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
+        if tensor in uses or (not follows and _goes_to_memory(graph, tensor)):
+            own = tuple(uses.get(tensor, ()))
+            sites[tensor] = Site(tensor, _axis(tensor, own), own)
+        if tensor in sites or follows:
+            narrow.add(tensor)
+    return sites
+
+
+def accumulates(graph: Graph, tensor: Tensor, node: Node) -> bool:
+    """Whether the other operand of a sum can be added to `tensor` while that is still in registers."""
+    if node.op not in ("Add", "Sub") or graph.sole_user(tensor) is not node:
+        return False
+    order = list(graph.users)
+    return tensor is max(node.variables, key=order.index)
+
+
+_Link = tuple[Tensor, tuple[Node, ...]]
+
+
+def _sources(graph: Graph, node: Node, tensor: Tensor) -> list[_Link]:
+    """The tensor, then each earlier one whose codes the product could read as well, with the path."""
+    chain: list[_Link] = [(tensor, ())]
+    while producer := graph.producers.get(chain[-1][0]):
+        path = (producer, *chain[-1][1])
+        if Use(node, path).carry(Encoding(1.0)) is None:
+            break
+        chain.append((producer.inputs[0], path))
+    return chain
+
+
+def _relabelled(chain: Sequence[_Link]) -> _Link:
+    """The earliest link that holds the very same numbers. Its channels are the producer's own."""
+    return [link for link in chain if all(node.op in ("Reshape", "Transpose") for node in link[1])][-1]
+
+
+def _axis(tensor: Tensor, uses: Sequence[Use]) -> int | None:
+    if not uses or any(use.node.op not in PRODUCTS for use in uses):
+        return None
+    long = [axis for axis, size in enumerate(tensor.shape) if 1 < size <= _MOST_CHANNELS]
+    return next((axis for axis in long if all(use.channels(tensor, axis) for use in uses)), None)
+
+
+def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
+    users = graph.users[tensor]
+    if len(users) != 1:
+        return len(users) > 1
+    (user,) = users
+    paired = user.op in ("Add", "Sub", "Mul") and len(user.variables) == 2
+    return user.op in _NEED_NARROW_INPUTS or (paired and not accumulates(graph, tensor, user))
+
+
+def _carried(node: Node, encoding: Encoding) -> Encoding | None:
+    """The encoding of the node's output, where it only moves its input's codes or rereads them."""
+    x, y, attributes, axis = node.inputs[0], node.output, node.attributes, encoding.axis
+    match node.op:
+        case "Reshape":
+            return encoding.moved(lambda array: channels.reshaped(array, x.shape, y.shape))
+        case "Transpose":
+            return encoding.moved(lambda array: channels.transposed(array, attributes["perm"]))
+        case "MaxPool":
+            return encoding if axis in (None, 1) else None
+        case "Slice" if axis is not None:
+            picks = attributes["starts"][axis] + attributes["steps"][axis] * np.arange(y.shape[axis])
+            return encoding.moved(lambda array: array.take(picks, axis) if array.size > 1 else array)
+        case "Slice":
+            return encoding
+        case "Add" | "Mul" if node.inputs[1].data is not None and x.shape == y.shape:
+            return (encoding.plus if node.op == "Add" else encoding.times)(node.inputs[1].data)
+    return None

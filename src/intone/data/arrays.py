@@ -1,0 +1,109 @@
+"""Arrays in .npy, .npz and .csv files. Large ones are read row by row, and pickles never."""
+
+import csv
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from intone.channels import Array
+from intone.errors import IntoneError
+
+_Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+
+
+@contextmanager
+def _blaming(where: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise IntoneError(f"cannot read {where}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
+        raise IntoneError(f"{where} is damaged or of another format ({error}). Save it again.") from None
+
+
+class StoredArray:
+    """An array in NumPy's format, of which only the header has been read."""
+
+    def __init__(self, where: str, opener: _Opener) -> None:
+        self._where, self._open = where, opener
+        with _blaming(where), opener() as file:
+            self.shape, self._column_major, self.dtype = self._header(file)
+        if self.dtype.hasobject:
+            raise IntoneError(f"{where} holds pickled objects, which are never loaded. Save arrays of numbers.")
+
+    @staticmethod
+    def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+        first = npy.read_magic(file) == (1, 0)
+        return npy.read_array_header_1_0(file) if first else npy.read_array_header_2_0(file)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        with _blaming(self._where), self._open() as file:
+            return np.asarray(npy.read_array(file, allow_pickle=False), dtype)
+
+    def __iter__(self) -> Iterator[Array]:
+        if self._column_major:
+            yield from np.asarray(self)
+            return
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        with _blaming(self._where), self._open() as file:
+            self._header(file)
+            for _ in range(self.shape[0]):
+                yield np.frombuffer(file.read(size), self.dtype).reshape(self.shape[1:])
+
+
+def read_npy(path: Path) -> StoredArray:
+    return StoredArray(str(path), lambda: path.open("rb"))
+
+
+def read_npz(path: Path) -> dict[str, StoredArray]:
+    def opener(member: str) -> _Opener:
+        @contextmanager
+        def open_member() -> Iterator[IO[bytes]]:
+            with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+                yield file
+
+        return open_member
+
+    with _blaming(str(path)), zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+    return {name.removesuffix(".npy"): StoredArray(f"{name} in {path}", opener(name)) for name in members}
+
+
+def read_csv(path: Path) -> Iterator[tuple[int, Array, int | None]]:
+    """Each row's line number, numbers and label. A header may name one column "label" or "labels"."""
+    label_column, started = None, False
+    with _blaming(str(path)), path.open(newline="", encoding="utf-8-sig") as file:
+        reader = csv.reader(file)
+        for cells in reader:
+            if not any(cell.strip() for cell in cells):
+                continue
+            numbers = list(map(_number, cells))
+            if not started and all(number is None for number in numbers):
+                names = [cell.strip().lower() for cell in cells]
+                label_column = next((i for i, name in enumerate(names) if name in ("label", "labels")), None)
+                continue
+            started = True
+            if None in numbers:
+                cell = cells[numbers.index(None)]
+                raise IntoneError(
+                    f"{path}, line {reader.line_num}: {cell[:40]!r} is not a number. "
+                    "Separate numbers with commas, and write decimals with a point."
+                )
+            label = None if label_column is None or label_column >= len(numbers) else numbers.pop(label_column)
+            if label is not None and not label.is_integer():
+                raise IntoneError(f"{path}, line {reader.line_num}: the label {label} is not a class number.")
+            yield reader.line_num, np.array(numbers), None if label is None else int(label)
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell)
+    except ValueError:
+        return None

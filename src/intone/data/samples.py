@@ -1,0 +1,88 @@
+"""Cutting what users give into single samples of the model's shapes, and checking them."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from intone.channels import Array
+from intone.data.sources import Item
+from intone.errors import IntoneError
+
+
+@dataclass(frozen=True)
+class Slot:
+    """An input, as one sample fills it."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    batch_axis: int | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    arrays: dict[str, Array]
+    label: int | None
+
+
+def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
+    for item in items:
+        pieces = [_pieces(item, slot) for slot in slots]
+        # One array for an input without a batch axis serves every sample.
+        shared = [size == 1 and slot.batch_axis is None for (size, _), slot in zip(pieces, slots, strict=True)]
+        counts = {size for (size, _), same in zip(pieces, shared, strict=True) if not same} or {1}
+        if len(counts) > 1:
+            sizes = ", ".join(f'{size} for "{slot.name}"' for (size, _), slot in zip(pieces, slots, strict=True))
+            raise IntoneError(f"{item.name} has different numbers of samples for its inputs: {sizes}.")
+        (count,) = counts
+        columns = [itertools.cycle(rows) if same else rows for (_, rows), same in zip(pieces, shared, strict=True)]
+        for index, (label, *arrays) in enumerate(zip(_labels(item, count), *columns, strict=False)):
+            name = item.name if count == 1 else f"{item.name}[{index}]"
+            checked = {slot.name: _checked(name, slot, array) for slot, array in zip(slots, arrays, strict=True)}
+            yield Sample(name, checked, label)
+
+
+def _pieces(item: Item, slot: Slot) -> tuple[int, Iterable[Any]]:
+    """An array may be one sample, a batch or a stack of samples, with or without their batch axis."""
+    array, want, axis = item.arrays[slot.name], slot.shape, slot.batch_axis
+    have, size = tuple(array.shape), math.prod(want)
+    bare = want if axis is None or want[axis] > 1 else want[:axis] + want[axis + 1 :]
+    if have in (want, bare) or (item.is_flat and have == (size,)):
+        return 1, [array]
+    if axis and len(have) == len(want) and have[:axis] + have[axis + 1 :] == bare:
+        return have[axis], np.moveaxis(np.asarray(array), axis, 0)
+    if have and have[1:] in (want, bare):
+        return have[0], array
+    batched = ["batch" if position == axis else str(dim) for position, dim in enumerate(want)]
+    raise IntoneError(
+        f'{item.name}: input "{slot.name}" has the shape {list(have)}, but the model takes [{", ".join(batched)}]. '
+        "All samples need the same size; where the model leaves it open, the option shapes chooses it."
+    )
+
+
+def _labels(item: Item, count: int) -> Iterable[int | None]:
+    if item.labels is None or isinstance(item.labels, int):
+        return itertools.repeat(item.labels, count)
+    labels = np.asarray(item.labels)
+    if labels.size != count or labels.dtype.kind not in "biuf" or (labels != np.rint(labels)).any():
+        raise IntoneError(f'{item.name}: "labels" must hold one class number for each of its {count} samples.')
+    return map(int, labels.ravel())
+
+
+def _checked(name: str, slot: Slot, given: Any) -> Array:
+    array, where = np.asarray(given), f'{name}: input "{slot.name}"'
+    if array.dtype.kind not in "biuf":
+        raise IntoneError(f"{where} must hold numbers, not {array.dtype}.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = array.astype(slot.dtype, order="C").reshape(slot.shape)
+        finite = np.isfinite(array).all() and np.isfinite(cast.astype(np.float32, copy=False)).all()
+    if not finite:
+        raise IntoneError(f"{where} holds NaN or infinity. Repair or remove that sample.")
+    if cast.dtype.kind != "f" and not np.array_equal(cast.ravel(), array.ravel()):
+        raise IntoneError(f"{where} must hold integers that fit {slot.dtype}.")
+    return cast

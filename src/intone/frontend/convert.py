@@ -1,0 +1,131 @@
+"""Walking a folded ONNX graph with the readers, and collecting every node that they refuse."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir
+
+from intone.errors import IntoneError
+from intone.frontend import readers  # noqa: F401  (registers them)
+from intone.frontend.graph import Graph, Node, Tensor, Terminal
+from intone.frontend.reading import ON_INTEGERS, READERS, Operand, Reading, RefusedError, constant
+from intone.frontend.source import Source
+
+_REALS = ("float16", "float32", "float64")
+_INTEGERS = ("uint8", "int8", "uint16", "int16", "int32", "int64")
+_UNSUPPORTED = "the operator is not supported"
+_MOST_NAMES_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Refusal:
+    node: str
+    operator: str
+    reason: str
+
+
+def refusals(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> list[Refusal]:
+    """The nodes that cannot be lowered."""
+    return _Walk(source.folded(shapes)).refusals
+
+
+def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    model = source.folded(shapes)
+    walk = _Walk(model)
+    if walk.refusals:
+        raise explained(source, walk.refusals)
+    inputs = tuple(walk.terminal(str(value.name), value, "input") for value in model.graph.inputs)
+    pairs = zip(source.model.graph.outputs, model.graph.outputs, strict=True)
+    outputs = {str(old.name): walk.terminal(str(old.name), new, "output") for old, new in pairs}
+    named = functools.cache(lambda t: dataclasses.replace(t, name=walk.names[t]) if t in walk.names else t)
+    return Graph(inputs, (), tuple(outputs.values())).with_nodes(walk.nodes).with_tensors(named)
+
+
+class _Walk:
+    def __init__(self, model: onnx_ir.Model) -> None:
+        self.nodes: list[Node] = []
+        self.refusals: list[Refusal] = []
+        self.names: dict[Tensor, str] = {}
+        self._operands: dict[onnx_ir.Value, Operand] = {}
+        self._opset = model.opset_imports.get("", 0)
+        for value in model.graph.inputs:
+            self._assume(value)
+        for node in model.graph:
+            try:
+                self._read(node)
+            except RefusedError as error:
+                operator = f"{node.domain}.{node.op_type}".lstrip(".")
+                self.refusals.append(Refusal(str(node.name), operator, str(error)))
+                for value in node.outputs:
+                    self._assume(value)
+
+    def _assume(self, value: onnx_ir.Value) -> None:
+        """Take a value's shape from the file, so that the nodes after a refused one are checked too."""
+        if value.shape is not None and value.shape.is_static():
+            shape, is_integer = value.shape.numpy(), value.dtype is not None and value.dtype.is_integer()
+            self._operands[value] = Operand(Tensor(shape or (1,), str(value.name)), shape, is_integer)
+
+    def _operand(self, value: onnx_ir.Value) -> Operand | None:
+        if value not in self._operands and value.const_value is not None:
+            self._operands[value] = constant(value.const_value.numpy(), str(value.name))
+        return self._operands.get(value)
+
+    def _read(self, node: onnx_ir.Node) -> None:
+        if node.domain or node.op_type not in READERS:
+            raise RefusedError(_UNSUPPORTED)
+        inputs = [value and self._operand(value) for value in node.inputs]
+        for value, operand in zip(node.inputs, inputs, strict=True):
+            if value and not operand:
+                if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
+                    return
+                raise RefusedError(f'nothing defines its input "{value.name}"')
+        reading = Reading(node, inputs, self._opset)
+        try:
+            result = READERS[node.op_type](reading)
+        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
+            raise RefusedError(f"its inputs or attributes are malformed ({error})") from error
+        if node.op_type not in ON_INTEGERS and any(x and x.is_integer and x.data is None for x in inputs):
+            raise RefusedError("it computes on integers; only a Cast to float and movement may")
+        results = [result] if isinstance(result, Operand) else result
+        if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
+            raise RefusedError("only its first output is supported")
+        _check_finite(reading.nodes)
+        self.nodes += reading.nodes
+        made = {new.output for new in reading.nodes}
+        for value, operand in zip(node.outputs, results, strict=False):
+            self._operands[value] = operand
+            if operand.tensor in made:
+                self.names[operand.tensor] = str(value.name)
+
+    def terminal(self, name: str, value: onnx_ir.Value, kind: str) -> Terminal:
+        operand, allowed = self._operand(value), _REALS + _INTEGERS * (kind == "input")
+        dtype = np.dtype(value.dtype.numpy()).name if value.dtype else "unknown"
+        if operand is None:
+            raise IntoneError(f'nothing defines the {kind} "{name}". Export the model again.')
+        if dtype not in allowed:
+            raise IntoneError(f'the {kind} "{name}" has the type {dtype}. It must be one of {", ".join(allowed)}.')
+        return Terminal(name, dtype, operand.tensor, is_scalar=not operand.shape)
+
+
+def _check_finite(nodes: Sequence[Node]) -> None:
+    for node in nodes:
+        constants = [tensor.data for tensor in node.inputs if tensor.data is not None]
+        if not all(np.isfinite(data).all() for data in constants):
+            raise RefusedError("its constants hold NaN or infinity")
+        if not math.isfinite(node.attributes.get("value", 0)):
+            raise RefusedError("it pads with NaN or infinity")
+
+
+def explained(source: Source, found: Sequence[Refusal]) -> IntoneError:
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for refusal in found:
+        kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')
+    lines = [f"{source.path} has nodes that cannot run in integers:"]
+    for (operator, reason), names in kinds.items():
+        more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)
+        lines.append(f"  {operator}: {reason} ({', '.join(names[:_MOST_NAMES_LISTED])}{more})")
+    return IntoneError("\n".join([*lines, "Export the model without them, or only the part before them."]))

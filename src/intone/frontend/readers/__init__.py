@@ -1,0 +1,5 @@
+"""One reader for each ONNX operator. Importing this package registers them."""
+
+from intone.frontend.readers import arithmetic, movement, products, reductions
+
+__all__ = ["arithmetic", "movement", "products", "reductions"]

@@ -1,0 +1,131 @@
+"""What a reader works with: one ONNX node, and the means to spell it in canonical ones."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir
+from numpy.typing import ArrayLike
+
+from intone.channels import Array
+from intone.frontend.graph import Node, Tensor
+
+
+class RefusedError(Exception):
+    """Says why a node cannot be lowered."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor with its shape in ONNX, where a scalar has no axis."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
+    is_integer: bool = False
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def data(self) -> Array | None:
+        return None if self.tensor.data is None else self.tensor.data.reshape(self.shape)
+
+
+def constant(data: ArrayLike, name: str = "") -> Operand:
+    array = np.asarray(data)
+    is_integer = array.dtype.kind in "iub"
+    with np.errstate(over="ignore"):
+        array = array if is_integer else array.astype(np.float32, copy=False)
+    return Operand(Tensor.of(array, name), array.shape, is_integer)
+
+
+class Reading:
+    """Operators have moved their parameters from attributes to inputs over the opsets; this takes both."""
+
+    def __init__(self, node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> None:
+        self.source, self.inputs, self.opset = node, inputs, opset
+        self.nodes: list[Node] = []
+
+    def optional(self, position: int) -> Operand | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    def input(self, position: int) -> Operand:
+        operand = self.optional(position)
+        if operand is None:
+            raise RefusedError(f"its input {position} is missing")
+        return operand
+
+    def constant(self, position: int, what: str) -> Array:
+        data = self.input(position).data
+        if data is None:
+            raise RefusedError(f"its {what} must be constant")
+        return data
+
+    def get(self, name: str, default: Any = None, position: int | None = None) -> Any:
+        """An attribute, or the constant input at `position`, in Python's numbers and lists."""
+        if name in self.source.attributes:
+            value = self.source.attributes[name].value
+            return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
+        if position is not None and self.optional(position) is not None:
+            return self.constant(position, name).tolist()
+        return default
+
+    def emit(self, op: str, inputs: Sequence[Operand], shape: Sequence[int], **attributes: Any) -> Operand:
+        shape = tuple(map(int, shape))
+        if min(shape, default=1) < 1:
+            raise RefusedError(f"its result would be empty, with the shape {list(shape)}")
+        output, tensors = Tensor(shape or (1,)), tuple(operand.tensor for operand in inputs)
+        self.nodes.append(Node(op, tensors, output, attributes, str(self.source.name), self.source.op_type))
+        return Operand(output, shape, inputs[0].is_integer)
+
+    def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
+        shape = tuple(shape)
+        if math.prod(shape) != math.prod(x.shape):
+            raise RefusedError(f"it cannot reshape {list(x.shape)} to {list(shape)}")
+        if x.tensor.shape == (shape or (1,)):
+            return Operand(x.tensor, shape, x.is_integer)
+        return self.emit("Reshape", [x], shape) if x.data is None else constant(x.data.reshape(shape))
+
+    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
+        if sorted(order) != list(range(x.rank)):
+            raise RefusedError(f"{list(order)} is not an order of {x.rank} axes")
+        if list(order) == sorted(order):
+            return x
+        if x.data is not None:
+            return constant(x.data.transpose(order))
+        return self.emit("Transpose", [x], [x.shape[axis] for axis in order], perm=tuple(order))
+
+    def binary(self, op: str, a: Operand, b: Operand) -> Operand:
+        """Broadcasts, and puts a constant second."""
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        a, b = (self.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in (a, b))
+        if op == "Sub" and b.data is not None:
+            return self.binary("Add", a, constant(-b.data))
+        if op == "Sub" and a.data is not None:
+            return self.binary("Add", self.binary("Mul", b, constant(-1.0)), a)
+        if a.data is not None and b.data is not None:
+            return constant(a.data + b.data if op == "Add" else a.data * b.data)
+        return self.emit(op, [a, b] if a.data is None else [b, a], shape)
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise RefusedError(f"it names the axis {axis} of a tensor with {rank}")
+    return axis % rank
+
+
+Reader = Callable[[Reading], Operand | Sequence[Operand]]
+READERS: dict[str, Reader] = {}
+ON_INTEGERS: set[str] = set()  # operators that may take an integer variable
+
+
+def reads(*operators: str, integers: bool = False) -> Callable[[Reader], Reader]:
+    def register(reader: Reader) -> Reader:
+        READERS.update(dict.fromkeys(operators, reader))
+        ON_INTEGERS.update(operators if integers else ())
+        return reader
+
+    return register

@@ -1,0 +1,50 @@
+"""Folding neighbours into Conv and Dense: BatchNorm and biases after them, zero padding before."""
+
+import dataclasses
+
+import numpy as np
+
+from intone import channels
+from intone.frontend.graph import PRODUCTS, Graph, Node, Tensor
+
+
+def channel_axis(product: Node) -> int:
+    """Of a Conv's or a Dense's input, and of its output."""
+    return 1 if product.op == "Conv" else product.output.rank - 1
+
+
+def simplify(graph: Graph) -> Graph:
+    producers: dict[Tensor, Node] = {}
+    for node in graph.nodes:
+        earlier = producers.get(node.inputs[0])
+        merged = None
+        if earlier and earlier.op == "Pad" and node.op == "Conv":
+            merged = _padded(node, earlier)
+        elif earlier and earlier.op in PRODUCTS and graph.sole_user(earlier.output):
+            merged = _scaled(earlier, node)
+        producers[node.output] = merged or node
+    return graph.with_nodes(list(producers.values()))
+
+
+def _padded(conv: Node, pad: Node) -> Node | None:
+    amounts = np.reshape(pad.attributes["pads"], (2, -1))
+    if pad.attributes["value"] or amounts[:, :2].any():
+        return None
+    pads = tuple((amounts[:, 2:].ravel() + conv.attributes["pads"]).tolist())
+    inputs = (pad.inputs[0], *conv.inputs[1:])
+    return dataclasses.replace(conv, inputs=inputs, attributes={**conv.attributes, "pads": pads})
+
+
+def _scaled(product: Node, node: Node) -> Node | None:
+    """The product with a following per-channel Mul or Add inside it."""
+    if node.op not in ("Add", "Mul") or node.inputs[1].data is None or node.output.shape != product.output.shape:
+        return None
+    numbers = channels.compact(node.inputs[1].constant)
+    if channels.long_axes(numbers) not in ([], [channel_axis(product)]):
+        return None
+    x, weights, bias = product.inputs
+    if node.op == "Mul":
+        factor = channels.along(numbers, 0 if product.op == "Conv" else 1, weights.rank)
+        weights = Tensor.of(weights.constant * factor, weights.name)
+    bias = Tensor.of((np.multiply if node.op == "Mul" else np.add)(bias.constant, numbers.ravel()))
+    return dataclasses.replace(product, inputs=(x, weights, bias), output=node.output)

@@ -1,0 +1,115 @@
+"""Reading an ONNX file, and folding what its input shapes decide. Protobuf stops here."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir
+from onnx_ir.passes import common
+from onnxscript import optimizer
+
+from intone.errors import IntoneError
+from intone.files import PathLike
+
+OLDEST_OPSET = 7
+_MOST_FOLDED_ELEMENTS = 1 << 28
+
+DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as its file has it, with functions inlined and the weights out of its inputs."""
+
+    path: Path
+    model: onnx_ir.Model
+    size: int  # in bytes, external data included
+
+    @property
+    def shapes(self) -> dict[str, DeclaredShape | None]:
+        """Of each input; None where the file does not even give a rank."""
+        return {str(value.name): _declared(value) for value in self.model.graph.inputs}
+
+    @property
+    def takes_integers(self) -> bool:
+        return all(value.dtype is not None and value.dtype.is_integer() for value in self.model.graph.inputs)
+
+    def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
+        """A copy for these input shapes, with every constant expression and decided `If` folded."""
+        with _blaming(self.path, "is malformed"):
+            model = self.model.clone()
+            for node in model.graph.all_nodes():
+                for value in node.outputs:
+                    value.shape = None  # stated for other input shapes, perhaps
+            for value in model.graph.inputs:
+                value.shape = onnx_ir.Shape(shapes[value.name]) if value.name in shapes else None
+            for _ in range(2):  # an inlined branch can decide more
+                optimizer.fold_constants(
+                    model,
+                    onnx_shape_inference=True,
+                    input_size_limit=_MOST_FOLDED_ELEMENTS,
+                    output_size_limit=_MOST_FOLDED_ELEMENTS,
+                    should_fold=lambda node: not node.op_type.startswith(("Random", "Bernoulli", "Dequant")),
+                )
+                common.RemoveUnusedNodesPass()(model)
+            common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+        return model
+
+
+def read_source(path: PathLike) -> Source:
+    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
+        raise IntoneError(f"the model must be the path of an .onnx file, not a {type(path).__name__}.")
+    path = Path(path)
+    with _blaming(path, "is not an ONNX model"):
+        model = onnx_ir.load(path, "protobuf")
+    if not model.graph.outputs:
+        raise IntoneError(f"{path} is not an ONNX model: it has no outputs. Export the model to ONNX.")
+    opset = model.opset_imports.get("", OLDEST_OPSET)
+    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        advice = "Export it again with a newer one." if opset < OLDEST_OPSET else "Upgrade the onnx package."
+        raise IntoneError(f"{path} has opset {opset}, which intone cannot read. {advice}")
+    files = {path, *_external_files(path, model)}
+    with _blaming(path, "is malformed"):
+        onnx_ir.external_data.load_to_model(model)
+        for run in (common.RemoveInitializersFromInputsPass, common.InlinePass, common.TopologicalSortPass):
+            run()(model)
+    for position, node in enumerate(model.graph):
+        node.name = node.name or f"{node.op_type}_{position}"
+    return Source(path, model, sum(file.stat().st_size for file in files))
+
+
+def _external_files(path: Path, model: onnx_ir.Model) -> Iterator[Path]:
+    for value in model.graph.initializers.values():
+        if isinstance(value.const_value, onnx_ir.ExternalTensor):
+            file = path.parent / value.const_value.location
+            if not file.is_file():
+                raise IntoneError(f"{path} keeps its weights in {file}, which is missing. Put it beside the model.")
+            yield file
+
+
+def _declared(value: onnx_ir.Value) -> DeclaredShape | None:
+    if value.shape is None:
+        return None
+    return tuple((dim if dim > 0 else "") if isinstance(dim, int) else dim.value or "" for dim in value.shape)
+
+
+@contextmanager
+def _blaming(path: Path, problem: str) -> Iterator[None]:
+    """The ONNX libraries raise errors of any type for a bad file, and log what they cannot fold."""
+    loggers = [logging.getLogger(name) for name in ("onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL)
+        yield
+    except OSError as error:
+        raise IntoneError(f"cannot read {error.filename or path}: {error.strerror or error}.") from None
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip()[:300]
+        raise IntoneError(f"{path} {problem}: {cause}. Export the model to ONNX again.") from error
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

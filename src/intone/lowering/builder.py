@@ -1,0 +1,179 @@
+"""What rules work with: codes that carry their encoding, and the means to make more."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from intone import channels
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.errors import IntoneError
+from intone.frontend import Node
+from intone.ir import Operator, Origin, Value, dims, ops
+from intone.lowering.rescale import Rescaling
+from intone.options import RequantizeMode
+from intone.plan import Plan, Rounding
+
+CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise factor
+_FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale
+_FACTOR_BITS = 15  # of the explicit factor that stands in for a multiplier in the mode "shift"
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """A real tensor, in the layout of the float graph."""
+
+    codes: Value
+    encoding: Encoding
+
+    @property
+    def scale(self) -> Array:
+        return self.encoding.scale
+
+    @property
+    def zero_point(self) -> Array:
+        return self.encoding.zero_point
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(dims.most, self.codes.shape))
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.codes.dtype.itemsize <= 2
+
+    def extent(self) -> Array:
+        """The largest real magnitude that the proof allows, for each channel of the encoding."""
+        own = self.codes.range.on(self.encoding.axis)
+        ends = (np.abs(end.astype(np.float64) - self.zero_point) for end in (own.low, own.high))
+        return np.asarray(np.maximum(*ends) * self.scale)
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Makes the values of one node."""
+
+    plan: Plan
+    origin: Origin
+    mode: RequantizeMode
+
+    def apply(self, op: Operator, *inputs: Value) -> Value:
+        return Value(op, *inputs, origin=self.origin)
+
+    def integers(self, numbers: ArrayLike, rank: int = 1) -> Value:
+        """A constant, from numbers that are rounded to the nearest."""
+        array = np.asarray(numbers)
+        if array.dtype.kind == "f":
+            if not np.abs(array).max() < 2.0**62:
+                raise IntoneError(f'node "{self.origin.node}" has a constant too large beside its other numbers.')
+            array = np.rint(array).astype(np.int64)
+        return ops.constant(array, rank, self.origin)
+
+    def arithmetic(self, op: Operator, x: Value, numbers: ArrayLike) -> Value:
+        return self.apply(op, x, self.integers(channels.compact(np.asarray(numbers)), x.rank))
+
+    def constant(self, reals: Array) -> Quantized:
+        """Real numbers at one scale, a power of two, so that small whole numbers stay exact."""
+        reals = reals.astype(np.float64)
+        scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] + 1 - CONSTANT_BITS)
+        limit = 2 ** (CONSTANT_BITS - 1) - 1
+        return Quantized(self.integers(np.clip(reals / scale, -limit, limit)), Encoding(scale))
+
+    def round(self, x: Quantized, rounding: Rounding) -> Quantized:
+        """The one place where a requantize is made."""
+        target, low, high = rounding.encoding, rounding.low, rounding.high
+        pairs = ((x.scale, target.scale, 0.0), (x.zero_point, target.zero_point, 1e-6))
+        if len({x.encoding.axis, target.axis} - {None}) > 1:
+            x = self.one_scale(x)
+        elif all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
+            if low <= x.codes.range.least and x.codes.range.most <= high:
+                return Quantized(x.codes, target)
+        if rounding.mode == "shift":
+            x = self._within_a_shift_of(x, target)
+        rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
+        preferred = {"shift": rescaling.by_shift, "narrow": lambda: rescaling.narrow(x.codes.range)}
+        op = preferred.get(rounding.mode, rescaling.wide)() or rescaling.wide()
+        return Quantized(self.apply(op, x.codes), target)
+
+    def _within_a_shift_of(self, x: Quantized, target: Encoding) -> Quantized:
+        """The same reals at a scale that is the target's divided by a power of two.
+
+        A factor that is no power of two, such as an average's, is a product of its own, as a weight's is.
+        """
+        exponent = np.log2(x.scale / target.scale)
+        if np.abs(exponent - np.rint(exponent)).max() > 1e-9:
+            unit = 2.0 ** (np.floor(exponent) - _FACTOR_BITS)
+            factor = np.rint(x.scale / target.scale / unit)
+            product = self.arithmetic(ops.Mul(), x.codes, factor)
+            x, exponent = Quantized(product, Encoding(target.scale * unit, x.zero_point * factor)), np.log2(unit)
+        return self._finer(x, np.maximum(np.rint(exponent), 0))
+
+    def _finer(self, x: Quantized, bits: Array) -> Quantized:
+        if not bits.any():
+            return x
+        codes = self.arithmetic(ops.Shift("left"), x.codes, bits)
+        return Quantized(codes, Encoding(x.scale / 2.0**bits, x.zero_point * 2.0**bits))
+
+    def refined(self, x: Quantized) -> Quantized:
+        """The same reals with codes so fine that a constant can be rounded to them."""
+        bits = _FINE_BITS - x.codes.range.magnitude.bit_length() if x.is_narrow else 0
+        return self._finer(x, np.array([bits]))
+
+    def with_whole_zero(self, x: Quantized) -> Quantized:
+        """The same reals in an encoding whose zero point can be rounded without harm."""
+        return x if np.abs(x.zero_point - np.rint(x.zero_point)).max() < 1e-6 else self.refined(x)
+
+    def centred(self, x: Quantized) -> Quantized:
+        """With the zero point 0, ready to be multiplied."""
+        x = self.with_whole_zero(x)
+        codes = self.arithmetic(ops.Sub(), x.codes, x.zero_point) if np.rint(x.zero_point).any() else x.codes
+        return Quantized(codes, Encoding(x.scale))
+
+    def one_scale(self, x: Quantized, bits: int = 32) -> Quantized:
+        """One scale and the zero point 0: as fine as the finest channel, if the widest then fits."""
+        limit = 2 ** (bits - 1) - 1
+        plain = x.encoding.axis is None and not x.zero_point.any()
+        if plain and x.codes.range.magnitude <= limit:
+            return x
+        whole = x.encoding.axis is None and not (x.zero_point % 1).any()
+        finest = x.scale.min() / (1 if whole or not x.is_narrow else 256)
+        scale = finest * 2.0 ** max(0, np.ceil(np.log2(max(x.extent().max() / finest, 1) / (limit // 2))))
+        return self.round(x, Rounding(Encoding(scale), -limit, limit, self.mode))
+
+    def uniform_along(self, x: Quantized, axes: tuple[int, ...] | range) -> Quantized:
+        """With an encoding that does not change along these axes."""
+        return self.one_scale(x) if x.encoding.axis is not None and x.encoding.axis in axes else x
+
+    def move(self, op: ops.Movement, x: Quantized, *indices: Value) -> Quantized:
+        def follow(own: Quantized) -> Encoding | None:
+            return own.encoding.moved(lambda array: op.forward(array, [own.codes, *indices]))
+
+        x = x if follow(x) else self.one_scale(x)
+        return Quantized(self.apply(op, x.codes, *indices), follow(x) or x.encoding)
+
+    def channels_last(self, x: Value, inside: Callable[[Value], Value]) -> Value:
+        """Apply an operator that wants its channels last. The layout pass cancels the transposes."""
+        there = ops.Transpose((0, *range(2, x.rank), 1))
+        return self.apply(ops.Transpose(there.inverse), inside(self.apply(there, x)))
+
+
+Rule = Callable[..., Quantized]
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*operators: str) -> Callable[[Rule], Rule]:
+    """A rule takes the builder, the node and the node's variable inputs."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, rule))
+        return rule
+
+    return register
+
+
+def operands(build: Builder, node: Node, variables: tuple[Quantized, ...]) -> list[Quantized]:
+    """All of a node's inputs, its constants quantized."""
+    remaining = iter(variables)
+    return [next(remaining) if x.data is None else build.constant(x.data) for x in node.inputs]

@@ -1,0 +1,70 @@
+"""Walking the graph with the rules."""
+
+import dataclasses
+from typing import cast
+
+from intone import passes
+from intone.frontend import Graph, Node, Tensor, Terminal
+from intone.ir import Origin, Program, Value, ops
+from intone.lowering import rules  # noqa: F401  (registers them)
+from intone.lowering.builder import RULES, Builder, Quantized
+from intone.model import Model, Port
+from intone.model.ports import DType
+from intone.plan import Plan
+
+
+def lower(graph: Graph, plan: Plan) -> Model:
+    inputs = [_input(terminal, plan) for terminal in graph.inputs]
+    tensors = {terminal.tensor: x for terminal, (_, _, x) in zip(graph.inputs, inputs, strict=True)}
+    unrounded, order = dict(tensors), [value for _, value, _ in inputs]
+    for node in graph.nodes:
+        build = _builder(plan, node)
+        variables = [tensors[x] for x in node.variables]
+        y = unrounded[node.output] = _labelled(RULES[node.op](build, node, *variables), node, variables)
+        if node.output in plan.roundings:
+            y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])
+        tensors[node.output] = y
+        order.append(y.codes)
+    results = [_output(terminal, graph, plan, unrounded) for terminal in graph.outputs]
+    program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)
+    outputs = tuple(_port(terminal, y) for terminal, y in zip(graph.outputs, results, strict=True))
+    return Model(passes.optimize(program), tuple(port for port, _, _ in inputs), outputs)
+
+
+def _builder(plan: Plan, node: Node) -> Builder:
+    return Builder(plan, Origin(node.name, node.source_op), plan.modes[node])
+
+
+def _labelled(y: Quantized, node: Node, earlier: list[Quantized]) -> Quantized:
+    """Record what a new value stands for."""
+    if any(y.codes is x.codes for x in earlier):
+        return y
+    origin = Origin(node.name, node.source_op, node.output.name, None, y.encoding)
+    return Quantized(y.codes.annotated(origin), y.encoding)
+
+
+def _port(terminal: Terminal, x: Quantized) -> Port:
+    return Port(terminal.name, cast(DType, terminal.dtype), terminal.shape, terminal.batch_axis, x.encoding)
+
+
+def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
+    """The port, the program's input, and the same codes in the float graph's layout."""
+    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.shape
+    layout = ops.Transpose(plan.code_axes.get(terminal.name, tuple(range(len(shape)))))
+    origin = Origin(tensor=terminal.name, encoding=rounding.encoding)
+    op = ops.Input(terminal.name, tuple(shape[axis] for axis in layout.order), rounding.low, rounding.high)
+    value = Value(op, origin=origin.transposed(layout.order))
+    is_moved = list(layout.order) != sorted(layout.order)
+    x = Quantized(Value(ops.Transpose(layout.inverse), value, origin=origin) if is_moved else value, rounding.encoding)
+    return dataclasses.replace(_port(terminal, x), code_axes=layout.order if is_moved else None), value, x
+
+
+def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor, Quantized]) -> Quantized:
+    """Wide unless the plan says otherwise, and at one scale, so that codes compare as their reals do."""
+    node = graph.producers.get(terminal.tensor)
+    build = _builder(plan, node) if node else Builder(plan, Origin(), "narrow")
+    if terminal.tensor.data is not None:
+        return build.constant(terminal.tensor.data)
+    x = unrounded[terminal.tensor]
+    y = build.round(x, plan.outputs[terminal.name]) if terminal.name in plan.outputs else build.one_scale(x)
+    return _labelled(y, node, [x]) if node else y

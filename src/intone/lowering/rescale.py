@@ -1,0 +1,89 @@
+"""The constants of a requantize that takes codes from one encoding to another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.ir import Interval, ops
+from intone.ir.interval import exact
+
+_NARROW_ERROR = 0.25  # of a code
+_MOST_MULTIPLIER_BITS = 31
+
+
+def _integers(reals: Array) -> Array:
+    return np.asarray(np.frompyfunc(int, 1, 1)(np.rint(reals)), object)
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """`y = clamp(ratio * (x - origin) + start, low, high)`, for `x` clamped to [lo, hi]."""
+
+    lo: Array
+    hi: Array
+    origin: Array
+    ratio: Array
+    start: Array
+    low: int
+    high: int
+
+    @staticmethod
+    def between(x: Interval, source: Encoding, target: Encoding, low: int, high: int) -> "Rescaling":
+        """`lo` and `hi` cut off what would saturate anyway, which leaves a short product."""
+        axis = source.axis if target.axis is None else target.axis
+        x, ratio = x if axis is None else x.on(axis), source.scale / target.scale
+
+        def reaching(code: float, outwards: np.ufunc) -> Array:
+            point = outwards((code - target.zero_point) / ratio + source.zero_point)
+            return np.asarray(np.minimum(np.maximum(_integers(np.clip(point, -(2.0**63), 2.0**63)), x.low), x.high))
+
+        lo, hi = reaching(low, np.floor), reaching(high, np.ceil)
+        origin = (lo + hi) // 2
+        start = (origin.astype(np.float64) - source.zero_point) * ratio + target.zero_point
+        # A channel that cannot change needs no multiplier, however far its scale is from the others'.
+        ratio = np.where(lo == hi, 1.0, ratio)
+        return Rescaling(lo, hi, origin, ratio, np.where(lo == hi, np.clip(start, low, high), start), low, high)
+
+    @property
+    def reach(self) -> Array:
+        """The largest distance of `x` from the origin."""
+        return np.asarray((self.hi - self.origin).astype(np.float64))
+
+    def _longest_shift(self, bits: int) -> Array:
+        """At which the product and the scaled result both fit so many signed bits."""
+        extent = self.reach * self.ratio + np.abs(self.start) + 2
+        by_multiplier = _MOST_MULTIPLIER_BITS - np.log2(self.ratio * (1 + 2**-28))
+        return np.asarray(np.floor(np.minimum(bits - 1 - np.log2(extent), np.minimum(by_multiplier, bits - 2))))
+
+    def _at(self, shift: Array) -> ops.Requantize:
+        unit = 2.0**shift
+        multiplier, offset = _integers(self.ratio * unit), _integers(self.start * unit)
+        limits = (exact(number) for number in (0, self.low, self.high))
+        return ops.Requantize(self.lo, self.hi, self.origin, multiplier, offset, _integers(shift), *limits)
+
+    def narrow(self, x: Interval) -> ops.Requantize | None:
+        """With a product of 32 bits, if the multiplier's rounding then moves no result by a quarter code.
+
+        Where the result is finer than `x`, that is a quarter of a code of `x`.
+        """
+        longest = self._longest_shift(32)
+        for shift in (longest.min(keepdims=True), longest):  # one shift for all channels is cheaper
+            scaled = self.ratio * 2.0**shift
+            error = (np.abs(np.rint(scaled) - scaled) * self.reach + 0.5) / 2.0**shift
+            if shift.min() >= 0 and (error < _NARROW_ERROR * np.maximum(self.ratio, 1)).all():
+                op = self._at(shift)
+                if all(stage.fits("int32") for stage in op.stage_bounds(x).values()):
+                    return op
+        return None
+
+    def wide(self) -> ops.Requantize:
+        """With the longest multiplier, up to 31 bits, whose product fits 64."""
+        return self._at(np.maximum(self._longest_shift(63), 0))
+
+    def by_shift(self) -> ops.Requantize | None:
+        """With the multiplier 1, if each ratio is a power of two and at most 1."""
+        shift = -np.log2(self.ratio)
+        whole = np.abs(shift - np.rint(shift)).max() < 1e-9 and shift.min() > -0.5
+        return self._at(np.rint(shift)) if whole and shift.max() + np.log2(np.abs(self.start).max() + 2) < 62 else None

@@ -1,0 +1,113 @@
+"""From statistics and options to a plan."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from intone.calibrate import Executor, SampleSet, Site, Statistics
+from intone.calibrate.sites import accumulates
+from intone.frontend import Graph, Node, Tensor
+from intone.frontend.graph import PRODUCTS
+from intone.frontend.simplify import channel_axis
+from intone.options import Options
+from intone.plan import edges
+from intone.plan.activations import Wish, output_mode, site_rounding, wish_for
+from intone.plan.moments import measure
+from intone.plan.plan import Plan, Rounding, Weights
+from intone.plan.simulate import Sweep
+from intone.plan.weights import Layer, round_weights
+from intone.progress import track
+
+Widened = Collection[Tensor | Node]  # sites, and products whose weights, that get 16 bits
+
+
+@dataclass(frozen=True)
+class Planner:
+    graph: Graph
+    sites: Mapping[Tensor, Site]
+    statistics: Statistics
+    samples: SampleSet
+    run: Executor
+    options: Options
+
+    @cached_property
+    def wishes(self) -> dict[Tensor, Wish]:
+        return {tensor: wish_for(self.graph, site, self.options) for tensor, site in self.sites.items()}
+
+    @cached_property
+    def exact_inputs(self) -> dict[Tensor, Rounding]:
+        found = {}
+        for terminal in self.graph.inputs:
+            x = terminal.tensor
+            own = self.sites[x], self.statistics.observed[x], self.wishes[x]
+            found[x] = edges.exact_input(terminal, *own, self.options, self.samples)
+        return {tensor: rounding for tensor, rounding in found.items() if rounding}
+
+    def plan(self, widened: Widened = ()) -> Plan:
+        graph, options, observed = self.graph, self.options, self.statistics.observed
+        code_axes = {
+            terminal.name: edges.code_axes(terminal, self.sites[terminal.tensor], layout)
+            for terminal in graph.inputs
+            if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
+        }
+        roundings = {}
+        for tensor, site in track(self.sites.items(), "Choosing ranges"):
+            wish = dataclasses.replace(self.wishes[tensor], bits=16) if tensor in widened else self.wishes[tensor]
+            roundings[tensor] = self.exact_inputs.get(tensor) or site_rounding(graph, site, observed[tensor], wish)
+        outputs = {
+            terminal.name: edges.output_rounding(graph, terminal, observed[terminal.tensor], options)
+            for terminal in graph.outputs
+            if options.output_bits in (8, 16) and terminal.tensor.data is None
+        }
+        results = {terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs}
+        weights = self._weights(self._layers(roundings, results | roundings, widened), roundings)
+        modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
+        return Plan(roundings, weights, outputs, code_axes, modes)
+
+    def _layers(
+        self, roundings: Mapping[Tensor, Rounding], results: Mapping[Tensor, Rounding], widened: Widened
+    ) -> list[Layer]:
+        layers = {}
+        for tensor, site in self.sites.items():
+            for use in (use for use in site.uses if use.node.op in PRODUCTS):
+                encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
+                assert encoding is not None, "a site's axis suits all of its uses"
+                reads = dataclasses.replace(roundings[tensor], encoding=encoding)
+                bits = 16 if use.node in widened else own.weight_bits or 8
+                layers[use.node] = Layer(use.node, own, bits, reads, self._written(use.node, results))
+        return [layers[node] for node in self.graph.nodes if node in layers]
+
+    def _written(self, product: Node, roundings: Mapping[Tensor, Rounding]) -> Rounding | None:
+        """The rounding that a product's sums reach at their own scale."""
+        tensor = product.output
+        while tensor not in roundings:
+            user = self.graph.sole_user(tensor)
+            if user is None or not (user.op in ("Clip", "MaxPool") or accumulates(self.graph, tensor, user)):
+                return None
+            tensor = user.output
+        axis = channel_axis(product)
+        same = tensor.shape[axis] == product.output.shape[axis] and roundings[tensor].encoding.axis in (None, axis)
+        return roundings[tensor] if same else None
+
+    def _weights(self, layers: list[Layer], roundings: Mapping[Tensor, Rounding]) -> dict[Node, Weights]:
+        """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
+        weights = {}
+        with closing(Sweep(self.graph, roundings, self.samples, self.run)) as sweep:
+            for layer in track(layers, "Rounding weights"):
+                node, options, moments = layer.node, layer.options, None
+                feedback = options.rounding == "gptq" and layer.bits < 16
+                if feedback or options.bias_correction == "iterative":
+                    scale = layer.reads.encoding.scale.astype(np.float32)
+                    codes = (chunk / scale for chunk in sweep.inputs_of(node))
+                    moments = measure(node, codes, sweep.count, feedback, options.bias_correction != "none")
+                weights[node] = round_weights(layer, self.statistics.means[node], moments)
+                sweep.replace(node, weights[node])
+        return weights
+
+
+def make_plan(planner: Planner) -> Plan:
+    return planner.plan()

@@ -1,0 +1,100 @@
+"""The encodings of the model's inputs and outputs."""
+
+import dataclasses
+
+import numpy as np
+
+from intone import channels
+from intone.calibrate import Observed, SampleSet, Site
+from intone.calibrate.lattice import find_lattice
+from intone.encoding import Encoding
+from intone.errors import IntoneError
+from intone.frontend import Graph, Terminal
+from intone.options import InputOptions, Options
+from intone.plan.activations import Wish, covering, output_mode, site_rounding
+from intone.plan.plan import Rounding
+
+_MOST_PIXEL_CHANNELS = 16
+
+
+def exact_input(
+    terminal: Terminal, site: Site, observed: Observed, wish: Wish, options: Options, samples: SampleSet
+) -> Rounding | None:
+    """An input's encoding where it is not a matter of calibration: given, integer, or that of pixels."""
+    given = options.inputs.get(terminal.name, InputOptions())
+    limits = np.iinfo(given.dtype) if given.dtype else None
+    codes = (int(limits.min), int(limits.max)) if limits else None
+    if not terminal.dtype.startswith("float"):
+        return _integers(terminal, given, observed)
+    if given.scale and codes:
+        return Rounding(_given_encoding(terminal, site, given), *codes)
+    if given.range:
+        low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
+        return covering(low, high, wish, codes)
+    is_affine = wish.options.activation_scheme == "affine"
+    if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
+        few = site.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
+        chunks = (chunk[terminal.tensor] for chunk in samples.chunks(range(samples.count)))
+        if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(chunks, site.axis if few else None):
+            first = codes[0] if codes else 0
+            return Rounding(Encoding(lattice.scale, lattice.zero_point + first), first, first + 255)
+    if codes:
+        low, high = np.minimum(observed.low.min(keepdims=True), 0), np.maximum(observed.high.max(keepdims=True), 0)
+        return covering(low, high, wish, codes)
+    return None
+
+
+def _integers(terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:
+    if given.scale or given.dtype not in (None, terminal.dtype):
+        raise IntoneError(f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.')
+    limits = np.iinfo(terminal.dtype)
+    seen = min(observed.low.min(), 0), max(observed.high.max(), 1)
+    low, high = given.range or ((limits.min, limits.max) if limits.bits <= 16 else seen)
+    return Rounding(Encoding(1.0), max(int(np.floor(low)), limits.min), min(int(np.ceil(high)), limits.max))
+
+
+def _given_encoding(terminal: Terminal, site: Site, given: InputOptions) -> Encoding:
+    numbers = given.scale or (), given.zero_point or (0.0,)
+    count = 1 if site.axis is None else terminal.tensor.shape[site.axis]
+    if any(len(own) not in (1, count) for own in numbers):
+        several = f", or one for each of its {count} channels" * (count > 1)
+        raise IntoneError(f'inputs: the scale and the zero_point of "{terminal.name}" need one number{several}.')
+    return Encoding(*(channels.along(own, site.axis or 0, terminal.tensor.rank) for own in numbers))
+
+
+def _from_preparation(terminal: Terminal, site: Site, observed: Observed, options: Options) -> Encoding | None:
+    """Pixels as the options prepare them, if the samples are such."""
+    how, count = options.images, len(observed.low)
+    if how is None or any(len(numbers) not in (1, count) for numbers in (how.mean, how.std)):
+        return None
+    scale, zero_point = 1 / (255 * np.array(how.std)), 255 * np.array(how.mean)
+    ends = np.array([observed.low, observed.high]) / scale + zero_point
+    if np.abs(ends - np.clip(np.rint(ends), 0, 255)).max() > 0.01:
+        return None
+    return Encoding(*(channels.along(x, site.axis or 0, terminal.tensor.rank) for x in (scale, zero_point)))
+
+
+def code_axes(terminal: Terminal, site: Site, layout: str) -> tuple[int, ...]:
+    """The order of the model's axes in a device's layout. One without N keeps the batch in front."""
+    rank, batch = terminal.tensor.rank, terminal.batch_axis or 0
+    others = [axis for axis in range(rank) if axis != batch]
+    ones = [axis for axis in others[:1] + others[-1:] if terminal.tensor.shape[axis] == 1]
+    channel = next(iter([site.axis] if site.axis in others else ones + others), None)
+    space = [axis for axis in others if axis != channel]
+    letters = dict(zip("NC" + "DHW"[3 - len(space) :], [batch, channel, *space], strict=False))
+    wanted = layout if "N" in layout else f"N{layout}"
+    if not 2 <= rank <= 5 or sorted(wanted) != sorted(letters):
+        raise IntoneError(
+            f'inputs: the layout {layout} does not fit "{terminal.name}", which has {rank} axes. '
+            f"Use each of the letters {', '.join(letters)} once."
+        )
+    return tuple(letters[letter] or 0 for letter in wanted)
+
+
+def output_rounding(graph: Graph, terminal: Terminal, observed: Observed, options: Options) -> Rounding:
+    """One scale, over all that the samples showed: the largest scores are the ones that matter."""
+    assert options.output_bits is not None
+    calibrator = "mse" if options.output_bits == 16 else "minmax"  # for its headroom
+    own = dataclasses.replace(options.everywhere, calibrator=calibrator, granularity="tensor")  # type: ignore[arg-type]
+    wish = Wish(own, options.output_bits, True, output_mode(graph, terminal.tensor, options))
+    return site_rounding(graph, Site(terminal.tensor, None), observed, wish)

@@ -1,0 +1,60 @@
+"""The mean and the covariance of the terms that a product sums, in codes."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.calibrate.patches import mean_patch, patches, positions, weight_matrix
+from intone.channels import Array
+from intone.frontend import Node
+
+_MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
+_ROWS_PER_TERM = 12  # more positions than this barely improve the estimate
+_LEAST_ROWS = 16384
+_ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Moments:
+    mean: Array  # [groups, terms]
+    blocks: list[Array]  # [groups, terms of a block, the same], along the covariance's diagonal
+    rows: int  # from which the covariance was estimated
+
+
+def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool, centred: bool) -> Moments:
+    """`chunks` hold the input's codes less their zero points. A bias that is corrected takes the mean."""
+    groups, _, taps, depth = weight_matrix(node).shape
+    terms, total = taps * depth, np.zeros(node.inputs[0].shape)
+    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * terms) / (samples * positions(node)))
+    spans = [slice(start, min(start + _MOST_TERMS, terms)) for start in range(0, terms * covariance, _MOST_TERMS)]
+    blocks = [np.zeros((groups, span.stop - span.start, span.stop - span.start)) for span in spans]
+    rng, rows, sums = np.random.default_rng(0), 0, np.zeros((groups, terms))
+
+    def picked() -> Iterator[Array]:
+        for chunk in chunks:
+            np.add(total, chunk.sum(0, np.float64), out=total)
+            if covariance:
+                yield patches(node, chunk, np.flatnonzero(rng.random(len(chunk) * positions(node)) < share))
+
+    for batch in _batched(picked()):
+        rows, sums = rows + batch.shape[1], sums + batch.sum(1, np.float64)
+        for block, span in zip(blocks, spans, strict=True):
+            for own, x in zip(block, batch[..., span], strict=True):
+                own += x.T @ x
+    for block, span in zip(blocks, spans, strict=True):
+        block /= max(rows, 1)
+        if centred:
+            mean = sums[:, span] / max(rows, 1)
+            block -= mean[:, :, None] * mean[:, None]
+    return Moments(mean_patch(node, total / samples), blocks, rows)
+
+
+def _batched(parts: Iterable[Array]) -> Iterator[Array]:
+    waiting: list[Array] = []
+    for part in itertools.chain(parts, [None]):
+        waiting += [] if part is None else [part]
+        if waiting and (part is None or sum(x.shape[1] for x in waiting) >= _ROWS_AT_ONCE):
+            yield np.concatenate(waiting, 1)
+            waiting = []
