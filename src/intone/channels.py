@@ -48,6 +48,12 @@ def spread(array: Array, count: int) -> Array:
     return np.broadcast_to(array.reshape(-1), (count,))
 
 
+def brief(array: Array) -> str:
+    """The one number, or the least and the greatest."""
+    ends = (f"{end:.4g}" if array.dtype.kind == "f" else str(end) for end in (array.min(), array.max()))
+    return "..".join(dict.fromkeys(ends))
+
+
 def fits(array: Array, shape: Sequence[object]) -> bool:
     """Whether `array` is a per-channel array for a tensor of this shape."""
     if array.shape == (1,):

@@ -28,6 +28,9 @@ class Encoding:
     def axis(self) -> int | None:
         return channels.axis_of(self.scale, self.zero_point)
 
+    def __str__(self) -> str:
+        return f"scale {channels.brief(self.scale)}, zero point {channels.brief(self.zero_point)}"
+
     def describes(self, shape: tuple[object, ...]) -> bool:
         """Whether this is a well-formed encoding of a tensor of this shape."""
         arrays = (self.scale, self.zero_point)

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -12,9 +12,11 @@ from intone.errors import IntoneError
 PathLike = str | os.PathLike[str]
 
 
-def check_writable(path: PathLike) -> None:
-    """Refuse an output path now, rather than after minutes of work."""
+def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:
+    """Refuse an output path now, rather than after minutes of work. It must not be one of those to `keep`."""
     path = Path(path)
+    if any(isinstance(other, str | Path) and Path(other).resolve() == path.resolve() for other in keep):
+        raise IntoneError(f"cannot write {path}: the command also reads it. Choose another name.")
     if path.is_dir():
         raise IntoneError(f"cannot write {path}: it is a folder. Give the name of a file.")
     if not path.parent.is_dir():

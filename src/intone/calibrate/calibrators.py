@@ -1,10 +1,7 @@
 """How much of what was observed a range should cover."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from intone.calibrate.histogram import Bins
 from intone.calibrate.statistics import Observed
 from intone.channels import Array
 from intone.options import LayerOptions
@@ -14,7 +11,7 @@ _ENTROPY_BINS = 2048
 
 
 def limits(observed: Observed, options: LayerOptions, bits: int) -> tuple[float, float]:
-    """Where the whole tensor is clipped. `mse` clips later, once its channels have their scales."""
+    """Where the whole tensor is clipped. `mse` clips later, when the channels get their scales."""
     low, high = float(observed.low.min()), float(observed.high.max())
     reach = max(-low, high)
     match options.calibrator:
@@ -51,22 +48,3 @@ def _least_divergence(counts: Array, levels: int) -> float:
         return float((p * np.log(p / np.maximum(q, 1e-12))).sum())
 
     return min(range(len(counts), max(levels, 16) - 1, -8), key=divergence) / len(counts)
-
-
-def least_error(
-    bins: Bins, importance: Array, grid: Callable[[float], tuple[Array, Array, Array]], bits: int
-) -> float:
-    """The factor on the range with the least squared error, of rounding and of clipping together.
-
-    `grid` gives each channel's step and its least and greatest real for a factor.
-    """
-    centres, weights = bins.centres, bins.counts * importance[bins.channel]
-    squares = centres**2
-
-    def error(factor: float) -> float:
-        step, low, high = (array[bins.channel] for array in grid(factor))
-        beyond = centres - np.clip(centres, low, high)
-        return float(weights @ np.where(beyond, beyond**2, np.minimum(squares, step**2 / 12)))
-
-    coarse = min(2.0 ** -np.arange(0, 9 - bits / 2, 0.5), key=error)
-    return float(min(np.minimum(coarse * 2.0 ** np.linspace(0.4, -0.4, 9), 1), key=error))

@@ -63,7 +63,7 @@ def _flattened(statistics: Statistics, graph: Graph) -> dict[str, Array]:
     arrays = {f"{numbers[node.output]}.mean": mean for node, mean in statistics.means.items()}
     arrays |= {f"{numbers[tensor]}.expected": array for tensor, array in statistics.expected.items()}
     for tensor, observed in statistics.observed.items():
-        arrays |= {f"{numbers[tensor]}.{name}": array for name, array in vars(observed).items()}
+        arrays |= {f"{numbers[tensor]}.{f.name}": getattr(observed, f.name) for f in dataclasses.fields(observed)}
     return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -22,12 +23,20 @@ from intone.progress import track
 class Observed:
     """One tensor. Its channels are those of its site, or it counts as one."""
 
-    low: Array
-    high: Array
+    lows: Array  # [2, channels]: the least value, and the least outside the sample that had it
+    highs: Array  # likewise the greatest
     counts: Array  # each channel's histogram
     extremes: Array  # [samples, 2]: each sample's least and greatest value
 
     @property
+    def low(self) -> Array:
+        return np.asarray(self.lows[0])
+
+    @property
+    def high(self) -> Array:
+        return np.asarray(self.highs[0])
+
+    @cached_property
     def bins(self) -> histogram.Bins:
         return histogram.Bins.of(self.counts, self.low, self.high)
 
@@ -43,15 +52,15 @@ class Statistics:
 class _Part:
     """The first pass over one chunk, or over several."""
 
-    ranges: dict[Tensor, Array] = field(default_factory=dict)  # [2, channels]
+    peaks: dict[Tensor, Array] = field(default_factory=dict)  # [samples, 2, channels]: -least and greatest
     extremes: dict[Tensor, list[Array]] = field(default_factory=dict)
     sums: dict[Tensor, Array] = field(default_factory=dict)
     expected: dict[Tensor, list[Array]] = field(default_factory=dict)
 
     def merge(self, later: "_Part") -> None:
-        for tensor, (low, high) in later.ranges.items():
-            earlier = self.ranges.get(tensor, (low, high))
-            self.ranges[tensor] = np.array([np.minimum(earlier[0], low), np.maximum(earlier[1], high)])
+        for tensor, peaks in later.peaks.items():
+            both = np.concatenate([self.peaks.get(tensor, peaks[:0]), peaks])
+            self.peaks[tensor] = np.sort(both, axis=0)[::-1][:2]
         for tensor, total in later.sums.items():
             self.sums[tensor] = np.add(self.sums.get(tensor, 0), total, out=self.sums.get(tensor), dtype=np.float64)
         for own, theirs in ((self.extremes, later.extremes), (self.expected, later.expected)):
@@ -79,7 +88,7 @@ def gather_statistics(graph: Graph, sites: Mapping[Tensor, Site], samples: Sampl
                 values = _by_channel(chunk, axes[tensor])
                 low, high = values.min((1, 3)), values.max((1, 3))
                 _check_finite(graph, tensor, positions[~np.isfinite(low.min(1)) | ~np.isfinite(high.max(1))])
-                part.ranges[tensor] = np.array([low.min(0), high.max(0)], np.float64)
+                part.peaks[tensor] = np.stack([-low, high], 1, dtype=np.float64)
                 part.extremes[tensor] = [np.stack([low.min(1), high.max(1)], 1)]
             if tensor in summed:
                 part.sums[tensor] = chunk[np.isin(positions, swept)].sum(0)
@@ -95,7 +104,7 @@ def gather_statistics(graph: Graph, sites: Mapping[Tensor, Site], samples: Sampl
 
         def visit(tensor: Tensor, chunk: Array) -> Array:
             if tensor in axes:
-                reach = np.abs(whole.ranges[tensor]).max(0)
+                reach = whole.peaks[tensor][0].max(0)
                 counts[tensor] = histogram.count(_by_channel(chunk, axes[tensor]), reach).astype(np.int32)
             return chunk
 
@@ -105,12 +114,12 @@ def gather_statistics(graph: Graph, sites: Mapping[Tensor, Site], samples: Sampl
     numbered = ((np.array(positions), samples.take(positions)) for positions in parts)
     for part in track(in_parallel(first, numbered), "Finding ranges", len(parts)):
         whole.merge(part)
-    totals = {tensor: np.zeros((ends.shape[1], histogram.BINS), np.int64) for tensor, ends in whole.ranges.items()}
+    totals = {tensor: np.zeros((peaks.shape[2], histogram.BINS), np.int64) for tensor, peaks in whole.peaks.items()}
     for counts in track(in_parallel(second, map(samples.take, parts)), "Counting values", len(parts)):
         for tensor, own in counts.items():
             totals[tensor] += own
     return Statistics(
-        {x: Observed(low, high, totals[x], np.concatenate(whole.extremes[x])) for x, (low, high) in whole.ranges.items()},
+        {x: Observed(-peaks[[0, -1], 0], peaks[[0, -1], 1], totals[x], np.concatenate(whole.extremes[x])) for x, peaks in whole.peaks.items()},
         {node: mean_patch(node, whole.sums[node.inputs[0]] / len(swept)) for node in products},
         {tensor: np.concatenate(arrays) for tensor, arrays in whole.expected.items()},
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from intone import channels
 from intone.ir.dims import format_shape
 from intone.ir.ops import Constant, Input
 from intone.ir.program import Program
@@ -45,7 +46,7 @@ def _fields(record: Any) -> list[str]:
         if dataclasses.is_dataclass(item):
             parts += _fields(item)
         elif isinstance(item, np.ndarray):
-            parts.append(f"{field.name}={item.min()}" + (f"..{item.max()}" if item.size > 1 else ""))
+            parts.append(f"{field.name}={channels.brief(item)}")
         elif item != field.default:
             parts.append(f"{field.name}={format_shape(item) if isinstance(item, tuple) else item}")
     return parts

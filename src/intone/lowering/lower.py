@@ -1,6 +1,7 @@
 """Walking the graph with the rules."""
 
 import dataclasses
+import logging
 from typing import cast
 
 from intone import passes
@@ -11,6 +12,8 @@ from intone.lowering.builder import RULES, Builder, Quantized
 from intone.model import Model, Port
 from intone.model.ports import DType
 from intone.plan import Plan
+
+log = logging.getLogger(__name__)
 
 
 def lower(graph: Graph, plan: Plan) -> Model:
@@ -24,6 +27,7 @@ def lower(graph: Graph, plan: Plan) -> Model:
         if node.output in plan.roundings:
             y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])
         tensors[node.output] = y
+        log.debug('node "%s" (%s): %s in %s, %s', node.name, node.op, y.codes.dtype, y.codes.range, y.encoding)
         order.append(y.codes)
     results = [_output(terminal, graph, plan, unrounded) for terminal in graph.outputs]
     program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)

@@ -9,17 +9,19 @@ from functools import cached_property
 import numpy as np
 
 from intone.calibrate import Executor, SampleSet, Site, Statistics
+from intone.calibrate.executor import in_parallel
 from intone.calibrate.sites import accumulates
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.frontend.simplify import channel_axis
 from intone.options import Options
 from intone.plan import edges
-from intone.plan.activations import Wish, output_mode, site_rounding, wish_for
+from intone.plan.activations import site_rounding
 from intone.plan.moments import measure
 from intone.plan.plan import Plan, Rounding, Weights
 from intone.plan.simulate import Sweep
 from intone.plan.weights import Layer, round_weights
+from intone.plan.wishes import Wish, output_mode, wish_for
 from intone.progress import track
 
 Widened = Collection[Tensor | Node]  # sites, and products whose weights, that get 16 bits
@@ -47,6 +49,17 @@ class Planner:
             found[x] = edges.exact_input(terminal, *own, self.options, self.samples)
         return {tensor: rounding for tensor, rounding in found.items() if rounding}
 
+    @cached_property
+    def roundings(self) -> dict[Tensor, Rounding]:
+        """Of every site, before any is widened."""
+        exact, observed, wishes = self.exact_inputs, self.statistics.observed, self.wishes
+
+        def choose(x: Tensor) -> Rounding:
+            return exact.get(x) or site_rounding(self.graph, self.sites[x], observed[x], wishes[x])
+
+        chosen = track(in_parallel(choose, self.sites), "Choosing ranges", len(self.sites))
+        return dict(zip(self.sites, chosen, strict=True))
+
     def plan(self, widened: Widened = ()) -> Plan:
         graph, options, observed = self.graph, self.options, self.statistics.observed
         code_axes = {
@@ -54,10 +67,11 @@ class Planner:
             for terminal in graph.inputs
             if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
         }
-        roundings = {}
-        for tensor, site in track(self.sites.items(), "Choosing ranges"):
-            wish = dataclasses.replace(self.wishes[tensor], bits=16) if tensor in widened else self.wishes[tensor]
-            roundings[tensor] = self.exact_inputs.get(tensor) or site_rounding(graph, site, observed[tensor], wish)
+        roundings = self.roundings | {
+            tensor: site_rounding(graph, site, observed[tensor], dataclasses.replace(self.wishes[tensor], bits=16))
+            for tensor, site in self.sites.items()
+            if tensor in widened
+        }
         outputs = {
             terminal.name: edges.output_rounding(graph, terminal, observed[terminal.tensor], options)
             for terminal in graph.outputs
@@ -78,20 +92,22 @@ class Planner:
                 assert encoding is not None, "a site's axis suits all of its uses"
                 reads = dataclasses.replace(roundings[tensor], encoding=encoding)
                 bits = 16 if use.node in widened else own.weight_bits or 8
-                layers[use.node] = Layer(use.node, own, bits, reads, self._written(use.node, results))
+                chain = self._fused(use.node, results)
+                writes = results.get(chain[-1].output)
+                writes = writes if writes and writes.encoding.axis in (None, channel_axis(use.node)) else None
+                is_rectified = any(node.op == "Clip" for node in chain)
+                layers[use.node] = Layer(use.node, own, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
-    def _written(self, product: Node, roundings: Mapping[Tensor, Rounding]) -> Rounding | None:
-        """The rounding that a product's sums reach at their own scale."""
-        tensor = product.output
-        while tensor not in roundings:
-            user = self.graph.sole_user(tensor)
-            if user is None or not (user.op in ("Clip", "MaxPool") or accumulates(self.graph, tensor, user)):
-                return None
-            tensor = user.output
-        axis = channel_axis(product)
-        same = tensor.shape[axis] == product.output.shape[axis] and roundings[tensor].encoding.axis in (None, axis)
-        return roundings[tensor] if same else None
+    def _fused(self, product: Node, roundings: Mapping[Tensor, Rounding]) -> list[Node]:
+        """The product, and the nodes that its sums pass at their own scale before they are rounded."""
+        chain = [product]
+        while (tensor := chain[-1].output) not in roundings and (user := self.graph.sole_user(tensor)):
+            same = user.op == "MaxPool" or user.output.shape == tensor.shape
+            if not same or not (user.op in ("Clip", "MaxPool") or accumulates(self.graph, tensor, user)):
+                break
+            chain.append(user)
+        return chain
 
     def _weights(self, layers: list[Layer], roundings: Mapping[Tensor, Rounding]) -> dict[Node, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
@@ -107,7 +123,3 @@ class Planner:
                 weights[node] = round_weights(layer, self.statistics.means[node], moments)
                 sweep.replace(node, weights[node])
         return weights
-
-
-def make_plan(planner: Planner) -> Plan:
-    return planner.plan()

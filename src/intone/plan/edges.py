@@ -11,8 +11,9 @@ from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.frontend import Graph, Terminal
 from intone.options import InputOptions, Options
-from intone.plan.activations import Wish, covering, output_mode, site_rounding
+from intone.plan.activations import covering, site_rounding
 from intone.plan.plan import Rounding
+from intone.plan.wishes import Wish, output_mode
 
 _MOST_PIXEL_CHANNELS = 16
 

@@ -12,11 +12,10 @@ import numpy as np
 from intone.channels import Array
 from intone.plan.moments import Moments
 
-import os
-X = lambda k, d: float(os.environ.get(k, d))
 
 PAIR_LIMIT = 128  # 255 * 128 fits 16 bits, so AVX2's fast products cannot saturate
-_DAMPING = 0.01
+_DAMPING = 0.01  # of the mean variance
+_SHRINKAGE = 0.5  # of correlations, where there are far fewer rows than terms
 _BLOCK = 48
 
 
@@ -56,8 +55,8 @@ def _factors(covariance: Array, rows: int) -> tuple[Array, Array]:
     """U and D. Correlations that were estimated from few rows are shrunk, or errors would hide in chance."""
     terms, diagonal = covariance.shape[-1], np.arange(covariance.shape[-1])
     variance = np.maximum(covariance[:, diagonal, diagonal], 0)
-    covariance *= 1 - X("SHRINK", 0.5) * terms / (terms + rows)
-    covariance[:, diagonal, diagonal] = variance + X("DAMP", _DAMPING) * variance.mean(1, keepdims=True) + 1 / 12
+    covariance *= 1 - _SHRINKAGE * terms / (terms + rows)
+    covariance[:, diagonal, diagonal] = variance + _DAMPING * variance.mean(1, keepdims=True) + 1 / 12
     root = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]
     pivots = root[:, diagonal, diagonal]
     return np.divide(root, pivots[:, None], dtype=np.float32), pivots**2

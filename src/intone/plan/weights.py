@@ -15,8 +15,6 @@ from intone.plan.feedback import PAIR_LIMIT, Grid, round_with_feedback
 from intone.plan.moments import Moments
 from intone.plan.plan import Rounding, Weights, by_channel
 
-import os
-X = lambda k, d: float(os.environ.get(k, d))
 
 # The weights' scale is at least 2^-bits of the bias and of the output's range, so that both fit the
 # accumulator: 32 bits wide for 8-bit operands, and 64 otherwise.
@@ -33,6 +31,7 @@ class Layer:
     bits: int
     reads: Rounding
     writes: Rounding | None  # what its sums become, where that has the same channels
+    is_rectified: bool  # its sums pass a ReLU or a Clip
 
     @property
     def input_scale(self) -> Array:
@@ -65,9 +64,22 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
     if layer.options.bias_correction == "none":
         return rounded
     expected = float_mean.reshape(groups, 1, taps, depth) / layer.input_scale
-    actual = moments.mean.reshape(expected.shape) if moments and layer.options.bias_correction == "iterative" else expected
+    actual = expected
+    if moments and layer.options.bias_correction == "iterative":
+        actual = moments.mean.reshape(expected.shape)
+        actual = actual / _gain(matrix, expected, actual) if layer.is_rectified else actual
     lost = (matrix * expected - rounded.per_code() * actual).sum((2, 3))
     return Weights(layer.reads, codes, scales, width, bias + lost.reshape(groups * outputs), layer.bits)
+
+
+def _gain(matrix: Array, expected: Array, actual: Array) -> float:
+    """The factor by which the quantized model's sums are, on the whole, larger than the float model's.
+
+    A bias must not make up for it before a ReLU. The factor moves no threshold, but the bias would, and
+    where most sums are far below zero that shrinks the next layer's input by much more, and so on.
+    """
+    wanted, got = ((matrix * mean).sum((2, 3)).ravel() for mean in (expected, actual))
+    return float(np.clip(got @ wanted / (wanted @ wanted), 0.5, 2)) if wanted.any() else 1.0
 
 
 def _per_scale(layer: Layer, values: Array, combine: np.ufunc) -> Array:
@@ -172,8 +184,7 @@ def _with_feedback(
     if count > free:
         unlimited, limited = errors[:, :free].min(1).sum(), errors[:, free:].min(1).sum()
         from_inputs = np.square(matrix).sum() / 12
-        if X("SHOW", 0): print(layer.node.name[-30:], "w/act", round(unlimited / from_inputs, 2), "growth", round((limited - unlimited) / (unlimited + from_inputs), 3))
-        if limited - unlimited <= X("PAIR", _PAIR_TOLERANCE) * (unlimited + from_inputs):
+        if limited - unlimited <= _PAIR_TOLERANCE * (unlimited + from_inputs):
             best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
     chosen = np.take_along_axis(np.array([own for own, _ in candidates]), best[None, :, :, None], 0)[0]

@@ -1,0 +1,1 @@
+"""Questions about a finished model: how faithful, how fast, how large, and the same everywhere?"""

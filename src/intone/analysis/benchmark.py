@@ -1,0 +1,91 @@
+"""Timing a model, beside its peers and kernel by kernel."""
+
+import itertools
+import statistics
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from intone.analysis.samples import made_up_inputs, read_samples
+from intone.channels import Array
+from intone.errors import IntoneError
+from intone.ir import ops
+from intone.ir.dims import format_shape
+from intone.model import Model
+from intone.progress import track
+from intone.runtime import Session
+from intone.runtime.session import profile
+
+_ROUNDS = 5
+_ROUND_SECONDS = 0.3
+_PAUSE_SECONDS = 0.15  # lets the previous engine's spinning threads go to sleep
+_MOST_SAMPLES = 32
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    node: str
+    kernel: str
+    shape: str
+    milliseconds: float
+    gmacs: float | None  # 10^9 multiply-accumulates a second, for products
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    target: str | None
+    threads: int
+    milliseconds: dict[str, float]  # for one call from Python with one sample, by engine
+    kernels: list[KernelTime]
+
+
+def benchmark(
+    model: Model, against: Path | None = None, source: Any = None, threads: int | None = None, kernels: bool = False
+) -> Benchmark:
+    session = Session(model, threads)
+    samples = [made_up_inputs(model)]
+    if source is not None:
+        samples = [sample.arrays for sample in itertools.islice(read_samples(model, source), _MOST_SAMPLES)]
+        if not samples:
+            raise IntoneError(f"{source} holds no samples.")
+    engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
+    with tempfile.TemporaryDirectory() as scratch:
+        if against:
+            from intone.analysis.original import Original
+            from intone.analysis.peers import peer_engines
+
+            original = Original(model, against, threads=1)
+            feeds = list(map(original.feed, samples))
+            peers = peer_engines(against, feeds, source is not None, session.threads, Path(scratch))
+            engines |= {name: (engine, feeds, original.batch) for name, engine in peers.items()}
+        # Engines take turns, so that a busy moment hurts all alike, and each keeps its best round.
+        best = dict.fromkeys(engines, float("inf"))
+        for _, name in track(list(itertools.product(range(_ROUNDS), engines)), "Timing"):
+            engine, own, batch = engines[name]
+            best[name] = min(best[name], _median_milliseconds(engine, own) / batch)
+    repeats = max(5, min(int(1000 / best["intone"]), 1000))
+    times = _kernel_times(model, samples[0], session.threads, repeats) if kernels else []
+    return Benchmark(session.target, session.threads, best, times)
+
+
+def _median_milliseconds(engine: Any, feeds: Sequence[Mapping[str, Array]]) -> float:
+    time.sleep(_PAUSE_SECONDS)
+    times: list[float] = []
+    stop = time.perf_counter() + _ROUND_SECONDS
+    while len(times) < 3 or time.perf_counter() < stop:
+        feed, start = feeds[len(times) % len(feeds)], time.perf_counter()
+        engine(feed)
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+def _kernel_times(model: Model, sample: Mapping[str, Array], threads: int, repeats: int) -> list[KernelTime]:
+    times = []
+    for step, seconds in profile(model, sample, threads, repeats):
+        first = step.values[0]
+        speed = first.cost / seconds / 1e9 if isinstance(first.op, ops.Conv | ops.MatMul) and seconds else None
+        times.append(KernelTime(step.node, step.kind, format_shape(first.shape), 1000 * seconds, speed))
+    return times

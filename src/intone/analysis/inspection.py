@@ -1,0 +1,141 @@
+"""What a model holds, and what a run of it costs."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from intone.codegen import emit
+from intone.encoding import Encoding
+from intone.ir import Value, ops
+from intone.ir.dims import format_shape
+from intone.ir.text import type_name
+from intone.model import Model, Port
+from intone.runtime.processor import pick_target
+
+
+@dataclass(frozen=True)
+class Scales:
+    """An encoding in brief: the least and the greatest of its numbers."""
+
+    scale: tuple[float, float]
+    zero_point: tuple[float, float]
+    axis: int | None
+
+    @staticmethod
+    def of(encoding: Encoding) -> "Scales":
+        scale, zero_point = ((float(x.min()), float(x.max())) for x in (encoding.scale, encoding.zero_point))
+        return Scales(scale, zero_point, encoding.axis)
+
+
+@dataclass(frozen=True)
+class PortFacts:
+    name: str
+    shape: str
+    dtype: str
+    codes: str
+    range: tuple[int, int]
+    encoding: Scales
+
+
+@dataclass(frozen=True)
+class LayerFacts:
+    """One kernel: a product or a reduction, and what is fused into it."""
+
+    node: str
+    operators: list[str]
+    codes: str  # the type and the shape of its result
+    accumulator: tuple[int, int] | None  # the proven range of its product
+    range: tuple[int, int]
+    encoding: Scales | None
+    operations: int
+    constant_bytes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    inputs: list[PortFacts]
+    outputs: list[PortFacts]
+    layers: list[LayerFacts]
+    target: str
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+    constant_bytes: int
+    multiply_accumulates: int
+    operations: int  # those and all others
+
+
+def inspect_model(model: Model) -> ModelFacts:
+    program, target = model.program, pick_target(None)
+    emitted = emit(program, target)
+    layers = []
+    for step in emitted.steps:
+        first, last = step.values[0], step.values[-1]
+        constants = {x for value in step.values for x in value.inputs if isinstance(x.op, ops.Constant)}
+        layers.append(
+            LayerFacts(
+                step.node,
+                [value.op.name for value in step.values],
+                _codes(last),
+                _range(first) if _is_product(first) else None,
+                _range(last),
+                last.origin.encoding and Scales.of(last.origin.encoding),
+                sum(value.cost for value in step.values),
+                sum(x.nbytes for x in constants),
+                last.nbytes,
+            )
+        )
+    return ModelFacts(
+        [_port(port, program.inputs[port.name]) for port in model.inputs],
+        [_port(port, program.outputs[port.name]) for port in model.outputs],
+        layers,
+        target.name,
+        emitted.arena_bytes,
+        emitted.scratch_bytes,
+        sum(value.nbytes for value in program.values if isinstance(value.op, ops.Constant)),
+        sum(value.cost for value in program.values if _is_product(value)),
+        sum(value.cost for value in program.values),
+    )
+
+
+def _is_product(value: Value) -> bool:
+    return isinstance(value.op, ops.Conv | ops.MatMul)
+
+
+def _codes(value: Value) -> str:
+    return type_name(value.dtype) + format_shape(value.shape)
+
+
+def _range(value: Value) -> tuple[int, int]:
+    return value.range.least, value.range.most
+
+
+def _port(port: Port, value: Value) -> PortFacts:
+    return PortFacts(port.name, port.describe(), port.dtype, _codes(value), _range(value), Scales.of(port.encoding))
+
+
+@dataclass(frozen=True)
+class OperatorFacts:
+    operator: str
+    nodes: int
+    refused: dict[str, str]  # why, by node
+
+
+@dataclass(frozen=True)
+class OnnxFacts:
+    inputs: dict[str, tuple[int | str, ...] | None]
+    operators: list[OperatorFacts]
+    supported: bool
+
+
+def inspect_onnx(path: Path) -> OnnxFacts:
+    from intone import frontend
+
+    source = frontend.read_source(path)
+    refusals = frontend.survey(source, source.shapes)
+    counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in source.model.graph.all_nodes())
+    operators = [
+        OperatorFacts(operator, count, {r.node: r.reason for r in refusals if r.operator == operator})
+        for operator, count in sorted(counts.items())
+    ]
+    return OnnxFacts(source.shapes, operators, not refusals)

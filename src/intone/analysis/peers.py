@@ -1,0 +1,96 @@
+"""The runtimes that a user would pick instead, each quantized as its own guide recommends."""
+
+import contextlib
+import functools
+import importlib.util
+import io
+import logging
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from intone.calibrate.float_runtime import float_session
+from intone.channels import Array
+
+log = logging.getLogger(__name__)
+
+Feed = Mapping[str, Array]
+Engine = Callable[[Feed], object]
+
+_OPSET_WITH_CHANNELS = 13
+
+
+def peer_engines(path: Path, feeds: Sequence[Feed], calibrate: bool, threads: int, scratch: Path) -> dict[str, Engine]:
+    """Every peer that is installed and can take the model. One that fails is reported and left out."""
+    makers: dict[str, Callable[[], Engine]] = {"ONNX Runtime, float": lambda: _onnx_runtime(path, threads)}
+    if calibrate:
+        makers["ONNX Runtime, int8"] = lambda: _onnx_runtime(_quantized_by_ort(path, feeds, scratch), threads)
+    if importlib.util.find_spec("openvino"):
+        makers["OpenVINO, float"] = lambda: _openvino(path, feeds, False, threads)
+        if calibrate and importlib.util.find_spec("nncf"):
+            makers["OpenVINO, int8"] = lambda: _openvino(path, feeds, True, threads)
+    engines = {}
+    for name, make in makers.items():
+        try:
+            with _quietly():
+                engine = make()
+                engine(feeds[0])
+            engines[name] = engine
+        except Exception as error:  # of any type, from code that is not ours
+            log.warning("%s cannot run %s: %s", name, path, str(error).strip().rpartition("\n")[2][:200])
+    return engines
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Both quantizers print progress and advice, which would spoil `--json`."""
+    logging.disable(logging.WARNING)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _onnx_runtime(path: Path, threads: int) -> Engine:
+    return functools.partial(float_session(path, str(path), threads).run, None)
+
+
+def _quantized_by_ort(path: Path, feeds: Sequence[Feed], scratch: Path) -> Path:
+    """Static, per channel, uint8 by int8."""
+    from onnxruntime import quantization
+
+    class Reader:
+        get_next = staticmethod(functools.partial(next, iter(feeds), None))
+
+    model = onnx.load(path)
+    for value in [value for value in model.graph.input if value.name not in feeds[0]]:
+        model.graph.input.remove(value)
+    model.ir_version = max(model.ir_version, onnx.IR_VERSION_2020_5_8)
+    if max(entry.version for entry in model.opset_import if not entry.domain) < _OPSET_WITH_CHANNELS:
+        model = onnx.version_converter.convert_version(model, _OPSET_WITH_CHANNELS)
+    prepared, result = scratch / "prepared.onnx", scratch / "int8.onnx"
+    onnx.save(model, prepared)
+    quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(prepared, result, Reader(), per_channel=True, activation_type=unsigned)
+    return result
+
+
+def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, threads: int) -> Engine:
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("openvino_telemetry", None)  # without it, neither package reports over the network
+    import openvino
+
+    core = openvino.Core()
+    graph = core.read_model(path)
+    graph.reshape({name: list(array.shape) for name, array in feeds[0].items() if array.ndim})
+    if int8:
+        import nncf
+
+        graph = nncf.quantize(graph, nncf.Dataset(feeds), subset_size=len(feeds))
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    return functools.partial(core.compile_model(graph, "CPU", config).create_infer_request().infer, share_inputs=True)

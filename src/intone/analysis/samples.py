@@ -1,0 +1,72 @@
+"""Samples for a quantized model: from the user's files, or made up."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from intone import data
+from intone.channels import Array
+from intone.ir import dims
+from intone.model import Model
+from intone.options import ImagePreparation
+
+log = logging.getLogger(__name__)
+
+
+def read_samples(model: Model, source: Any) -> Iterator[data.Sample]:
+    """Photos are prepared as they were for calibration."""
+    slots = [data.Slot(p.name, p.dtype, tuple(map(dims.most, p.shape)), p.batch_axis) for p in model.inputs]
+    integers = not any(port.is_real for port in model.inputs)
+    shapes = {slot.name: slot.shape for slot in slots}
+    warned = integers or model.images is not None
+    for item in data.read_items(source, shapes, model.images or ImagePreparation(), integers):
+        if item.is_picture and not warned:
+            log.warning("the model was quantized without --mean and --std, so pixels go in as 0 to 1")
+            warned = True
+        yield from data.split([item], slots)
+
+
+def labelled_samples(model: Model, source: Any) -> Iterator[data.Sample]:
+    """Subfolders count as labels only where it is clear which class each one is."""
+    folders, count = data.class_names(source), class_count(model)
+    if all(map(str.isdecimal, folders)) or (not model.classes and len(folders) == count):
+        yield from read_samples(model, source)
+        return
+    known = set(folders) <= set(model.classes)
+    if not known:
+        log.warning("%s: its subfolders do not name the model's classes; name them by class number", source)
+    for sample in read_samples(model, source):
+        label = model.classes.index(folders[sample.label]) if known and sample.label is not None else None
+        yield dataclasses.replace(sample, label=label)
+
+
+def class_count(model: Model) -> int | None:
+    """The length of the first output, if that is one list of scores for each sample."""
+    shape = tuple(map(dims.most, model.outputs[0].shape))
+    return math.prod(shape) if math.prod(shape) == max(shape, default=1) > 1 else None
+
+
+def made_up_codes(model: Model, count: int) -> Iterator[dict[str, Array]]:
+    """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
+    rng = np.random.default_rng(0)
+    for index in range(count):
+        codes = {}
+        for port in model.inputs:
+            value, shape = model.program.inputs[port.name], tuple(map(dims.most, port.as_codes().shape))
+            low, high = value.range.least, value.range.most
+            ends = {1: [low], 2: [high], 3: [low, high]}.get(index)
+            array = rng.choice(ends, shape) if ends else rng.integers(low, high, shape, endpoint=True)
+            codes[port.name] = np.asarray(array, value.dtype)
+        yield codes
+
+
+def made_up_inputs(model: Model) -> dict[str, Array]:
+    codes, inputs = next(made_up_codes(model, 1)), {}
+    for port in model.inputs:
+        own = codes[port.name].transpose(np.argsort(port.code_axes)) if port.code_axes else codes[port.name]
+        inputs[port.name] = port.encoding.decode(own).reshape(own.shape).astype(port.dtype, order="C")
+    return inputs

@@ -1,0 +1,34 @@
+"""Checking that every target this machine can run gives the reference's bits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.analysis.samples import made_up_codes
+from intone.model import Model
+from intone.progress import track
+from intone.runtime import Session, runnable_targets
+
+_INPUTS = 4
+_THREADS = (1, 3)
+
+
+@dataclass(frozen=True)
+class Verification:
+    values: int  # whose ranges were proven
+    inputs: int
+    targets: dict[str, bool]  # whether each gave the same bits
+
+
+def verify(model: Model) -> Verification:
+    """The proof has been repeated already: a model cannot be loaded without it."""
+    reference, inputs = Session(model, backend="reference"), list(made_up_codes(model, _INPUTS))
+    expected = [reference.run_integer(codes) for codes in track(inputs, "Interpreting")]
+
+    def agrees(target: str, threads: int) -> bool:
+        results = map(Session(model, threads, target=target).run_integer, inputs)
+        return all(np.array_equal(got[name], want[name]) for got, want in zip(results, expected, strict=True) for name in want)
+
+    names = [target.name for target in runnable_targets() if not target.name.endswith("-twin")]
+    targets = {name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")}
+    return Verification(len(model.program.values), len(inputs), targets)

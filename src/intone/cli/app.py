@@ -1,0 +1,28 @@
+"""The application, and the arguments that its commands share."""
+
+import importlib.metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+DATA_HELP = "An .npz, .npy or .csv file, or a folder of photos or of such files. Subfolders are classes."
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
+Threads = Annotated[int | None, typer.Option(help="By default, every core that this process may use.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"intone {importlib.metadata.version('intone')}")
+        raise typer.Exit
+
+
+@app.callback()
+def intone(
+    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """Compile a neural network into integer operations that cannot overflow, and run it."""

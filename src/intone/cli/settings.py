@@ -1,0 +1,69 @@
+"""Flags and a TOML file as the keyword arguments of `quantize`, which checks them."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from intone.errors import IntoneError
+
+_TABLES = ("shapes", "inputs", "layers")
+
+
+def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    options = _underscored(_read(config)) if config else {}
+    for name in ("inputs", "layers"):
+        if isinstance(options.get(name), dict):
+            options[name] = {key: _underscored(own) for key, own in options[name].items()}
+    for name, given in flags.items():
+        if name in _TABLES:
+            for entry in given or ():
+                _add_entry(options, name, entry)
+        elif given is not None:
+            options[name] = _value(given) if isinstance(given, str) and name != "statistics" else given
+    return options
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+    except OSError as error:
+        raise IntoneError(f"cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise IntoneError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _underscored(table: Any) -> Any:
+    """Keys may be spelled as the flags are."""
+    return {key.replace("-", "_"): value for key, value in table.items()} if isinstance(table, dict) else table
+
+
+def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:
+    table = options.setdefault(name, {})
+    shape = re.fullmatch(r"(.*?[^<])=(.+)", entry)
+    pairs = re.fullmatch(r"(.+):([\w-]+=[^:]+)", entry)
+    if not isinstance(table, dict):
+        raise IntoneError(f"{name} must be a table.")
+    if name == "shapes" and shape:
+        table[shape[1]] = list(map(_value, shape[2].split(",")))
+    elif name != "shapes" and pairs:
+        given = dict(pair.split("=", 1) for pair in re.split(r",\s*(?=[\w-]+=)", pairs[2]))
+        earlier = table.pop(pairs[1], None)  # and back in last, since a later pattern wins
+        table[pairs[1]] = (earlier if isinstance(earlier, dict) else {}) | _underscored({k: _value(v) for k, v in given.items()})
+    else:
+        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC"}.get(name, "Conv:weight_bits=4")
+        raise IntoneError(f"--{name} cannot be {entry!r}. Write it as in --{name} {example}.")
+
+
+def _value(word: str) -> Any:
+    word = word.strip()
+    if "," in word:
+        return list(map(_value, word.split(",")))
+    for number in (int, float):
+        try:
+            return number(word)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(word.lower(), word)

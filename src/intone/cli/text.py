@@ -1,0 +1,185 @@
+"""Results as lines of text, or as JSON."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from intone import channels
+
+if TYPE_CHECKING:
+    from intone.analysis.benchmark import Benchmark
+    from intone.analysis.demo import Demo
+    from intone.analysis.fidelity import Fidelity
+    from intone.analysis.inspection import ModelFacts, OnnxFacts, Scales
+    from intone.analysis.running import Result
+    from intone.analysis.summary import Summary
+    from intone.analysis.verification import Verification
+
+T = TypeVar("T")
+
+_LONGEST_NAME = 36
+
+
+def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(item, default=_plain, indent=2))
+    else:
+        print(printable("\n".join(lines(item))))
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.ndarray | np.generic):
+        return item.tolist()
+    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+
+
+def printable(words: str) -> str:
+    """Names come from files, and must not drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", words)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _size(number: int) -> str:
+    unit, factor = next(pair for pair in (("MB", 10**6), ("kB", 10**3), ("B", 1)) if number >= pair[1] or pair[1] == 1)
+    return f"{number / factor:.{int(factor > 1)}f} {unit}"
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
+
+
+def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.rjust(n) if i in right else cell.ljust(n) for i, (cell, n) in enumerate(zip(row, widths, strict=True)))
+        yield "  ".join(cells).rstrip()
+
+
+def _fidelity_rows(own: "Fidelity") -> list[tuple[str, str]]:
+    rows = [("SQNR", f"{decibels:.1f} dB for {name}") for name, decibels in own.sqnr.items()]
+    if own.agreement is not None:
+        rows.append(("agreement", f"{own.agreement:.2f}% have the original's top class"))
+    if own.accuracy is not None:
+        rows.append(("accuracy", f"{own.accuracy:.2f}% (the original: {own.float_accuracy:.2f}%)"))
+    return rows
+
+
+def fidelity(own: "Fidelity") -> Iterator[str]:
+    return _table([("samples", f"{own.samples:,}"), *_fidelity_rows(own)])
+
+
+def summary(own: "Summary") -> Iterator[str]:
+    fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in own.fixed_shapes.items())
+    rows = [
+        ("wrote", own.output),
+        ("size", f"{_size(own.float_bytes)} before, {_size(own.bytes)} after"),
+        ("samples", f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below"),
+        *_fidelity_rows(own.fidelity),
+        ("fixed shapes", fixed or "none"),
+        *(("widened", name) for name in own.widened or ["nothing"]),
+    ]
+    return _table(rows)
+
+
+def result(own: "Result") -> Iterator[str]:
+    yield own.sample
+    yield from _table([("", str(index), name, f"{score:.4f}") for index, name, score in own.top], right=(1, 3))
+    for name, array in list(own.outputs.items())[bool(own.top) :]:
+        numbers = np.array2string(array.ravel(), precision=4, threshold=8, max_line_width=200)
+        yield f"  {name} {list(array.shape)}: {numbers}"
+
+
+def benchmark(own: "Benchmark") -> Iterator[str]:
+    yield f"one call with one sample, on {count(own.threads, 'thread')}; intone's target is {own.target}"
+    base = own.milliseconds["intone"]
+    rows = [(name, f"{time:.4g} ms", f"{time / base:.2f}x") for name, time in own.milliseconds.items()]
+    yield from _table([("engine", "time", "of intone's"), *rows], right=(1, 2))
+    if own.kernels:
+        kernels = [
+            (_short(k.node), k.kernel, k.shape, f"{k.milliseconds:.4f}", f"{k.gmacs:.1f}" if k.gmacs else "")
+            for k in own.kernels
+        ]
+        total = ("all kernels", "", "", f"{sum(k.milliseconds for k in own.kernels):.4f}", "")
+        yield ""
+        yield from _table([("node", "kernel", "shape", "ms", "GMAC/s"), *kernels, total], right=(3, 4))
+
+
+def _scales(own: "Scales | None") -> tuple[str, ...]:
+    spans = (own.scale, own.zero_point) if own else ()
+    return tuple(channels.brief(np.array(span)) for span in spans) or ("", "")
+
+
+def model_facts(own: "ModelFacts") -> Iterator[str]:
+    ports = [
+        (kind, p.name, f"{p.dtype}{p.shape}", p.codes, str(list(p.range)), *_scales(p.encoding))
+        for kind, listed in (("input", own.inputs), ("output", own.outputs))
+        for p in listed
+    ]
+    yield from _table([("", "name", "reals", "codes", "range", "scale", "zero point"), *ports])
+    header = ("node", "operators", "accumulator", "codes", "range", "scale", "zero point", "operations", "weights", "output")
+    layers = [
+        (
+            _short(x.node),
+            " ".join(dict.fromkeys(x.operators)),
+            str(list(x.accumulator)) if x.accumulator else "",
+            x.codes,
+            str(list(x.range)),
+            *_scales(x.encoding),
+            f"{x.operations:,}",
+            _size(x.constant_bytes),
+            _size(x.output_bytes),
+        )
+        for x in own.layers
+    ]
+    yield ""
+    yield from _table([header, *layers], right=(7, 8, 9))
+    yield ""
+    yield from _table(
+        [
+            ("one sample", f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates"),
+            ("weights", _size(own.constant_bytes)),
+            ("arena", f"{_size(own.arena_bytes)}, and {_size(own.scratch_bytes)} for each thread on {own.target}"),
+        ]
+    )
+
+
+def onnx_facts(own: "OnnxFacts") -> Iterator[str]:
+    for name, shape in own.inputs.items():
+        yield f"input {name}: " + ("any shape" if shape is None else f"[{', '.join(str(n or '?') for n in shape)}]")
+    rows = [("operator", "nodes", "supported")]
+    for x in own.operators:
+        why = next((f"no, in {len(x.refused)}: {reason} ({_short(node)})" for node, reason in x.refused.items()), "yes")
+        rows.append((x.operator, str(x.nodes), why))
+    yield from _table(rows, right=(1,))
+    yield "intone can quantize this model." if own.supported else "intone cannot quantize this model."
+
+
+def verification(own: "Verification") -> Iterator[str]:
+    same = f"the reference's bits on {own.inputs} random and extreme inputs"
+    rows = [(name, same if agrees else "DIFFERS from the reference") for name, agrees in own.targets.items()]
+    return _table([("proof", f"none of its {own.values} values can overflow or index out of bounds"), *rows])
+
+
+def demo(own: "Demo") -> Iterator[str]:
+    quality, times = own.fidelity, own.benchmark.milliseconds
+    yield f"A CNN for handwritten digits: calibrated on {own.calibration_samples} images, tested on {quality.samples} others."
+    yield ""
+    rows = [
+        ("", "float", "intone"),
+        ("accuracy", f"{quality.float_accuracy:.1f}%", f"{quality.accuracy:.1f}%"),
+        ("size", _size(own.float_bytes), _size(own.bytes)),
+        ("time", *(f"{1000 * times[name]:.1f} us" for name in ("ONNX Runtime, float", "intone"))),
+    ]
+    yield from _table(rows, right=(1, 2))
+    yield ""
+    yield from _table(_fidelity_rows(quality)[:-1])
+    yield from verification(own.verification)
+    yield ""
+    yield "Next: intone quantize MODEL.onnx --data SAMPLES -o MODEL.intone"

@@ -1,0 +1,42 @@
+"""Which options hold at a site."""
+
+from dataclasses import dataclass
+
+from intone.calibrate import Site
+from intone.frontend import Graph, Tensor
+from intone.frontend.graph import PRODUCTS
+from intone.options import LayerOptions, Options, RequantizeMode
+
+_STORED_BITS = 15  # one under 16, so that rescaling such codes always fits a 32-bit product
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The options that hold at one site."""
+
+    options: LayerOptions
+    bits: int
+    is_given: bool  # the user chose the bits, so they are never raised
+    mode: RequantizeMode
+
+
+def wish_for(graph: Graph, site: Site, options: Options) -> Wish:
+    """Of several readers, the one that asks for most bits decides; then one that `layers` names."""
+    readers = [use.node for use in site.uses] or graph.users[site.tensor]
+
+    def rank(names: tuple[str, ...]) -> tuple[int, bool]:
+        return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
+
+    own = options.for_layer(max((node.names for node in readers), key=rank, default=()))
+    given = own.activation_bits
+    # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
+    bits = (given or 8) if site.uses else max(given or _STORED_BITS, 8)
+    return Wish(own, bits, given is not None, output_mode(graph, site.tensor, options))
+
+
+def output_mode(graph: Graph, tensor: Tensor, options: Options) -> RequantizeMode:
+    """The option `requantize` of the layer whose sums end in this tensor."""
+    order, node = list(graph.users), graph.producers.get(tensor)
+    while node and "requantize" not in options.overrides(node.names) and node.op not in (*PRODUCTS, "MatMul"):
+        node = graph.producers.get(max(node.variables, key=order.index))
+    return options.for_layer(node.names if node else ()).requantize
