@@ -6,6 +6,7 @@ The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Ka
 scikit-learn ships it. The network is small enough to train in NumPy, in under a minute.
 """
 
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,7 @@ def gradients(parameters: list[Array], x: Array, labels: Array) -> list[Array]:
 def train(images: Array, labels: Array, rng: np.random.Generator) -> list[Array]:
     """Gradient descent with momentum and a falling rate."""
     parameters = []
-    for inputs, outputs in zip(CHANNELS, CHANNELS[1:], strict=False):
+    for inputs, outputs in itertools.pairwise(CHANNELS):
         parameters += [rng.normal(0, np.sqrt(2 / (9 * inputs)), (outputs, inputs, 3, 3)), np.zeros(outputs)]
     parameters += [rng.normal(0, 0.05, (4 * CHANNELS[-1], 10)), np.zeros(10)]
     velocities = [np.zeros_like(parameter) for parameter in parameters]
@@ -108,7 +109,10 @@ def as_onnx(parameters: list[Array]) -> onnx.ModelProto:
         "digits",
         [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 1, 8, 8])],
         [helper.make_tensor_value_info("scores", onnx.TensorProto.FLOAT, ["batch", 10])],
-        [numpy_helper.from_array(x.astype(np.float32), name) for name, x in zip(names, parameters, strict=True)],
+        [
+            numpy_helper.from_array(x.astype(np.float32), name)
+            for name, x in zip(names, parameters, strict=True)
+        ],
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
@@ -119,7 +123,9 @@ def main() -> None:
     pixels, labels = digits.images[order, None].astype(np.uint8), digits.target[order].astype(np.uint8)
     onnx.save(as_onnx(train(pixels[TEST:] / 16, labels[TEST:], rng)), FOLDER / "digits.onnx")
     calibration = pixels[TEST : TEST + CALIBRATION]
-    np.savez_compressed(FOLDER / "digits.npz", calibration=calibration, test=pixels[:TEST], labels=labels[:TEST])
+    np.savez_compressed(
+        FOLDER / "digits.npz", calibration=calibration, test=pixels[:TEST], labels=labels[:TEST]
+    )
 
 
 if __name__ == "__main__":

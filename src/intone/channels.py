@@ -61,7 +61,7 @@ def fits(array: Array, shape: Sequence[object]) -> bool:
     axes = long_axes(array)
     if array.ndim != len(shape) or len(axes) != 1:
         return False
-    return array.size == array.shape[axes[0]] == shape[axes[0]]
+    return bool(array.size == shape[axes[0]])
 
 
 def transposed(array: Array, order: Sequence[int]) -> Array:

@@ -97,7 +97,7 @@ def _layout(value: Any) -> str:
 
 
 def _shape(value: Any) -> tuple[int | str, ...]:
-    sizes = [_plain(item) for item in value] if isinstance(value, list | tuple) else [None]
+    sizes: list[Any] = [_plain(item) for item in value] if isinstance(value, list | tuple) else [None]
     named = re.compile(r"[A-Za-z_]\w*(<=[1-9]\d*)?")
     if not all(named.fullmatch(n) if isinstance(n, str) else type(n) is int and n > 0 for n in sizes):
         raise _WrongValueError("a list of positive sizes or names, such as ['batch', 3, 224, 224]")

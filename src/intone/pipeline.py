@@ -58,18 +58,25 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
         model,
         source.size,
         samples.count,
-        [{x.name: probes[x.tensor][i].reshape(x.shape).astype(x.dtype) for x in graph.inputs} for i in range(len(samples.for_probes))],
+        [
+            {x.name: probes[x.tensor][i].reshape(x.shape).astype(x.dtype) for x in graph.inputs}
+            for i in range(len(samples.for_probes))
+        ],
         {y.name: statistics.expected[y.tensor] for y in graph.outputs if y.tensor in statistics.expected},
         {x.name: x.shape for x in graph.inputs if x.was_open},
         list(plan.widened),
     )
 
 
-def _graph_and_items(source: Source, calibration: Any, options: Options) -> tuple[Graph, data.Item, Iterator[data.Item]]:
+def _graph_and_items(
+    source: Source, calibration: Any, options: Options
+) -> tuple[Graph, data.Item, Iterator[data.Item]]:
     """Only the first item is read before the graph is known to be supported."""
     shapes = frontend.requested_shapes(source, options.shapes)
     preparation = options.images or ImagePreparation()
-    items = data.read_items(() if calibration is None else calibration, shapes, preparation, source.takes_integers)
+    items = data.read_items(
+        () if calibration is None else calibration, shapes, preparation, source.takes_integers
+    )
     first = next(items, None)
     if first is None:
         frontend.check_supported(source, shapes)
@@ -77,7 +84,9 @@ def _graph_and_items(source: Source, calibration: Any, options: Options) -> tupl
             f"{source.path} is a float model, and there are no calibration samples. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    graph = frontend.load_graph(source, shapes, {name: tuple(array.shape) for name, array in first.arrays.items()})
+    graph = frontend.load_graph(
+        source, shapes, {name: tuple(array.shape) for name, array in first.arrays.items()}
+    )
     return graph, first, itertools.chain([first], items)
 
 
@@ -85,7 +94,9 @@ def _check_names(graph: Graph, options: Options) -> None:
     inputs = [terminal.name for terminal in graph.inputs]
     for name in options.inputs.keys() - inputs:
         raise IntoneError(f'inputs: the model has no input "{name}".{suggestion(name, inputs)}')
-    names = list(dict.fromkeys([node.source_op for node in graph.nodes] + [node.name for node in graph.nodes]))
+    names = list(
+        dict.fromkeys([node.source_op for node in graph.nodes] + [node.name for node in graph.nodes])
+    )
     for pattern in options.layers:
         if not matches(pattern, names):
             raise IntoneError(f'layers: "{pattern}" matches no node or operator.{suggestion(pattern, names)}')

@@ -8,7 +8,17 @@ from intone.errors import VerificationError
 from intone.ir import Open, Program, Value, dims, ops
 from intone.model import Port
 
-RANGES = [(0, 255), (0, 255), (0, 255), (-128, 127), (0, 15), (-32768, 32767), (0, 65535), (-3, 300), (-(2**27), 2**27)]
+RANGES = [
+    (0, 255),
+    (0, 255),
+    (0, 255),
+    (-128, 127),
+    (0, 15),
+    (-32768, 32767),
+    (0, 65535),
+    (-3, 300),
+    (-(2**27), 2**27),
+]
 WEIGHT_LIMITS = [127, 127, 64, 7, 300, 32767, 2**20]
 TOKENS = Open("tokens", 9)
 
@@ -24,7 +34,9 @@ def window(kernel, stride=1, dilation=1, pad=0):
 
 def requantize(**given):
     limits = {"lo": -(2**40), "hi": 2**40, "y_min": -(2**62), "y_max": 2**62}
-    return ops.Requantize(**limits | {"origin": 0, "multiplier": 1, "offset": 0, "shift": 0, "zero_point": 0} | given)
+    return ops.Requantize(
+        **limits | {"origin": 0, "multiplier": 1, "offset": 0, "shift": 0, "zero_point": 0} | given
+    )
 
 
 def as_model(program):
@@ -46,7 +58,10 @@ def samples(program, seed):
     """All lowest, all highest, a random mix of the two, and uniform; at the bound and at other lengths."""
     rng = np.random.default_rng(seed)
     for kind in ("low", "high", "ends", "uniform", "uniform"):
-        lengths = {s: bound if kind == "high" else int(rng.integers(1, bound + 1)) for s, bound in program.symbols.items()}
+        lengths = {
+            s: bound if kind == "high" else int(rng.integers(1, bound + 1))
+            for s, bound in program.symbols.items()
+        }
         codes = {}
         for name, value in program.inputs.items():
             shape, low, high = dims.resolve(value.shape, lengths), value.range.least, value.range.most
@@ -65,7 +80,15 @@ class RandomProgram:
         self.values = list(inputs)
         makers = [self.conv] * 4 + [self.requantize] * 4 + [self.binary] * 4 + [self.transpose] * 2
         makers += [self.matmul, self.matmul, self.pool, self.pool, self.reduce, self.lookup, self.reshape]
-        makers += [self.slice, self.concat, self.pad, self.gather, self.broadcast, self.clamp, self.table_rows]
+        makers += [
+            self.slice,
+            self.concat,
+            self.pad,
+            self.gather,
+            self.broadcast,
+            self.clamp,
+            self.table_rows,
+        ]
         while len(self.values) < len(inputs) + steps:
             x = self.pick(self.values[-2:] if self.rng.random() < 0.8 else self.values)
             try:
@@ -112,7 +135,9 @@ class RandomProgram:
         groups = self.pick([1, 1, 1, count, count, next(g for g in (4, 3, 2, 1) if count % g == 0)])
         outputs = groups * self.pick([1, 1, 1, 2, 9] if groups > 1 else [1, 5, 8, 16, 21, 32, 50])
         own = self.window(x)
-        return Value(ops.Conv(own, self.pad_value(x), groups), x, self.weights(outputs, *own.kernel, count // groups))
+        return Value(
+            ops.Conv(own, self.pad_value(x), groups), x, self.weights(outputs, *own.kernel, count // groups)
+        )
 
     def matmul(self, x):
         if x.rank >= 2 and self.rng.random() < 0.4:
@@ -137,7 +162,9 @@ class RandomProgram:
             lo=self.per_channel(x, -reach, -reach // 2, axis),
             hi=self.per_channel(x, reach // 2, reach, axis),
             origin=self.per_channel(x, -reach // 4, reach // 4, axis),
-            multiplier=self.per_channel(x, self.pick([multiplier // 2 + 1] * 4 + [-multiplier]), multiplier, axis),
+            multiplier=self.per_channel(
+                x, self.pick([multiplier // 2 + 1] * 4 + [-multiplier]), multiplier, axis
+            ),
             offset=self.per_channel(x, 0, self.pick([0, 1 << shift]), axis),
             shift=self.per_channel(x, max(0, shift - 1), shift, axis),
             zero_point=self.per_channel(x, y_min // 2, y_max // 2, axis),

@@ -43,7 +43,11 @@ class Benchmark:
 
 
 def benchmark(
-    model: Model, against: Path | None = None, source: Any = None, threads: int | None = None, kernels: bool = False
+    model: Model,
+    against: Path | None = None,
+    source: Any = None,
+    threads: int | None = None,
+    kernels: bool = False,
 ) -> Benchmark:
     session = Session(model, threads)
     samples = [made_up_inputs(model)]
@@ -86,6 +90,8 @@ def _kernel_times(model: Model, sample: Mapping[str, Array], threads: int, repea
     times = []
     for step, seconds in profile(model, sample, threads, repeats):
         first = step.values[0]
-        speed = first.cost / seconds / 1e9 if isinstance(first.op, ops.Conv | ops.MatMul) and seconds else None
+        speed = (
+            first.cost / seconds / 1e9 if isinstance(first.op, ops.Conv | ops.MatMul) and seconds else None
+        )
         times.append(KernelTime(step.node, step.kind, format_shape(first.shape), 1000 * seconds, speed))
     return times

@@ -28,20 +28,22 @@ def evaluate(model: Model, against: Path, source: Any, threads: int | None = Non
         expected, actual = original.run(sample.arrays), session.run(sample.arrays)
         for name, array in expected.items():
             if array.size != actual[name].size or not np.isfinite(array).all():
-                raise IntoneError(f'{sample.name}: {against} gives NaN, infinity or another shape for "{name}".')
+                raise IntoneError(
+                    f'{sample.name}: {against} gives NaN, infinity or another shape for "{name}".'
+                )
         meter.add(expected, actual, sample.label)
         for port in model.inputs:
             own = model.program.inputs[port.name].range
             codes = sample.arrays[port.name] / port.encoding.scale + port.encoding.zero_point
             seen[port.name] += codes.size
-            saturated[port.name] += np.count_nonzero((codes < own.least - 1) | (codes > own.most + 1))
+            saturated[port.name] += int(((codes < own.least - 1) | (codes > own.most + 1)).sum())
     result = meter.result()
     if not result.samples:
         raise IntoneError(f"{source} holds no samples.")
     for name, count in saturated.items():
         if count > _SUSPECT_SATURATION * seen[name]:
             log.warning(
-                'input "%s": %.0f%% of the values saturate. Are the samples prepared as they were for calibration?',
+                'input "%s": %.0f%% of the values saturate. Are the samples prepared as for calibration?',
                 *(name, 100 * count / seen[name]),
             )
     return result

@@ -29,7 +29,9 @@ class Meter:
         self._power: dict[str, Array] = {}
         self._samples = self._agreed = self._labelled = self._right = self._float_right = 0
 
-    def add(self, expected: Mapping[str, Array], actual: Mapping[str, Array], label: int | None = None) -> None:
+    def add(
+        self, expected: Mapping[str, Array], actual: Mapping[str, Array], label: int | None = None
+    ) -> None:
         self._samples += 1
         for name, array in expected.items():
             want = array.astype(np.float64).ravel()
@@ -41,7 +43,9 @@ class Meter:
         self._agreed += wanted == got
         if label is not None:
             if not 0 <= label < self._classes:
-                raise IntoneError(f"the label {label} is no class of the model, which has 0 to {self._classes - 1}.")
+                raise IntoneError(
+                    f"the label {label} is no class of the model, which has 0 to {self._classes - 1}."
+                )
             self._labelled += 1
             self._right += got == label
             self._float_right += wanted == label

@@ -79,7 +79,7 @@ def inspect_model(model: Model) -> ModelFacts:
                 _codes(last),
                 _range(first) if _is_product(first) else None,
                 _range(last),
-                last.origin.encoding and Scales.of(last.origin.encoding),
+                Scales.of(last.origin.encoding) if last.origin.encoding else None,
                 sum(value.cost for value in step.values),
                 sum(x.nbytes for x in constants),
                 last.nbytes,
@@ -111,7 +111,9 @@ def _range(value: Value) -> tuple[int, int]:
 
 
 def _port(port: Port, value: Value) -> PortFacts:
-    return PortFacts(port.name, port.describe(), port.dtype, _codes(value), _range(value), Scales.of(port.encoding))
+    return PortFacts(
+        port.name, port.describe(), port.dtype, _codes(value), _range(value), Scales.of(port.encoding)
+    )
 
 
 @dataclass(frozen=True)

@@ -24,13 +24,20 @@ class Original:
             )
         self._model, self._path = model, path
         self.session = float_session(path, str(path), threads)
-        sizes = (shape[p.batch_axis] for p in model.inputs if p.batch_axis is not None and (shape := source.shapes[p.name]))
+        sizes = (
+            shape[p.batch_axis]
+            for p in model.inputs
+            if p.batch_axis is not None and (shape := source.shapes[p.name])
+        )
         self.batch = next((size for size in sizes if isinstance(size, int)), 1)  # that the file insists on
 
     def feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         """One sample, repeated to fill the batch."""
         axes = {port.name: port.batch_axis for port in self._model.inputs}
-        return {name: x if axes[name] is None else np.repeat(x, self.batch, axes[name]) for name, x in sample.items()}
+        return {
+            name: x if axes[name] is None else np.repeat(x, self.batch, axes[name])
+            for name, x in sample.items()
+        }
 
     def run(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         ports = self._model.outputs

@@ -23,7 +23,9 @@ Engine = Callable[[Feed], object]
 _OPSET_WITH_CHANNELS = 13
 
 
-def peer_engines(path: Path, feeds: Sequence[Feed], calibrate: bool, threads: int, scratch: Path) -> dict[str, Engine]:
+def peer_engines(
+    path: Path, feeds: Sequence[Feed], calibrate: bool, threads: int, scratch: Path
+) -> dict[str, Engine]:
     """Every peer that is installed and can take the model. One that fails is reported and left out."""
     makers: dict[str, Callable[[], Engine]] = {"ONNX Runtime, float": lambda: _onnx_runtime(path, threads)}
     if calibrate:
@@ -93,4 +95,6 @@ def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, threads: int) -> En
 
         graph = nncf.quantize(graph, nncf.Dataset(feeds), subset_size=len(feeds))
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
-    return functools.partial(core.compile_model(graph, "CPU", config).create_infer_request().infer, share_inputs=True)
+    return functools.partial(
+        core.compile_model(graph, "CPU", config).create_infer_request().infer, share_inputs=True
+    )

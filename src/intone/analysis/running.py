@@ -34,7 +34,9 @@ def run_files(session: Session, paths: Sequence[Path]) -> Iterator[Result]:
             outputs, empty = session.run(sample.arrays), False
             scores = outputs[model.outputs[0].name].ravel()
             best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
-            yield Result(sample.name, outputs, [(index, names[index], float(scores[index])) for index in best])
+            yield Result(
+                sample.name, outputs, [(index, names[index], float(scores[index])) for index in best]
+            )
         if empty:
             raise IntoneError(f"{path} holds no samples.")
 
@@ -48,5 +50,7 @@ def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:
                 array = np.concatenate(rows, port.batch_axis)
             else:
                 array = np.stack(rows) if len(rows) > 1 else rows[0]
-            with archive.open(f"{port.name}.npy", "w", force_zip64=True) as member:  # savez reserves some names
+            with archive.open(
+                f"{port.name}.npy", "w", force_zip64=True
+            ) as member:  # savez reserves some names
                 np.save(member, array)

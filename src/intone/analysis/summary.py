@@ -24,4 +24,6 @@ def summarize(outcome: Outcome, saved: Path) -> Summary:
     for index, sample in enumerate(outcome.probes):
         meter.add({name: rows[index] for name, rows in outcome.expected.items()}, session.run(sample))
     size = saved.stat().st_size
-    return Summary(str(saved), outcome.float_bytes, size, outcome.samples, meter.result(), outcome.fixed, outcome.widened)
+    return Summary(
+        str(saved), outcome.float_bytes, size, outcome.samples, meter.result(), outcome.fixed, outcome.widened
+    )

@@ -27,8 +27,14 @@ def verify(model: Model) -> Verification:
 
     def agrees(target: str, threads: int) -> bool:
         results = map(Session(model, threads, target=target).run_integer, inputs)
-        return all(np.array_equal(got[name], want[name]) for got, want in zip(results, expected, strict=True) for name in want)
+        return all(
+            np.array_equal(got[name], want[name])
+            for got, want in zip(results, expected, strict=True)
+            for name in want
+        )
 
     names = [target.name for target in runnable_targets() if not target.name.endswith("-twin")]
-    targets = {name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")}
+    targets = {
+        name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")
+    }
     return Verification(len(model.program.values), len(inputs), targets)

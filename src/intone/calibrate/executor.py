@@ -38,11 +38,17 @@ class Executor:
             if x.data is not None
         }
         variables = [(str(position), live[x]) for position, x in enumerate(node.inputs) if x.data is None]
-        results = [session.run(None, constants | {name: x[i] for name, x in variables})[0] for i in range(count)]
+        results = [
+            session.run(None, constants | {name: x[i] for name, x in variables})[0] for i in range(count)
+        ]
         return np.stack(results).reshape(count, *node.output.shape)
 
     def forward(
-        self, nodes: Sequence[Node], inputs: Chunk, keep: Collection[Tensor], visit: Callable[[Tensor, Array], Array]
+        self,
+        nodes: Sequence[Node],
+        inputs: Chunk,
+        keep: Collection[Tensor],
+        visit: Callable[[Tensor, Array], Array],
     ) -> dict[Tensor, Array]:
         """Run the nodes and return the tensors to `keep`. `visit` sees each new one, and may replace it."""
         live, last_user = dict(inputs), {x: node for node in nodes for x in node.variables}

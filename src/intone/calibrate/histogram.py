@@ -41,7 +41,9 @@ class Bins:
     def of(counts: Array, low: Array, high: Array) -> "Bins":
         channel, position = np.nonzero(counts)
         reach = np.maximum(-low, high)[channel]
-        left, right = (np.clip(_EDGES[position + side] * reach, low[channel], high[channel]) for side in (0, 1))
+        left, right = (
+            np.clip(_EDGES[position + side] * reach, low[channel], high[channel]) for side in (0, 1)
+        )
         return Bins(channel, left, right, counts[channel, position].astype(np.float64))
 
     @property

@@ -18,7 +18,7 @@ def find_lattice(chunks: Iterable[Array], axis: int | None) -> Encoding | None:
     seen: list[Array] = []
     for chunk in chunks:
         rows = chunk.reshape(1, -1) if axis is None else np.moveaxis(chunk, axis + 1, 0)
-        seen = [np.union1d(old, row) for old, row in zip(seen or [[]] * len(rows), rows, strict=True)]
+        seen = [np.union1d(old, row) for old, row in zip(seen or list(rows), rows, strict=True)]
         if max(map(len, seen)) > _STEPS + 1:
             return None
     if shared := _fit(np.unique(np.concatenate(seen))):
@@ -44,4 +44,6 @@ def _fit(values: Array) -> tuple[float, float] | None:
     zero = np.rint(zero) if abs(zero - np.rint(zero)) < _TOLERANCE else zero
     # Where the samples leave codes unused, assume that the grid starts at zero if it can; else centre them.
     spare = _STEPS - codes[-1]
-    return float(scale), float(zero + (-zero if zero == np.rint(zero) and 0 <= -zero <= spare else spare // 2))
+    return float(scale), float(
+        zero + (-zero if zero == np.rint(zero) and 0 <= -zero <= spare else spare // 2)
+    )

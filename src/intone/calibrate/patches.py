@@ -19,7 +19,9 @@ def weight_matrix(node: Node) -> Array:
 
 def from_weight_matrix(node: Node, matrix: Array) -> Array:
     """The inverse of `weight_matrix`."""
-    laid_out = matrix[0, :, 0].T if node.op == "Dense" else matrix.swapaxes(2, 3).reshape(node.inputs[1].shape)
+    laid_out = (
+        matrix[0, :, 0].T if node.op == "Dense" else matrix.swapaxes(2, 3).reshape(node.inputs[1].shape)
+    )
     return np.ascontiguousarray(laid_out)
 
 
@@ -32,7 +34,7 @@ def patches(node: Node, chunk: Array, rows: Array) -> Array:
     """[groups, rows, taps * channels of a group], at chosen positions, which count on through the chunk."""
     windows = _windows(node, chunk)
     picked = windows[np.unravel_index(rows, windows.shape[: node.output.rank - 1])]
-    return _by_group(node, picked.reshape(len(rows), -1, picked.shape[-1]))
+    return _by_group(node, picked.reshape(len(rows), math.prod(picked.shape[1:-1]), picked.shape[-1]))
 
 
 def mean_patch(node: Node, mean: Array) -> Array:
@@ -47,9 +49,15 @@ def _windows(node: Node, chunk: Array) -> Array:
     x = chunk.reshape(-1, *chunk.shape[2:]) if chunk.ndim > 2 else chunk
     if node.op == "Dense":
         return x
-    kernel, strides, dilations = node.inputs[1].shape[2:], node.attributes["strides"], node.attributes["dilations"]
+    kernel, strides, dilations = (
+        node.inputs[1].shape[2:],
+        node.attributes["strides"],
+        node.attributes["dilations"],
+    )
     rank = len(kernel)
-    padded = np.pad(np.moveaxis(x, 1, -1), [(0, 0), *np.reshape(node.attributes["pads"], (2, rank)).T, (0, 0)])
+    padded = np.pad(
+        np.moveaxis(x, 1, -1), [(0, 0), *np.reshape(node.attributes["pads"], (2, rank)).T, (0, 0)]
+    )
     reach = tuple((taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True))
     view = np.lib.stride_tricks.sliding_window_view(padded, reach, tuple(range(1, rank + 1)))
     every = (slice(None, None, step) for step in (1, *strides, 1, *dilations))
@@ -57,6 +65,7 @@ def _windows(node: Node, chunk: Array) -> Array:
 
 
 def _by_group(node: Node, terms: Array) -> Array:
-    rows, taps, _ = terms.shape
+    rows, taps, count = terms.shape
     groups = node.attributes.get("group", 1)
-    return terms.reshape(rows, taps, groups, -1).transpose(2, 0, 1, 3).reshape(groups, rows, -1)
+    depth = count // groups
+    return terms.reshape(rows, taps, groups, depth).transpose(2, 0, 1, 3).reshape(groups, rows, taps * depth)

@@ -51,7 +51,9 @@ def _read(path: Path, subject: str) -> dict[str, Array]:
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise IntoneError(f"{path} is not a file of intone's statistics. {advice}") from None
     if own != subject:
-        raise IntoneError(f"{path} has the statistics of another model, other samples or another intone. {advice}")
+        raise IntoneError(
+            f"{path} has the statistics of another model, other samples or another intone. {advice}"
+        )
     if checksum != _checksum(arrays):
         raise IntoneError(f"{path} is damaged. {advice}")
     return arrays
@@ -63,7 +65,9 @@ def _flattened(statistics: Statistics, graph: Graph) -> dict[str, Array]:
     arrays = {f"{numbers[node.output]}.mean": mean for node, mean in statistics.means.items()}
     arrays |= {f"{numbers[tensor]}.expected": array for tensor, array in statistics.expected.items()}
     for tensor, observed in statistics.observed.items():
-        arrays |= {f"{numbers[tensor]}.{f.name}": getattr(observed, f.name) for f in dataclasses.fields(observed)}
+        arrays |= {
+            f"{numbers[tensor]}.{f.name}": getattr(observed, f.name) for f in dataclasses.fields(observed)
+        }
     return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
 

@@ -62,7 +62,9 @@ class _Part:
             both = np.concatenate([self.peaks.get(tensor, peaks[:0]), peaks])
             self.peaks[tensor] = np.sort(both, axis=0)[::-1][:2]
         for tensor, total in later.sums.items():
-            self.sums[tensor] = np.add(self.sums.get(tensor, 0), total, out=self.sums.get(tensor), dtype=np.float64)
+            self.sums[tensor] = np.add(
+                self.sums.get(tensor, 0), total, out=self.sums.get(tensor), dtype=np.float64
+            )
         for own, theirs in ((self.extremes, later.extremes), (self.expected, later.expected)):
             for tensor, arrays in theirs.items():
                 own.setdefault(tensor, []).extend(arrays)
@@ -73,7 +75,9 @@ def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, in
     return outputs | {tensor: site.axis for tensor, site in sites.items()}
 
 
-def gather_statistics(graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet, run: Executor) -> Statistics:
+def gather_statistics(
+    graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet, run: Executor
+) -> Statistics:
     """Two passes: the histograms' bins depend on the ranges."""
     axes, products = observed_axes(graph, sites), [node for node in graph.nodes if node.op in PRODUCTS]
     summed, outputs = {node.inputs[0] for node in products}, {terminal.tensor for terminal in graph.outputs}
@@ -114,12 +118,17 @@ def gather_statistics(graph: Graph, sites: Mapping[Tensor, Site], samples: Sampl
     numbered = ((np.array(positions), samples.take(positions)) for positions in parts)
     for part in track(in_parallel(first, numbered), "Finding ranges", len(parts)):
         whole.merge(part)
-    totals = {tensor: np.zeros((peaks.shape[2], histogram.BINS), np.int64) for tensor, peaks in whole.peaks.items()}
+    totals = {
+        tensor: np.zeros((peaks.shape[2], histogram.BINS), np.int64) for tensor, peaks in whole.peaks.items()
+    }
     for counts in track(in_parallel(second, map(samples.take, parts)), "Counting values", len(parts)):
         for tensor, own in counts.items():
             totals[tensor] += own
     return Statistics(
-        {x: Observed(-peaks[[0, -1], 0], peaks[[0, -1], 1], totals[x], np.concatenate(whole.extremes[x])) for x, peaks in whole.peaks.items()},
+        {
+            x: Observed(-peaks[[0, -1], 0], peaks[[0, -1], 1], totals[x], np.concatenate(whole.extremes[x]))
+            for x, peaks in whole.peaks.items()
+        },
         {node: mean_patch(node, whole.sums[node.inputs[0]] / len(swept)) for node in products},
         {tensor: np.concatenate(arrays) for tensor, arrays in whole.expected.items()},
     )

@@ -14,7 +14,9 @@ __all__ = ["commands", "main", "quantize"]
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}")
+        return printable(
+            f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}"
+        )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

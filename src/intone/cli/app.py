@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 DATA_HELP = "An .npz, .npy or .csv file, or a folder of photos or of such files. Subfolders are classes."
 
@@ -23,6 +25,8 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def intone(
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     """Compile a neural network into integer operations that cannot overflow, and run it."""

@@ -28,8 +28,12 @@ def demo(json: Json = False) -> None:
 @app.command()
 def run(
     model: ModelFile,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Photos, arrays, or folders of them.")],
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")] = None,
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="Photos, arrays, or folders of them.")
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
+    ] = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
@@ -44,7 +48,9 @@ def run(
         kept = list(results)
         if output:
             save_outputs(session.model, kept, output)
-        text.show(kept, lambda _: [f"wrote the outputs of {text.count(len(kept), 'sample')} to {output}"], json)
+        text.show(
+            kept, lambda _: [f"wrote the outputs of {text.count(len(kept), 'sample')} to {output}"], json
+        )
     for result in results:
         text.show(result, text.result, json)
 
@@ -66,8 +72,12 @@ def evaluate(
 @app.command()
 def bench(
     model: ModelFile,
-    against: Annotated[Path | None, typer.Option(metavar="MODEL.onnx", help="Also time the peers on this.")] = None,
-    data: Annotated[Path | None, typer.Option(metavar="PATH", help="Samples, which the peers' int8 needs.")] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="MODEL.onnx", help="Also time the peers on this.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Samples, which the peers' int8 needs.")
+    ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False,
     threads: Threads = None,
     json: Json = False,

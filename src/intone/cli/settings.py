@@ -37,7 +37,9 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _underscored(table: Any) -> Any:
     """Keys may be spelled as the flags are."""
-    return {key.replace("-", "_"): value for key, value in table.items()} if isinstance(table, dict) else table
+    return (
+        {key.replace("-", "_"): value for key, value in table.items()} if isinstance(table, dict) else table
+    )
 
 
 def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:
@@ -51,9 +53,13 @@ def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:
     elif name != "shapes" and pairs:
         given = dict(pair.split("=", 1) for pair in re.split(r",\s*(?=[\w-]+=)", pairs[2]))
         earlier = table.pop(pairs[1], None)  # and back in last, since a later pattern wins
-        table[pairs[1]] = (earlier if isinstance(earlier, dict) else {}) | _underscored({k: _value(v) for k, v in given.items()})
+        table[pairs[1]] = (earlier if isinstance(earlier, dict) else {}) | _underscored(
+            {k: _value(v) for k, v in given.items()}
+        )
     else:
-        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC"}.get(name, "Conv:weight_bits=4")
+        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC"}.get(
+            name, "Conv:weight_bits=4"
+        )
         raise IntoneError(f"--{name} cannot be {entry!r}. Write it as in --{name} {example}.")
 
 

@@ -47,7 +47,9 @@ def count(number: int, noun: str) -> str:
 
 
 def _size(number: int) -> str:
-    unit, factor = next(pair for pair in (("MB", 10**6), ("kB", 10**3), ("B", 1)) if number >= pair[1] or pair[1] == 1)
+    unit, factor = next(
+        pair for pair in (("MB", 10**6), ("kB", 10**3), ("B", 1)) if number >= pair[1] or pair[1] == 1
+    )
     return f"{number / factor:.{int(factor > 1)}f} {unit}"
 
 
@@ -58,7 +60,10 @@ def _short(name: str) -> str:
 def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        cells = (cell.rjust(n) if i in right else cell.ljust(n) for i, (cell, n) in enumerate(zip(row, widths, strict=True)))
+        cells = (
+            cell.rjust(n) if i in right else cell.ljust(n)
+            for i, (cell, n) in enumerate(zip(row, widths, strict=True))
+        )
         yield "  ".join(cells).rstrip()
 
 
@@ -80,7 +85,10 @@ def summary(own: "Summary") -> Iterator[str]:
     rows = [
         ("wrote", own.output),
         ("size", f"{_size(own.float_bytes)} before, {_size(own.bytes)} after"),
-        ("samples", f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below"),
+        (
+            "samples",
+            f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below",
+        ),
         *_fidelity_rows(own.fidelity),
         ("fixed shapes", fixed or "none"),
         *(("widened", name) for name in own.widened or ["nothing"]),
@@ -90,7 +98,9 @@ def summary(own: "Summary") -> Iterator[str]:
 
 def result(own: "Result") -> Iterator[str]:
     yield own.sample
-    yield from _table([("", str(index), name, f"{score:.4f}") for index, name, score in own.top], right=(1, 3))
+    yield from _table(
+        [("", str(index), name, f"{score:.4f}") for index, name, score in own.top], right=(1, 3)
+    )
     for name, array in list(own.outputs.items())[bool(own.top) :]:
         numbers = np.array2string(array.ravel(), precision=4, threshold=8, max_line_width=200)
         yield f"  {name} {list(array.shape)}: {numbers}"
@@ -123,7 +133,18 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
         for p in listed
     ]
     yield from _table([("", "name", "reals", "codes", "range", "scale", "zero point"), *ports])
-    header = ("node", "operators", "accumulator", "codes", "range", "scale", "zero point", "operations", "weights", "output")
+    header = (
+        "node",
+        "operators",
+        "accumulator",
+        "codes",
+        "range",
+        "scale",
+        "zero point",
+        "operations",
+        "weights",
+        "output",
+    )
     layers = [
         (
             _short(x.node),
@@ -143,19 +164,30 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
     yield ""
     yield from _table(
         [
-            ("one sample", f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates"),
+            (
+                "one sample",
+                f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates",
+            ),
             ("weights", _size(own.constant_bytes)),
-            ("arena", f"{_size(own.arena_bytes)}, and {_size(own.scratch_bytes)} for each thread on {own.target}"),
+            (
+                "arena",
+                f"{_size(own.arena_bytes)}, and {_size(own.scratch_bytes)} for each thread on {own.target}",
+            ),
         ]
     )
 
 
 def onnx_facts(own: "OnnxFacts") -> Iterator[str]:
     for name, shape in own.inputs.items():
-        yield f"input {name}: " + ("any shape" if shape is None else f"[{', '.join(str(n or '?') for n in shape)}]")
+        yield f"input {name}: " + (
+            "any shape" if shape is None else f"[{', '.join(str(n or '?') for n in shape)}]"
+        )
     rows = [("operator", "nodes", "supported")]
     for x in own.operators:
-        why = next((f"no, in {len(x.refused)}: {reason} ({_short(node)})" for node, reason in x.refused.items()), "yes")
+        why = next(
+            (f"no, in {len(x.refused)}: {reason} ({_short(node)})" for node, reason in x.refused.items()),
+            "yes",
+        )
         rows.append((x.operator, str(x.nodes), why))
     yield from _table(rows, right=(1,))
     yield "intone can quantize this model." if own.supported else "intone cannot quantize this model."
@@ -169,7 +201,8 @@ def verification(own: "Verification") -> Iterator[str]:
 
 def demo(own: "Demo") -> Iterator[str]:
     quality, times = own.fidelity, own.benchmark.milliseconds
-    yield f"A CNN for handwritten digits: calibrated on {own.calibration_samples} images, tested on {quality.samples} others."
+    images = f"calibrated on {own.calibration_samples} images, tested on {quality.samples} others"
+    yield f"A CNN for handwritten digits: {images}."
     yield ""
     rows = [
         ("", "float", "intone"),

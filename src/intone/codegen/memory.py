@@ -26,7 +26,9 @@ def place(buffers: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
     taken: list[tuple[int, int, Lifetime]] = []
     for key, life in sorted(buffers.items(), key=lambda item: -item[1].size):
         offset = 0
-        for start, end in sorted((s, e) for s, e, t in taken if t.first <= life.last and life.first <= t.last):
+        for start, end in sorted(
+            (s, e) for s, e, t in taken if t.first <= life.last and life.first <= t.last
+        ):
             if offset + life.size <= start:
                 break
             offset = max(offset, end)

@@ -164,7 +164,9 @@ class _Tail:
             return self.call("lookup", width, table.name, x, "n")
         index = self.call("shr", width, x, f"splat{width}({bits})")
         fraction = self.call("and", width, x, f"splat{width}({(1 << bits) - 1})")
-        here, there = (self.call("lookup", width, start, index, "n") for start in (f"{table}", f"{table} + 1"))
+        here, there = (
+            self.call("lookup", width, start, index, "n") for start in (f"{table}", f"{table} + 1")
+        )
         rise = self.call("mul", width, self.call("sub", width, there, here), fraction)
         rise = self.call("add", width, rise, f"splat{width}({1 << (bits - 1)})")
         return self.call("add", width, here, self.call("shr", width, rise, f"splat{width}({bits})"))

@@ -15,7 +15,9 @@ class Target:
 
     def twin(self) -> "Target":
         """The same tiles and packing on primitives in plain C, which run on any processor."""
-        return Target(f"{self.name}-twin", self.lanes, self.accumulators, PORTABLE.header, self.pairs_saturate)
+        return Target(
+            f"{self.name}-twin", self.lanes, self.accumulators, PORTABLE.header, self.pairs_saturate
+        )
 
 
 PORTABLE = Target("portable", lanes=1, accumulators=8, header="plain.h.j2")

@@ -36,7 +36,9 @@ class StoredArray:
         with _blaming(where), opener() as file:
             self.shape, self._column_major, self.dtype = self._header(file)
         if self.dtype.hasobject:
-            raise IntoneError(f"{where} holds pickled objects, which are never loaded. Save arrays of numbers.")
+            raise IntoneError(
+                f"{where} holds pickled objects, which are never loaded. Save arrays of numbers."
+            )
 
     @staticmethod
     def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -96,7 +98,9 @@ def read_csv(path: Path) -> Iterator[tuple[int, Array, int | None]]:
                     f"{path}, line {reader.line_num}: {cell[:40]!r} is not a number. "
                     "Separate numbers with commas, and write decimals with a point."
                 )
-            label = None if label_column is None or label_column >= len(numbers) else numbers.pop(label_column)
+            label = (
+                None if label_column is None or label_column >= len(numbers) else numbers.pop(label_column)
+            )
             if label is not None and not label.is_integer():
                 raise IntoneError(f"{path}, line {reader.line_num}: the label {label} is not a class number.")
             yield reader.line_num, np.array(numbers), None if label is None else int(label)

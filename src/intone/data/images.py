@@ -31,14 +31,14 @@ class Frame:
         first = bool(sizes) and sizes[0] in (1, 3) and (sizes[2] not in (1, 3) or sizes[1] == sizes[2])
         if not first and not (sizes and sizes[2] in (1, 3)):
             raise IntoneError(
-                f'input "{name}" has the shape {list(shape or ())}, which is not that of a picture with 1 or 3 '
-                "channels. Give its samples as arrays, or its shape with the option shapes."
+                f'input "{name}" has the shape {list(shape or ())}, which is not that of a picture with '
+                "1 or 3 channels. Give its samples as arrays, or its shape with the option shapes."
             )
         numbers = [size for size in (sizes if first else [sizes[2], *sizes[:2]]) if isinstance(size, int)]
         if len(numbers) < 3:
             raise IntoneError(
-                f'input "{name}" takes pictures of any size, and a program needs one. Choose it with the option '
-                f"shapes, as in --shapes {name}={'1,3,224,224' if first else '1,224,224,3'}."
+                f'input "{name}" takes pictures of any size, and a program needs one. Choose it with the '
+                f"option shapes, as in --shapes {name}={'1,3,224,224' if first else '1,224,224,3'}."
             )
         return Frame(numbers[0], numbers[1], numbers[2], first)
 
@@ -46,7 +46,9 @@ class Frame:
 def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Array:
     """Without a batch axis. `raw` is for an input of integers, which takes the pixels as they are."""
     if any(len(numbers) not in (1, frame.channels) for numbers in (how.mean, how.std)):
-        raise IntoneError(f"mean and std need one number, or one for each of the input's {frame.channels} channels.")
+        raise IntoneError(
+            f"mean and std need one number, or one for each of the input's {frame.channels} channels."
+        )
     try:
         with Image.open(path) as file:
             image = _eight_bit(ImageOps.exif_transpose(file)).convert("L" if frame.channels == 1 else "RGB")
@@ -59,7 +61,9 @@ def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Ar
         image = ImageOps.pad(image, size, smooth, color=(_LETTERBOX_GREY,) * frame.channels)
     else:
         image = image.resize(size, smooth)
-    pixels = np.asarray(image).reshape(frame.height, frame.width, frame.channels)[..., :: -1 if how.bgr else 1]
+    pixels = np.asarray(image).reshape(frame.height, frame.width, frame.channels)[
+        ..., :: -1 if how.bgr else 1
+    ]
     values = pixels if raw else ((pixels / 255 - how.mean) / how.std).astype(np.float32)
     return values.transpose(2, 0, 1) if frame.channels_first else values
 
@@ -67,5 +71,5 @@ def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Ar
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow would clip 16-bit grey instead of scaling it, and warn of a palette with transparency."""
     if image.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.clip(image, 0, 65535) / 257).astype(np.uint8))
+        return Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
     return image.convert("RGBA") if image.mode == "P" else image

@@ -34,16 +34,24 @@ def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
     for item in items:
         pieces = [_pieces(item, slot) for slot in slots]
         # One array for an input without a batch axis serves every sample.
-        shared = [size == 1 and slot.batch_axis is None for (size, _), slot in zip(pieces, slots, strict=True)]
+        shared = [
+            size == 1 and slot.batch_axis is None for (size, _), slot in zip(pieces, slots, strict=True)
+        ]
         counts = {size for (size, _), same in zip(pieces, shared, strict=True) if not same} or {1}
         if len(counts) > 1:
-            sizes = ", ".join(f'{size} for "{slot.name}"' for (size, _), slot in zip(pieces, slots, strict=True))
+            sizes = ", ".join(
+                f'{size} for "{slot.name}"' for (size, _), slot in zip(pieces, slots, strict=True)
+            )
             raise IntoneError(f"{item.name} has different numbers of samples for its inputs: {sizes}.")
         (count,) = counts
-        columns = [itertools.cycle(rows) if same else rows for (_, rows), same in zip(pieces, shared, strict=True)]
+        columns = [
+            itertools.cycle(rows) if same else rows for (_, rows), same in zip(pieces, shared, strict=True)
+        ]
         for index, (label, *arrays) in enumerate(zip(_labels(item, count), *columns, strict=False)):
             name = item.name if count == 1 else f"{item.name}[{index}]"
-            checked = {slot.name: _checked(name, slot, array) for slot, array in zip(slots, arrays, strict=True)}
+            checked = {
+                slot.name: _checked(name, slot, array) for slot, array in zip(slots, arrays, strict=True)
+            }
             yield Sample(name, checked, label)
 
 
@@ -60,8 +68,9 @@ def _pieces(item: Item, slot: Slot) -> tuple[int, Iterable[Any]]:
         return have[0], array
     batched = ["batch" if position == axis else str(dim) for position, dim in enumerate(want)]
     raise IntoneError(
-        f'{item.name}: input "{slot.name}" has the shape {list(have)}, but the model takes [{", ".join(batched)}]. '
-        "All samples need the same size; where the model leaves it open, the option shapes chooses it."
+        f'{item.name}: input "{slot.name}" has the shape {list(have)}, but the model takes '
+        f"[{', '.join(batched)}]. All samples need the same size; where the model leaves it open, "
+        "the option shapes chooses it."
     )
 
 
@@ -70,7 +79,9 @@ def _labels(item: Item, count: int) -> Iterable[int | None]:
         return itertools.repeat(item.labels, count)
     labels = np.asarray(item.labels)
     if labels.size != count or labels.dtype.kind not in "biuf" or (labels != np.rint(labels)).any():
-        raise IntoneError(f'{item.name}: "labels" must hold one class number for each of its {count} samples.')
+        raise IntoneError(
+            f'{item.name}: "labels" must hold one class number for each of its {count} samples.'
+        )
     return map(int, labels.ravel())
 
 

@@ -38,7 +38,9 @@ class _Inputs:
 
     def only(self, where: object) -> str:
         if len(self.shapes) != 1:
-            raise IntoneError(f"{where} gives one array, but the model has the inputs {self.listed}. Name each.")
+            raise IntoneError(
+                f"{where} gives one array, but the model has the inputs {self.listed}. Name each."
+            )
         return next(iter(self.shapes))
 
     @property
@@ -90,7 +92,12 @@ def _from_path(path: Path, inputs: _Inputs) -> Iterator[Item]:
         raise IntoneError(f"{path} holds no samples. Give {_FORMATS}.")
     pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
     if 0 < len(pictures) < len(files):
-        log.warning("%s: reading its %d pictures, and not its %d other files", path, len(pictures), len(files) - len(pictures))
+        log.warning(
+            "%s: reading its %d pictures, and not its %d other files",
+            path,
+            len(pictures),
+            len(files) - len(pictures),
+        )
     classes = _classes(path, files)
     numbered = all(name.isdecimal() for name in classes)
     labels = {name: int(name) if numbered else position for position, name in enumerate(classes)}
@@ -106,7 +113,9 @@ def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]
         yield _item(str(path), arrays.read_npy(path), inputs, label)
     elif suffix == ".csv":
         for line, row, own in arrays.read_csv(path):
-            yield Item(f"{path}, line {line}", {inputs.only(path): row}, label if own is None else own, is_flat=True)
+            yield Item(
+                f"{path}, line {line}", {inputs.only(path): row}, label if own is None else own, is_flat=True
+            )
     elif suffix in images.SUFFIXES:
         name = inputs.only(path)
         frame = images.Frame.of(name, inputs.shapes[name])

@@ -28,7 +28,9 @@ class Spool:
                 data = data[self._file.write(data) :]
         except OSError as error:
             folder = tempfile.gettempdir()
-            raise IntoneError(f"cannot write to {folder}: {error.strerror}. Set TMPDIR to a larger disk.") from None
+            raise IntoneError(
+                f"cannot write to {folder}: {error.strerror}. Set TMPDIR to a larger disk."
+            ) from None
         self.count += len(samples)
 
     def take(self, positions: Sequence[int]) -> Array:

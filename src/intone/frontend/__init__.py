@@ -4,4 +4,15 @@ from intone.frontend.graph import Graph, Node, Tensor, Terminal
 from intone.frontend.load import check_supported, load_graph, requested_shapes, survey
 from intone.frontend.source import Source, read_source
 
-__all__ = ["Graph", "Node", "Source", "Tensor", "Terminal", "check_supported", "load_graph", "read_source", "requested_shapes", "survey"]
+__all__ = [
+    "Graph",
+    "Node",
+    "Source",
+    "Tensor",
+    "Terminal",
+    "check_supported",
+    "load_graph",
+    "read_source",
+    "requested_shapes",
+    "survey",
+]

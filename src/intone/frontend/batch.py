@@ -17,7 +17,11 @@ _Axes = Mapping[Tensor, set[int]]  # the candidates of each tensor that depends 
 
 def one_sample(graph: Graph, input_axes: Mapping[str, int], count: int) -> Graph | None:
     """The graph for one of `count` samples, or None if the samples mix."""
-    axes = {terminal.tensor: {input_axes[terminal.name]} for terminal in graph.inputs if terminal.name in input_axes}
+    axes = {
+        terminal.tensor: {input_axes[terminal.name]}
+        for terminal in graph.inputs
+        if terminal.name in input_axes
+    }
     for node in graph.nodes:
         if any(tensor in axes for tensor in node.inputs):
             axes[node.output] = _output_axes(node, axes, count)
@@ -25,7 +29,9 @@ def one_sample(graph: Graph, input_axes: Mapping[str, int], count: int) -> Graph
                 return None
 
     def marked(terminals: tuple[Terminal, ...]) -> tuple[Terminal, ...]:
-        return tuple(dataclasses.replace(t, batch_axis=min(axes.get(t.tensor, []), default=None)) for t in terminals)
+        return tuple(
+            dataclasses.replace(t, batch_axis=min(axes.get(t.tensor, []), default=None)) for t in terminals
+        )
 
     if any(terminal.is_scalar and terminal.tensor in axes for terminal in graph.outputs):
         return None
@@ -47,7 +53,9 @@ def _output_axes(node: Node, axes: _Axes, count: int) -> set[int]:
     match node.op:
         case "Reshape":
             earlier = {math.prod(x.shape[:axis]) for axis in own}
-            starts = {a for a, n in enumerate(y.shape) if math.prod(y.shape[:a]) in earlier and n % count == 0}
+            starts = {
+                a for a, n in enumerate(y.shape) if math.prod(y.shape[:a]) in earlier and n % count == 0
+            }
             return {axis for axis in starts if y.shape[axis] == count} or starts
         case "Transpose":
             return {attributes["perm"].index(axis) for axis in own}
@@ -62,7 +70,9 @@ def _output_axes(node: Node, axes: _Axes, count: int) -> set[int]:
         case "MatMul":  # rows may be samples if the right side is shared
             own -= {y.rank - 1, y.rank - 2} if node.inputs[1] in axes else {y.rank - 1}
     own -= {attributes.get("axis"), *attributes.get("axes", ())}
-    return {axis for axis in own if all(_follows(tensor, axis, node, axes) for tensor in _aligned(node, axis))}
+    return {
+        axis for axis in own if all(_follows(tensor, axis, node, axes) for tensor in _aligned(node, axis))
+    }
 
 
 def _aligned(node: Node, axis: int) -> tuple[Tensor, ...]:

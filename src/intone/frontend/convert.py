@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir
+from onnx_ir.convenience import get_const_tensor
 
 from intone.errors import IntoneError
 from intone.frontend import readers  # noqa: F401  (registers them)
@@ -70,14 +71,16 @@ class _Walk:
             self._operands[value] = Operand(Tensor(shape or (1,), str(value.name)), shape, is_integer)
 
     def _operand(self, value: onnx_ir.Value) -> Operand | None:
-        if value not in self._operands and value.const_value is not None:
-            self._operands[value] = constant(value.const_value.numpy(), str(value.name))
+        if value not in self._operands and (known := get_const_tensor(value)) is not None:
+            self._operands[value] = constant(known.numpy(), str(value.name))
         return self._operands.get(value)
 
     def _read(self, node: onnx_ir.Node) -> None:
+        if node.op_type == "Constant" and not node.domain:
+            return
         if node.domain or node.op_type not in READERS:
             raise RefusedError(_UNSUPPORTED)
-        inputs = [value and self._operand(value) for value in node.inputs]
+        inputs = [self._operand(value) if value else None for value in node.inputs]
         for value, operand in zip(node.inputs, inputs, strict=True):
             if value and not operand:
                 if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
@@ -107,7 +110,9 @@ class _Walk:
         if operand is None:
             raise IntoneError(f'nothing defines the {kind} "{name}". Export the model again.')
         if dtype not in allowed:
-            raise IntoneError(f'the {kind} "{name}" has the type {dtype}. It must be one of {", ".join(allowed)}.')
+            raise IntoneError(
+                f'the {kind} "{name}" has the type {dtype}. It must be one of {", ".join(allowed)}.'
+            )
         return Terminal(name, dtype, operand.tensor, is_scalar=not operand.shape)
 
 

@@ -30,7 +30,9 @@ def requested_shapes(source: Source, wanted: Mapping[str, DeclaredShape]) -> dic
         if len(own) != len(shape):
             raise IntoneError(f'shapes: the input "{name}" has {len(own)} axes, not {len(shape)}.')
         if any(isinstance(dim, str) and "<=" in dim for dim in shape):
-            raise IntoneError(f'shapes: only the batch of "{name}" can stay open. Give its other axes a size.')
+            raise IntoneError(
+                f'shapes: only the batch of "{name}" can stay open. Give its other axes a size.'
+            )
         pairs = list(zip(own, shape, strict=True))
         if any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in pairs):
             raise IntoneError(f'shapes: the model fixes the input "{name}" to {list(own)}. Export it again.')
@@ -46,7 +48,9 @@ def load_graph(source: Source, declared: Mapping[str, DeclaredShape | None], see
     is_open = any(isinstance(size, str) for size in sizes)
 
     def pinned(count: int | None) -> Shapes:
-        return {name: _pinned(name, shape, seen[name], axes.get(name), count) for name, shape in shapes.items()}
+        return {
+            name: _pinned(name, shape, seen[name], axes.get(name), count) for name, shape in shapes.items()
+        }
 
     graph = None
     # Two samples show for certain where an open batch goes. Some models work only with the one they saw.
@@ -55,17 +59,24 @@ def load_graph(source: Source, declared: Mapping[str, DeclaredShape | None], see
             whole = convert(source, pinned(count))
         except IntoneError:
             continue
-        batched = {t.name: axes[t.name] for t in whole.inputs if t.name in axes and t.shape[axes[t.name]] == count}
+        batched = {
+            t.name: axes[t.name] for t in whole.inputs if t.name in axes and t.shape[axes[t.name]] == count
+        }
         graph = one_sample(whole, batched, count)
         break
     graph = graph or convert(source, pinned(None))
-    return simplify(dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs)))
+    return simplify(
+        dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
+    )
 
 
 def survey(source: Source, declared: Mapping[str, DeclaredShape | None]) -> list[Refusal]:
     """The nodes that cannot be lowered, as far as that shows without samples."""
     shapes = {
-        name: tuple(n if isinstance(n, int) else 1 if axis == _batch_axis(shape) else _GUESSED_SIZE for axis, n in enumerate(shape))
+        name: tuple(
+            n if isinstance(n, int) else 1 if axis == _batch_axis(shape) else _GUESSED_SIZE
+            for axis, n in enumerate(shape)
+        )
         for name, shape in declared.items()
         if shape is not None
     }
@@ -108,7 +119,7 @@ def _pinned(
             sizes.append(1)
         else:
             raise IntoneError(
-                f'input "{name}" has the shape {list(shape)}, and samples of {list(seen)} do not say how long '
-                "its open axes are. Give its shape with the option shapes."
+                f'input "{name}" has the shape {list(shape)}, and samples of {list(seen)} do not say '
+                "how long its open axes are. Give its shape with the option shapes."
             )
     return tuple(sizes)

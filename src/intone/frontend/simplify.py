@@ -37,7 +37,11 @@ def _padded(conv: Node, pad: Node) -> Node | None:
 
 def _scaled(product: Node, node: Node) -> Node | None:
     """The product with a following per-channel Mul or Add inside it."""
-    if node.op not in ("Add", "Mul") or node.inputs[1].data is None or node.output.shape != product.output.shape:
+    if (
+        node.op not in ("Add", "Mul")
+        or node.inputs[1].data is None
+        or node.output.shape != product.output.shape
+    ):
         return None
     numbers = channels.compact(node.inputs[1].constant)
     if channels.long_axes(numbers) not in ([], [channel_axis(product)]):

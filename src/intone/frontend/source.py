@@ -45,7 +45,7 @@ class Source:
                 for value in node.outputs:
                     value.shape = None  # stated for other input shapes, perhaps
             for value in model.graph.inputs:
-                value.shape = onnx_ir.Shape(shapes[value.name]) if value.name in shapes else None
+                value.shape = onnx_ir.Shape(shapes[str(value.name)]) if value.name in shapes else None
             for _ in range(2):  # an inlined branch can decide more
                 optimizer.fold_constants(
                     model,
@@ -55,7 +55,6 @@ class Source:
                     should_fold=lambda node: not node.op_type.startswith(("Random", "Bernoulli", "Dequant")),
                 )
                 common.RemoveUnusedNodesPass()(model)
-            common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
         return model
 
 
@@ -86,7 +85,9 @@ def _external_files(path: Path, model: onnx_ir.Model) -> Iterator[Path]:
         if isinstance(value.const_value, onnx_ir.ExternalTensor):
             file = path.parent / value.const_value.location
             if not file.is_file():
-                raise IntoneError(f"{path} keeps its weights in {file}, which is missing. Put it beside the model.")
+                raise IntoneError(
+                    f"{path} keeps its weights in {file}, which is missing. Put it beside the model."
+                )
             yield file
 
 

@@ -21,7 +21,9 @@ def node_model(node: Node) -> bytes:
         nodes = [helper.make_node(node.op, names + [p.name for p in parameters], ["y"], **attributes)]
     inputs = [
         helper.make_tensor_value_info(
-            name, TensorProto.INT64 if node.op == "Gather" and name == "1" else TensorProto.FLOAT, tensor.shape
+            name,
+            TensorProto.INT64 if node.op == "Gather" and name == "1" else TensorProto.FLOAT,
+            tensor.shape,
         )
         for name, tensor in zip(names, node.inputs, strict=True)
     ]

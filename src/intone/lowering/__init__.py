@@ -1,5 +1,5 @@
 """A float graph and its plan into a model, with one rule for each operator."""
 
-from intone.lowering.lower import lower
+from intone.lowering.walk import lower
 
 __all__ = ["lower"]

@@ -67,7 +67,9 @@ class Builder:
         array = np.asarray(numbers)
         if array.dtype.kind == "f":
             if not np.abs(array).max() < 2.0**62:
-                raise IntoneError(f'node "{self.origin.node}" has a constant too large beside its other numbers.')
+                raise IntoneError(
+                    f'node "{self.origin.node}" has a constant too large beside its other numbers.'
+                )
             array = np.rint(array).astype(np.int64)
         return ops.constant(array, rank, self.origin)
 
@@ -85,17 +87,17 @@ class Builder:
         """The one place where a requantize is made."""
         target, low, high = rounding.encoding, rounding.low, rounding.high
         pairs = ((x.scale, target.scale, 0.0), (x.zero_point, target.zero_point, 1e-6))
+        fits = low <= x.codes.range.least and x.codes.range.most <= high
         if len({x.encoding.axis, target.axis} - {None}) > 1:
             x = self.one_scale(x)
-        elif all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
-            if low <= x.codes.range.least and x.codes.range.most <= high:
-                return Quantized(x.codes, target)
+        elif fits and all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
+            return Quantized(x.codes, target)
         if rounding.mode == "shift":
             x = self._within_a_shift_of(x, target)
         rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
-        preferred = {"shift": rescaling.by_shift, "narrow": lambda: rescaling.narrow(x.codes.range)}
-        op = preferred.get(rounding.mode, rescaling.wide)() or rescaling.wide()
-        return Quantized(self.apply(op, x.codes), target)
+        op = rescaling.by_shift() if rounding.mode == "shift" else None
+        op = rescaling.narrow(x.codes.range) if rounding.mode == "narrow" else op
+        return Quantized(self.apply(op or rescaling.wide(), x.codes), target)
 
     def _within_a_shift_of(self, x: Quantized, target: Encoding) -> Quantized:
         """The same reals at a scale that is the target's divided by a power of two.
@@ -107,7 +109,10 @@ class Builder:
             unit = 2.0 ** (np.floor(exponent) - _FACTOR_BITS)
             factor = np.rint(x.scale / target.scale / unit)
             product = self.arithmetic(ops.Mul(), x.codes, factor)
-            x, exponent = Quantized(product, Encoding(target.scale * unit, x.zero_point * factor)), np.log2(unit)
+            x, exponent = (
+                Quantized(product, Encoding(target.scale * unit, x.zero_point * factor)),
+                np.log2(unit),
+            )
         return self._finer(x, np.maximum(np.rint(exponent), 0))
 
     def _finer(self, x: Quantized, bits: Array) -> Quantized:

@@ -37,14 +37,18 @@ class Rescaling:
 
         def reaching(code: float, outwards: np.ufunc) -> Array:
             point = outwards((code - target.zero_point) / ratio + source.zero_point)
-            return np.asarray(np.minimum(np.maximum(_integers(np.clip(point, -(2.0**63), 2.0**63)), x.low), x.high))
+            return np.asarray(
+                np.minimum(np.maximum(_integers(np.clip(point, -(2.0**63), 2.0**63)), x.low), x.high)
+            )
 
         lo, hi = reaching(low, np.floor), reaching(high, np.ceil)
         origin = (lo + hi) // 2
         start = (origin.astype(np.float64) - source.zero_point) * ratio + target.zero_point
         # A channel that cannot change needs no multiplier, however far its scale is from the others'.
         ratio = np.where(lo == hi, 1.0, ratio)
-        return Rescaling(lo, hi, origin, ratio, np.where(lo == hi, np.clip(start, low, high), start), low, high)
+        return Rescaling(
+            lo, hi, origin, ratio, np.where(lo == hi, np.clip(start, low, high), start), low, high
+        )
 
     @property
     def reach(self) -> Array:
@@ -55,13 +59,17 @@ class Rescaling:
         """At which the product and the scaled result both fit so many signed bits."""
         extent = self.reach * self.ratio + np.abs(self.start) + 2
         by_multiplier = _MOST_MULTIPLIER_BITS - np.log2(self.ratio * (1 + 2**-28))
-        return np.asarray(np.floor(np.minimum(bits - 1 - np.log2(extent), np.minimum(by_multiplier, bits - 2))))
+        return np.asarray(
+            np.floor(np.minimum(bits - 1 - np.log2(extent), np.minimum(by_multiplier, bits - 2)))
+        )
 
     def _at(self, shift: Array) -> ops.Requantize:
         unit = 2.0**shift
         multiplier, offset = _integers(self.ratio * unit), _integers(self.start * unit)
-        limits = (exact(number) for number in (0, self.low, self.high))
-        return ops.Requantize(self.lo, self.hi, self.origin, multiplier, offset, _integers(shift), *limits)
+        zero, low, high = map(exact, (0, self.low, self.high))
+        return ops.Requantize(
+            self.lo, self.hi, self.origin, multiplier, offset, _integers(shift), zero, low, high
+        )
 
     def narrow(self, x: Interval) -> ops.Requantize | None:
         """With a product of 32 bits, if the multiplier's rounding then moves no result by a quarter code.
@@ -86,4 +94,8 @@ class Rescaling:
         """With the multiplier 1, if each ratio is a power of two and at most 1."""
         shift = -np.log2(self.ratio)
         whole = np.abs(shift - np.rint(shift)).max() < 1e-9 and shift.min() > -0.5
-        return self._at(np.rint(shift)) if whole and shift.max() + np.log2(np.abs(self.start).max() + 2) < 62 else None
+        return (
+            self._at(np.rint(shift))
+            if whole and shift.max() + np.log2(np.abs(self.start).max() + 2) < 62
+            else None
+        )

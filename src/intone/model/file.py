@@ -87,7 +87,7 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
         require(handle.seek(0, 2) <= MOST_FILE_BYTES, f"it has over {MOST_FILE_BYTES} bytes")
     try:
         with safetensors.safe_open(path, "numpy") as stored:
-            text, names = (stored.metadata() or {}).get(_KEY), stored.keys()
+            text, names = (stored.metadata() or {}).get(_KEY, ""), stored.keys()
             require(text, "it holds no intone program")
             known = all(stored.get_slice(name).get_dtype() in _TENSOR_TYPES for name in names)
             require(known, "a tensor has an unknown type")
@@ -100,7 +100,9 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     require(intact, "its checksum is wrong, so it was altered or damaged")
     version = document.get("version")
     if type(version) is int and version > VERSION:
-        raise IntoneError(f"{path} has format version {version}; this intone reads {VERSION}. Upgrade intone.")
+        raise IntoneError(
+            f"{path} has format version {version}; this intone reads {VERSION}. Upgrade intone."
+        )
     require(version == VERSION, "its format version is unknown")
     return document, tensors
 
@@ -108,7 +110,9 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
 def read(path: PathLike) -> Contents:
     raw, tensors = unseal(path)
     listed = raw.get("values")
-    require(isinstance(listed, list) and len(listed) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
+    require(
+        isinstance(listed, list) and len(listed) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values"
+    )
     document: _Document = schema.read(_Document, raw, tensors)
     packed = sum(abs(math.prod(step.packed.shape)) for step in document.values if step.packed)
     require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
@@ -116,7 +120,9 @@ def read(path: PathLike) -> Contents:
     for step in document.values:
         values.append(_value(step, values, tensors))
     require(len(document.results) == len(document.outputs), "its outputs do not match its program")
-    outputs = dict(zip((port.name for port in document.outputs), _pick(values, document.results), strict=True))
+    outputs = dict(
+        zip((port.name for port in document.outputs), _pick(values, document.results), strict=True)
+    )
     program = Program(tuple(values), outputs)
     return Contents(program, document.inputs, document.outputs, document.images, document.classes)
 
@@ -130,7 +136,8 @@ def blaming(path: PathLike) -> Iterator[None]:
         raise IntoneError(f"cannot read {path}: {error.strerror or error}.") from None
     except VerificationError as error:
         raise VerificationError(
-            f"{path} is not a valid .intone file: {error}. Copy it again, or make it again with `intone quantize`."
+            f"{path} is not a valid .intone file: {error}. "
+            "Copy it again, or make it again with `intone quantize`."
         ) from None
 
 
@@ -149,7 +156,9 @@ def _value(step: _Step, earlier: list[Value], tensors: Mapping[str, Array]) -> V
 
 
 def _pick(values: list[Value], positions: tuple[int, ...]) -> list[Value]:
-    require(all(0 <= position < len(values) for position in positions), "a value is used before it is defined")
+    require(
+        all(0 <= position < len(values) for position in positions), "a value is used before it is defined"
+    )
     return [values[position] for position in positions]
 
 

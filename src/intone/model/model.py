@@ -30,7 +30,9 @@ class Model:
             require([port.name for port in own] == list(values), "its ports do not match its program")
             for port in own:
                 port.check(values[port.name], is_input=own is self.inputs)
-        require(self.images is None or min(self.images.std, default=0) > 0, "its image preparation is malformed")
+        require(
+            self.images is None or min(self.images.std, default=0) > 0, "its image preparation is malformed"
+        )
 
     def encode(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The codes of real inputs. Values beyond an encoding's range saturate."""
@@ -63,7 +65,9 @@ class Model:
             out.write(data)
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(f"{p.name}: {p.describe()}" for p in own) for own in (self.inputs, self.outputs))
+        inputs, outputs = (
+            ", ".join(f"{p.name}: {p.describe()}" for p in own) for own in (self.inputs, self.outputs)
+        )
         return f"<intone.Model ({inputs}) -> ({outputs})>"
 
 

@@ -31,9 +31,15 @@ class Packed:
         whole = 1 <= self.bits <= 16 and self.data.dtype == np.uint8
         require(whole and self.data.shape == (-(-count * self.bits // 8),), "a packed constant is malformed")
         base = self.base
-        fits = base.ndim == len(self.shape) and all(n in (1, m) for n, m in zip(base.shape, self.shape, strict=True))
-        require((base.shape == (1,) or fits) and Interval.of(base).fits("int16"), "a packed base is malformed")
-        planes = np.unpackbits(self.data, count=count * self.bits, bitorder="little").reshape(count, self.bits)
+        fits = base.ndim == len(self.shape) and all(
+            n in (1, m) for n, m in zip(base.shape, self.shape, strict=True)
+        )
+        require(
+            (base.shape == (1,) or fits) and Interval.of(base).fits("int16"), "a packed base is malformed"
+        )
+        planes = np.unpackbits(self.data.view(np.uint8), count=count * self.bits, bitorder="little").reshape(
+            count, self.bits
+        )
         array = np.zeros(count, np.int32)
         for bit in range(self.bits):
             array |= planes[:, bit].astype(np.int32) << bit

@@ -46,7 +46,7 @@ class Port:
         axes, axis = range(len(self.shape)), self.batch_axis
         where = f'{"input" if is_input else "output"} "{self.name}"'
         require(self.encoding.describes(self.shape), f"{where} has a malformed encoding")
-        batched = axis in axes and axis != self.encoding.axis and isinstance(self.shape[axis], int)
+        batched = axis in axes and axis != self.encoding.axis and isinstance(self.shape[axis or 0], int)
         require(axis is None or batched, f"{where} has a malformed batch axis")
         ordered = self.code_axes is None or (is_input and sorted(self.code_axes) == list(axes))
         require(ordered, f"{where} has a malformed layout")
@@ -92,7 +92,9 @@ class Port:
     def describe(self) -> str:
         sizes = [str(dim) for dim in self.shape]
         if self.batch_axis is not None:
-            sizes[self.batch_axis] = "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"
+            sizes[self.batch_axis] = (
+                "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"
+            )
         return f"[{', '.join(sizes)}]"
 
 
@@ -126,7 +128,9 @@ class Batch:
 
     def shape(self, port: Port) -> tuple[int, ...]:
         sizes = dims.resolve(port.shape, self.lengths)
-        return tuple(size * self.count if axis == port.batch_axis else size for axis, size in enumerate(sizes))
+        return tuple(
+            size * self.count if axis == port.batch_axis else size for axis, size in enumerate(sizes)
+        )
 
 
 def select(ports: Sequence[Port], given: Any, kind: str = "input") -> list[Any]:

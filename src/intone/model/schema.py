@@ -93,4 +93,6 @@ def _record(kind: type, item: Any, tensors: Mapping[str, Array]) -> Any:
 def _fields(kind: Any) -> tuple[dict[str, Any], set[str]]:
     """The type of each field, and the fields that have no default."""
     hints, fields = typing.get_type_hints(kind), dataclasses.fields(kind)
-    return {f.name: hints[f.name] for f in fields}, {f.name for f in fields if f.default is dataclasses.MISSING}
+    return {f.name: hints[f.name] for f in fields}, {
+        f.name for f in fields if f.default is dataclasses.MISSING
+    }

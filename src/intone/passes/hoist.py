@@ -6,6 +6,7 @@ reached, where the code generator fuses it into the producer: no wide tensor goe
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -87,14 +88,17 @@ def _pass_up(need: _Need, value: Value) -> tuple[Operator | None, list[_Need]] |
     match op:
         case ops.Min() | ops.Max():
             absorbed = _absorb_clamp(requantize, value)
-            return absorbed and (None, [_Need(absorbed, need.origin)])
+            return (None, [_Need(absorbed, need.origin)]) if absorbed else None
+        case ops.Transpose():
+            moved = requantize.moved(lambda array: op.backward(array, value.inputs))
+            return (op, [_Need(moved, need.origin.transposed(op.inverse))]) if moved else None
         case ops.Movement():
             moves = [lambda array: op.backward(array, value.inputs)]
             after: Operator = op
         case ops.Concat():
             sizes = [source.shape[op.axis] for source in value.inputs]
             starts = np.cumsum([0, *map(dims.most, sizes)])
-            moves, after = [_part(op.axis, *ends) for ends in zip(starts, starts[1:], strict=False)], op
+            moves, after = [_part(op.axis, *ends) for ends in itertools.pairwise(starts)], op
         case ops.Pad() if (pad := _of_pad(requantize, op.value)) is not None:
             axis = requantize.axis or 0
             moves = [_part(axis, op.before[axis], dims.most(value.shape[axis]) - op.after[axis])]

@@ -35,7 +35,7 @@ def _sink(value: Value, inputs: Sequence[Value]) -> Value:
 def _transpose(x: Value, order: Sequence[int], origin: Origin) -> Value:
     """A transpose of `x`, merged with an earlier one and folded into a constant."""
     if isinstance(x.op, ops.Transpose):
-        x, order = x.inputs[0], [x.op.order[axis] for axis in order]
+        order, x = [x.op.order[axis] for axis in order], x.inputs[0]
     if list(order) == sorted(order):
         return x
     if isinstance(x.op, ops.Constant):

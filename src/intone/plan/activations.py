@@ -30,7 +30,9 @@ _LEAST_IMPORTANCE = 1e-3  # of the mean: a channel that matters less gets no coa
 
 @dataclass(frozen=True)
 class _Recipe:
-    exponent: float | None  # the share of the channels' differences that goes to the weights; None: no balance
+    exponent: (
+        float | None
+    )  # the share of the channels' differences that goes to the weights; None: no balance
     pull: float  # how far each channel's range is widened towards the whole tensor's
     factor: float = 1.0  # on every scale; under 1, it clips
 
@@ -40,6 +42,7 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
     least, most = calibrators.limits(observed, options, wish.bits)
     lows = np.minimum(np.clip(observed.lows, least, most), 0)
     highs = np.maximum(np.clip(observed.highs, least, most), 0)
+    highs += not (lows.any() or highs.any())  # a tensor that was always zero gets the range 0 to 1
     slices, limits = _slices(site, count, options.granularity), _hard_limits(graph, site.tensor)
     noise = Noise(graph, site, observed, options.weight_bits or 8)
     importance = noise.importance + noise.importance.mean() * _LEAST_IMPORTANCE
@@ -47,7 +50,10 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
 
     def grid(recipe: _Recipe, left_out: int) -> tuple[Array, Array]:
         """Each channel's scale and zero point."""
-        low, high = (own + recipe.pull * (whole - own) for own, whole in ((lows[left_out], lows.min()), (highs[left_out], highs.max())))
+        low, high = (
+            own + recipe.pull * (whole - own)
+            for own, whole in ((lows[left_out], lows.min()), (highs[left_out], highs.max()))
+        )
         if recipe.exponent is None:
             low, high = -_pooled(-low, slices), _pooled(high, slices)
         encoding = covering(low, high, wish).encoding
@@ -55,12 +61,14 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
         if recipe.exponent is not None:
             units = scale**recipe.exponent * importance ** ((recipe.exponent - 1) / 2)
             scale = units * _pooled(scale / units, slices)
-        return np.minimum(scale * recipe.factor, _enough(limits, first - zero_point, last - zero_point)), zero_point
+        return np.minimum(
+            scale * recipe.factor, _enough(limits, first - zero_point, last - zero_point)
+        ), zero_point
 
     def error(recipe: _Recipe) -> float:
         scale, zero_point = grid(recipe, left_out=1)
-        ends = ((end - zero_point) * scale for end in (first, last))
-        return noise.of_activations(scale, *ends, wish.bits) + noise.of_weights(scale)
+        low, high = ((end - zero_point) * scale for end in (first, last))
+        return noise.of_activations(scale, low, high, wish.bits) + noise.of_weights(scale)
 
     def best_factor(recipe: _Recipe, octaves: Array) -> _Recipe:
         return min((_Recipe(recipe.exponent, recipe.pull, recipe.factor * 2**x) for x in octaves), key=error)
@@ -109,12 +117,19 @@ def _hard_limits(graph: Graph, tensor: Tensor) -> tuple[float, float]:
     node = graph.producers.get(tensor)
     if node and node.op == "Softmax":
         return 0, 1
-    return (node.attributes["min"], node.attributes["max"]) if node and node.op == "Clip" else (-math.inf, math.inf)
+    return (
+        (node.attributes["min"], node.attributes["max"])
+        if node and node.op == "Clip"
+        else (-math.inf, math.inf)
+    )
 
 
 def _enough(limits: tuple[float, float], below: Array, above: Array) -> Array:
     """The scale at which the codes below and above the zero point reach all that a tensor can be."""
-    sides = (np.where(codes, limit / np.where(codes, codes, 1), 0) for limit, codes in zip(limits, (below, above), strict=True))
+    sides = (
+        np.where(codes, limit / np.where(codes, codes, 1), 0)
+        for limit, codes in zip(limits, (below, above), strict=True)
+    )
     return np.asarray(np.maximum(np.maximum(*sides), _SMALLEST_SCALE))
 
 
@@ -122,7 +137,10 @@ def _slices(site: Site, count: int, granularity: str | int) -> Array:
     """A number for each channel; those with the same one share a range."""
     slices = np.zeros(count, np.int64)
     if isinstance(granularity, int) and count > 1:
-        arriving, depth = site.uses[0].channels(site.tensor, site.axis), weight_matrix(site.uses[0].node).shape[-1]
+        arriving, depth = (
+            site.uses[0].channels(site.tensor, site.axis),
+            weight_matrix(site.uses[0].node).shape[-1],
+        )
         assert arriving is not None
         position = np.arange(len(arriving[0]))
         slices[arriving[0]] = position - position % depth % granularity

@@ -68,7 +68,9 @@ class Planner:
             if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
         }
         roundings = self.roundings | {
-            tensor: site_rounding(graph, site, observed[tensor], dataclasses.replace(self.wishes[tensor], bits=16))
+            tensor: site_rounding(
+                graph, site, observed[tensor], dataclasses.replace(self.wishes[tensor], bits=16)
+            )
             for tensor, site in self.sites.items()
             if tensor in widened
         }
@@ -77,7 +79,9 @@ class Planner:
             for terminal in graph.outputs
             if options.output_bits in (8, 16) and terminal.tensor.data is None
         }
-        results = {terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs}
+        results = {
+            terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
+        }
         weights = self._weights(self._layers(roundings, results | roundings, widened), roundings)
         modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
         return Plan(roundings, weights, outputs, code_axes, modes)

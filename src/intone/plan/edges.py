@@ -36,18 +36,25 @@ def exact_input(
     if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
         few = site.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
         chunks = (chunk[terminal.tensor] for chunk in samples.chunks(range(samples.count)))
-        if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(chunks, site.axis if few else None):
+        if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(
+            chunks, site.axis if few else None
+        ):
             first = codes[0] if codes else 0
             return Rounding(Encoding(lattice.scale, lattice.zero_point + first), first, first + 255)
     if codes:
-        low, high = np.minimum(observed.low.min(keepdims=True), 0), np.maximum(observed.high.max(keepdims=True), 0)
+        low, high = (
+            np.minimum(observed.low.min(keepdims=True), 0),
+            np.maximum(observed.high.max(keepdims=True), 0),
+        )
         return covering(low, high, wish, codes)
     return None
 
 
 def _integers(terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:
     if given.scale or given.dtype not in (None, terminal.dtype):
-        raise IntoneError(f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.')
+        raise IntoneError(
+            f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.'
+        )
     limits = np.iinfo(terminal.dtype)
     seen = min(observed.low.min(), 0), max(observed.high.max(), 1)
     low, high = given.range or ((limits.min, limits.max) if limits.bits <= 16 else seen)
@@ -59,11 +66,15 @@ def _given_encoding(terminal: Terminal, site: Site, given: InputOptions) -> Enco
     count = 1 if site.axis is None else terminal.tensor.shape[site.axis]
     if any(len(own) not in (1, count) for own in numbers):
         several = f", or one for each of its {count} channels" * (count > 1)
-        raise IntoneError(f'inputs: the scale and the zero_point of "{terminal.name}" need one number{several}.')
+        raise IntoneError(
+            f'inputs: the scale and the zero_point of "{terminal.name}" need one number{several}.'
+        )
     return Encoding(*(channels.along(own, site.axis or 0, terminal.tensor.rank) for own in numbers))
 
 
-def _from_preparation(terminal: Terminal, site: Site, observed: Observed, options: Options) -> Encoding | None:
+def _from_preparation(
+    terminal: Terminal, site: Site, observed: Observed, options: Options
+) -> Encoding | None:
     """Pixels as the options prepare them, if the samples are such."""
     how, count = options.images, len(observed.low)
     if how is None or any(len(numbers) not in (1, count) for numbers in (how.mean, how.std)):

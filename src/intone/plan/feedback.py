@@ -12,7 +12,6 @@ import numpy as np
 from intone.channels import Array
 from intone.plan.moments import Moments
 
-
 PAIR_LIMIT = 128  # 255 * 128 fits 16 bits, so AVX2's fast products cannot saturate
 _DAMPING = 0.01  # of the mean variance
 _SHRINKAGE = 0.5  # of correlations, where there are far fewer rows than terms
@@ -44,11 +43,11 @@ def round_with_feedback(weights: Array, grid: Grid, moments: Moments) -> tuple[A
 
 
 def _by_variance(covariance: Array) -> Array:
-    """The terms that vary most go first, while most others can still make up for them. Pairs stay together."""
+    """The terms that vary most go first, while many others can make up for them. Pairs stay together."""
     variance = np.einsum("gkk->k", covariance)
     even = len(variance) // 2 * 2
     pairs = np.argsort(-variance[:even].reshape(-1, 2).sum(1), kind="stable")
-    return np.r_[(2 * pairs[:, None] + (0, 1)).ravel(), np.arange(even, len(variance))]
+    return np.append(2 * pairs[:, None] + (0, 1), np.arange(even, len(variance)))
 
 
 def _factors(covariance: Array, rows: int) -> tuple[Array, Array]:
@@ -62,7 +61,9 @@ def _factors(covariance: Array, rows: int) -> tuple[Array, Array]:
     return np.divide(root, pivots[:, None], dtype=np.float32), pivots**2
 
 
-def _round(weights: Array, grid: list[Array], pair_limit: Array, order: Array, upper: Array) -> tuple[Array, Array]:
+def _round(
+    weights: Array, grid: list[Array], pair_limit: Array, order: Array, upper: Array
+) -> tuple[Array, Array]:
     """In `order`: the codes, and what is left of each term's error after feedback."""
     wanted, feed = weights[:, order], np.ascontiguousarray(upper.mT)
     codes, error, left = np.empty_like(wanted), np.empty_like(wanted), np.empty_like(wanted)

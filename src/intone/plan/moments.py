@@ -28,7 +28,9 @@ def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool,
     groups, _, taps, depth = weight_matrix(node).shape
     terms, total = taps * depth, np.zeros(node.inputs[0].shape)
     share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * terms) / (samples * positions(node)))
-    spans = [slice(start, min(start + _MOST_TERMS, terms)) for start in range(0, terms * covariance, _MOST_TERMS)]
+    spans = [
+        slice(start, min(start + _MOST_TERMS, terms)) for start in range(0, terms * covariance, _MOST_TERMS)
+    ]
     blocks = [np.zeros((groups, span.stop - span.start, span.stop - span.start)) for span in spans]
     rng, rows, sums = np.random.default_rng(0), 0, np.zeros((groups, terms))
 
@@ -38,23 +40,28 @@ def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool,
             if covariance:
                 yield patches(node, chunk, np.flatnonzero(rng.random(len(chunk) * positions(node)) < share))
 
+    near = None  # products are in float32, which a large mean would swamp
     for batch in _batched(picked()):
+        near = batch.mean(1, keepdims=True) if near is None else near
+        batch -= near
         rows, sums = rows + batch.shape[1], sums + batch.sum(1, np.float64)
         for block, span in zip(blocks, spans, strict=True):
             for own, x in zip(block, batch[..., span], strict=True):
                 own += x.T @ x
+    mean = mean_patch(node, total / samples)
     for block, span in zip(blocks, spans, strict=True):
         block /= max(rows, 1)
-        if centred:
-            mean = sums[:, span] / max(rows, 1)
-            block -= mean[:, :, None] * mean[:, None]
-    return Moments(mean_patch(node, total / samples), blocks, rows)
+        rest = sums[:, span] / max(rows, 1)
+        block -= rest[:, :, None] * rest[:, None]
+        if not centred:
+            block += mean[:, span, None] * mean[:, None, span]
+    return Moments(mean, blocks, rows)
 
 
 def _batched(parts: Iterable[Array]) -> Iterator[Array]:
     waiting: list[Array] = []
     for part in itertools.chain(parts, [None]):
-        waiting += [] if part is None else [part]
+        waiting += [part] if part is not None and part.size else []
         if waiting and (part is None or sum(x.shape[1] for x in waiting) >= _ROWS_AT_ONCE):
             yield np.concatenate(waiting, 1)
             waiting = []

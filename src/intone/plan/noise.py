@@ -32,7 +32,8 @@ class Noise:
         self.importance: Array = reach + reach.mean() * has_others
         self._weights = self._bins.counts * self.importance[self._bins.channel]
         total, first, second = (
-            np.bincount(self._bins.channel, self._bins.counts * self._centres**power, count) for power in range(3)
+            np.bincount(self._bins.channel, self._bins.counts * self._centres**power, count)
+            for power in range(3)
         )
         self._spread = np.maximum(second - first**2 / total, 0)
 
@@ -46,7 +47,7 @@ class Noise:
         return float((self._weights * (rounded + weight * clipped**2)).sum())
 
     def of_weights(self, step: Array) -> float:
-        """A finer step for a channel makes its weights smaller beside the others of their row, and so coarser."""
+        """A finer step for a channel makes its weights smaller beside the rest of their row: coarser."""
         relative, total = (step / step.max()).astype(np.float32), 0.0
         for own, peaks, taps in self._rows:
             row_scales = (peaks * relative[own]).max(2).astype(np.float64) / self._weight_levels

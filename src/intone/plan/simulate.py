@@ -20,13 +20,21 @@ def with_weights(node: Node, weights: Weights) -> Node:
     groups, _, _, depth = weights.codes.shape
     input_scale = channels.spread(weights.reads.encoding.scale, groups * depth).reshape(groups, 1, 1, depth)
     reals = from_weight_matrix(node, (weights.per_code() / input_scale).astype(np.float32))
-    return dataclasses.replace(node, inputs=(node.inputs[0], Tensor.of(reals), Tensor.of(weights.bias.astype(np.float32))))
+    return dataclasses.replace(
+        node, inputs=(node.inputs[0], Tensor.of(reals), Tensor.of(weights.bias.astype(np.float32)))
+    )
 
 
 def simulate(
-    run: Executor, nodes: Sequence[Node], roundings: Mapping[Tensor, Rounding], live: Chunk, keep: Collection[Tensor]
+    run: Executor,
+    nodes: Sequence[Node],
+    roundings: Mapping[Tensor, Rounding],
+    live: Chunk,
+    keep: Collection[Tensor],
 ) -> dict[Tensor, Array]:
-    return run.forward(nodes, live, keep, lambda tensor, x: roundings[tensor].apply(x) if tensor in roundings else x)
+    return run.forward(
+        nodes, live, keep, lambda tensor, x: roundings[tensor].apply(x) if tensor in roundings else x
+    )
 
 
 def rounded_inputs(chunk: Chunk, roundings: Mapping[Tensor, Rounding]) -> dict[Tensor, Array]:
@@ -39,7 +47,9 @@ class Sweep:
     The live tensors wait on disk, so memory does not grow with the samples.
     """
 
-    def __init__(self, graph: Graph, roundings: Mapping[Tensor, Rounding], samples: SampleSet, run: Executor) -> None:
+    def __init__(
+        self, graph: Graph, roundings: Mapping[Tensor, Rounding], samples: SampleSet, run: Executor
+    ) -> None:
         self._graph, self._roundings, self._run = graph, roundings, run
         self.count = len(samples.for_sweep)
         self._parts = samples.parts(range(self.count))
@@ -65,7 +75,9 @@ class Sweep:
         def advance(chunk: Chunk) -> dict[Tensor, Array]:
             return simulate(self._run, stretch, self._roundings, chunk, new)
 
-        for results in in_parallel(advance, ({x: self._live[x].take(part) for x in read} for part in self._parts)):
+        for results in in_parallel(
+            advance, ({x: self._live[x].take(part) for x in read} for part in self._parts)
+        ):
             for tensor, chunk in results.items():
                 new[tensor].extend(chunk)
         for tensor in self._live.keys() - needed:

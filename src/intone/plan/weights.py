@@ -15,12 +15,11 @@ from intone.plan.feedback import PAIR_LIMIT, Grid, round_with_feedback
 from intone.plan.moments import Moments
 from intone.plan.plan import Rounding, Weights, by_channel
 
-
 # The weights' scale is at least 2^-bits of the bias and of the output's range, so that both fit the
 # accumulator: 32 bits wide for 8-bit operands, and 64 otherwise.
 _ROOM_BITS = {False: 26, True: 44}
 _SMALLEST_SCALE = 1e-200
-_PAIR_TOLERANCE = 0.05  # the growth of a layer's noise that faster products on AVX2 are worth
+_PAIR_TOLERANCE = 0.12  # half a decibel: the growth of a layer's own noise that faster products are worth
 _NARROW_PRODUCT_BITS = 30
 
 
@@ -52,7 +51,9 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
     scales, low, high = _ranges(layer, matrix)
     usable = _usable_scales(layer, matrix.shape[:2])
     if layer.bits < 8:
-        scales = scales * _least_error_factor(layer, matrix, lambda factor: usable(scales * factor), low, high)
+        scales = scales * _least_error_factor(
+            layer, matrix, lambda factor: usable(scales * factor), low, high
+        )
     if moments and moments.blocks:
         codes, scales = _with_feedback(layer, matrix, scales, (low, high), usable, moments)
     else:
@@ -94,7 +95,8 @@ def _ranges(layer: Layer, matrix: Array) -> tuple[Array, Array, Array]:
     """The scales that clip nothing, and the least and greatest code less the zero point."""
     least = np.minimum(_per_scale(layer, matrix, np.minimum), 0)
     most = np.maximum(_per_scale(layer, matrix, np.maximum), 0)
-    if layer.options.weight_scheme == "symmetric":
+    # A weight less its zero point must fit a 16-bit lane, so at 16 bits a zero point could gain nothing.
+    if layer.options.weight_scheme == "symmetric" or layer.bits == 16:
         top = np.full_like(most, 2 ** (layer.bits - 1) - 1)
         # Under 8 bits the one more negative code is worth having.
         return np.maximum(-least, most) / top, -top - (layer.bits < 8), top
@@ -108,13 +110,15 @@ def _usable_scales(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Ar
     writes, count = layer.writes, shape[0] * shape[1]
     is_wide = max(layer.bits, layer.reads.bits) > 8
     step = channels.spread(writes.encoding.scale if writes else np.zeros(1), count).reshape(*shape, 1)
-    extent = np.maximum(np.abs(layer.node.inputs[2].constant).reshape(step.shape), step * 2 ** (writes.bits if writes else 0))
+    extent = np.maximum(
+        np.abs(layer.node.inputs[2].constant).reshape(step.shape), step * 2 ** (writes.bits if writes else 0)
+    )
     floor = np.maximum(extent / 2 ** _ROOM_BITS[is_wide], _SMALLEST_SCALE)
     shared = layer.options.granularity == "tensor"
     floor = floor.max() if shared else floor
 
-    def usable(scales: Array) -> Array:
-        scales = np.maximum(scales, floor)
+    def usable(wanted: Array) -> Array:
+        scales: Array = np.maximum(wanted, floor)
         if (writes.mode if writes else layer.options.requantize) == "shift":
             return power_of_two(scales)
         if writes and writes.mode == "narrow" and not is_wide and scales.shape[-1] == 1:
@@ -131,13 +135,17 @@ def _nearest(matrix: Array, width: int, scales: Array, low: Array, high: Array) 
     return np.asarray(np.clip(np.rint(matrix / scales), low, high))
 
 
-def _least_error_factor(layer: Layer, matrix: Array, scaled: Callable[[float], Array], low: Array, high: Array) -> Array:
+def _least_error_factor(
+    layer: Layer, matrix: Array, scaled: Callable[[float], Array], low: Array, high: Array
+) -> Array:
     """With few bits, it pays to clip the largest weights."""
     factors = np.linspace(1, 0.2 + 0.08 * layer.bits, 12)
 
     def error(factor: float) -> Array:
         scales = scaled(factor)
-        rounded = _nearest(matrix, layer.width, scales, low, high) * by_channel(scales, layer.width, matrix.shape[-1])
+        rounded = _nearest(matrix, layer.width, scales, low, high) * by_channel(
+            scales, layer.width, matrix.shape[-1]
+        )
         return _per_scale(layer, np.square(matrix - rounded), np.add)
 
     return np.asarray(factors[np.argmin([error(factor) for factor in factors], axis=0)])
@@ -153,7 +161,9 @@ def _with_feedback(
 ) -> tuple[Array, Array]:
     """Round with several candidate scales at once, and keep each output's best."""
     groups, outputs, taps, depth = matrix.shape
-    candidates = [(usable(scales * factor), np.inf) for factor in ((1, 1.1, 1.25) if layer.bits < 8 else (1,))]
+    candidates = [
+        (usable(scales * factor), np.inf) for factor in ((1, 1.1, 1.25) if layer.bits < 8 else (1,))
+    ]
     free = len(candidates)
     if _could_pair(layer, matrix):
         terms = matrix.reshape(groups, outputs, 1, -1)[..., : taps * depth // 2 * 2]
@@ -174,7 +184,8 @@ def _with_feedback(
 
     count = len(candidates)
     pair_limit = np.repeat([limit for _, limit in candidates], outputs).astype(np.float32)
-    grid = Grid(expanded([own / unit for own, _ in candidates]), *(expanded([x] * count) for x in limits), pair_limit)
+    low, high = (expanded([limit] * count) for limit in limits)
+    grid = Grid(expanded([own / unit for own, _ in candidates]), low, high, pair_limit)
     codes, errors = round_with_feedback(side_by_side([matrix / unit[..., None]] * count), grid, moments)
     errors = errors.reshape(groups, count, outputs) * unit.mT**2
     if layer.options.granularity == "tensor":

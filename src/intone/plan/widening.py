@@ -55,7 +55,10 @@ def _candidates(planner: Planner, plan: Plan) -> list[Source]:
     """What has 8 bits that the user did not ask for."""
     free = (x for x, wish in planner.wishes.items() if not wish.is_given and x not in planner.exact_inputs)
     unset = (node for node in plan.weights if planner.options.for_layer(node.names).weight_bits is None)
-    return [*(x for x in free if plan.roundings[x].bits <= 8), *(n for n in unset if plan.weights[n].bits <= 8)]
+    return [
+        *(x for x in free if plan.roundings[x].bits <= 8),
+        *(n for n in unset if plan.weights[n].bits <= 8),
+    ]
 
 
 def _choose(noise: Mapping[Source, float], total: float) -> list[Source]:
@@ -81,12 +84,17 @@ def _errors(expected: Chunk, actual: Chunk, outputs: Sequence[Tensor]) -> Array:
 def _worst(planner: Planner, errors: Array) -> Array:
     """From squared errors [..., outputs] to the largest share of an output's variance."""
     expected = planner.statistics.expected.values()
-    power = np.array([y.size * (y.var(dtype=np.float64) or np.square(y, dtype=np.float64).mean()) for y in expected])
+    power = np.array(
+        [y.size * (y.var(dtype=np.float64) or np.square(y, dtype=np.float64).mean()) for y in expected]
+    )
     return np.asarray((errors / np.where(power > 0, power, np.inf)).max(-1, initial=0))
 
 
 def _total_noise(planner: Planner, plan: Plan) -> float:
-    nodes = [with_weights(node, plan.weights[node]) if node in plan.weights else node for node in planner.graph.nodes]
+    nodes = [
+        with_weights(node, plan.weights[node]) if node in plan.weights else node
+        for node in planner.graph.nodes
+    ]
     expected, samples = planner.statistics.expected, planner.samples
 
     def run(chunk: Chunk) -> Chunk:
@@ -113,7 +121,9 @@ def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source]) -> list[
             else:
                 tensor, changed = source, plan.roundings[source].apply(exact[source])
             later = graph.nodes[position.get(tensor, -1) + 1 :]
-            return _errors(exact, simulate(planner.run, later, {}, {**exact, tensor: changed}, outputs), outputs)
+            return _errors(
+                exact, simulate(planner.run, later, {}, {**exact, tensor: changed}, outputs), outputs
+            )
 
         total += list(in_parallel(measure, sources))
     return list(map(float, _worst(planner, total)))
@@ -123,7 +133,9 @@ def _alone(planner: Planner, plan: Plan, node: Node) -> Node:
     """The product with its rounded weights, and a bias that corrects for those alone."""
     weights = plan.weights[node]
     error = weight_matrix(node) - weight_matrix(with_weights(node, weights))
-    shift = (error * planner.statistics.means[node].reshape(len(error), 1, *error.shape[2:])).sum((2, 3)).ravel()
+    shift = (
+        (error * planner.statistics.means[node].reshape(len(error), 1, *error.shape[2:])).sum((2, 3)).ravel()
+    )
     corrects = planner.options.for_layer(node.names).bias_correction != "none"
     return with_weights(node, dataclasses.replace(weights, bias=node.inputs[2].constant + shift * corrects))
 

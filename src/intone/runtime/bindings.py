@@ -50,5 +50,7 @@ def aligned_bytes(size: int) -> Array:
     try:
         block = np.zeros(size + 2 * ALIGNMENT, np.uint8)
     except MemoryError:
-        raise IntoneError(f"the model needs {size} bytes of memory, which this machine cannot give.") from None
+        raise IntoneError(
+            f"the model needs {size} bytes of memory, which this machine cannot give."
+        ) from None
     return block[-block.ctypes.data % ALIGNMENT :]

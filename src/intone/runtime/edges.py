@@ -60,7 +60,9 @@ def describe(edges: Sequence[Edge], batch: Batch) -> tuple[Any, list[Array]]:
         axis = encoding.axis
         count, run = (1, record.count) if axis is None else (shape[axis], math.prod(shape[axis + 1 :]))
         short = axis is not None and run < _LONG_RUN  # then each element gets an entry, over some periods
-        entries = np.arange(count * run * -(-_LONG_RUN // (count * run))) // run if short else np.arange(count)
+        entries = (
+            np.arange(count * run * -(-_LONG_RUN // (count * run))) // run if short else np.arange(count)
+        )
         record.run, record.period = 0 if short else run, len(entries)
         record.low, record.high = edge.value.range.least, edge.value.range.most
         before, after = encoding.split_zero_point()

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from intone.channels import Array
-from intone.codegen import Target, emit
-from intone.codegen.emit import Step
+from intone.codegen import Step, Target, emit
 from intone.codegen.memory import aligned
 from intone.model import Batch, Model, Port, ports
 from intone.runtime.bindings import aligned_bytes, ffi, host_library, load_library, system_library
@@ -65,13 +64,17 @@ class Runner:
         values = (*model.program.inputs.values(), *model.program.outputs.values())
         self._edges = [
             Edge(port.as_codes(), value, reals and port.is_real, offset)
-            for port, value, offset in zip(model.inputs + model.outputs, values, native.code_offsets, strict=True)
+            for port, value, offset in zip(
+                model.inputs + model.outputs, values, native.code_offsets, strict=True
+            )
         ]
         inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
         self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
         self._names = [port.name for port in model.outputs]
         moved = any(edge.interleaved for edge in self._edges) or any(port.code_axes for port in self._ports)
-        self._plain = not moved and all(edge.port.dtype == "float32" for edge in self._outputs if edge.is_real)
+        self._plain = not moved and all(
+            edge.port.dtype == "float32" for edge in self._outputs if edge.is_real
+        )
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
         self._from_buffer, self._invoke = ffi().from_buffer, native.host.intone_call_network
 
@@ -95,7 +98,11 @@ class Runner:
         native.workspaces.append(workspace)
         if status:
             edge = self._edges[status - 1]
-            raise ports.has_nan(edge.port.name) if edge.is_real else ports.out_of_range(edge.port.name, edge.value)
+            raise (
+                ports.has_nan(edge.port.name)
+                if edge.is_real
+                else ports.out_of_range(edge.port.name, edge.value)
+            )
         if not self._plain:
             results = [_restored(y, edge, call.batch) for y, edge in zip(results, self._outputs, strict=True)]
         return dict(zip(self._names, results, strict=False))
@@ -147,7 +154,7 @@ def _converted(given: Any, edge: Edge) -> Array:
     if not edge.is_real:
         return ports.checked_codes(edge.port.name, array, edge.value)
     with np.errstate(over="ignore"):
-        return np.require(array, np.float32, "CA")
+        return np.require(array, np.float32, ["C", "A"])
 
 
 def _laid_out(array: Array, port: Port, edge: Edge) -> Array:

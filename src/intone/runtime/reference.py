@@ -17,7 +17,9 @@ def run_reference(model: Model, inputs: Mapping[str, Any]) -> dict[str, Array]:
         for port, given in zip(coded, ports.select(coded, inputs), strict=True)
     ]
     batch = Batch.of(coded, [array.shape for array in arrays])
-    outputs = {port.name: np.empty(batch.shape(port), program.outputs[port.name].dtype) for port in model.outputs}
+    outputs = {
+        port.name: np.empty(batch.shape(port), program.outputs[port.name].dtype) for port in model.outputs
+    }
     for index in range(batch.count):
         sample = {p.name: np.atleast_1d(p.sample(x, index)) for p, x in zip(coded, arrays, strict=True)}
         results = interpret(program, sample)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from intone.channels import Array
-from intone.codegen.emit import Step
+from intone.codegen import Step
 from intone.cores import available_cores
 from intone.errors import IntoneError
 from intone.model import Model
@@ -32,9 +32,13 @@ class Session:
         target: str | None = None,
     ) -> None:
         if not isinstance(model, Model):
-            raise IntoneError(f"Session takes a model, not a {type(model).__name__}. Get one from intone.load().")
+            raise IntoneError(
+                f"Session takes a model, not a {type(model).__name__}. Get one from intone.load()."
+            )
         if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
-            raise IntoneError(f"threads cannot be {threads!r}: it must be a whole number, 1 to {_MOST_THREADS}.")
+            raise IntoneError(
+                f"threads cannot be {threads!r}: it must be a whole number, 1 to {_MOST_THREADS}."
+            )
         if backend not in ("native", "reference"):
             raise IntoneError(f"backend cannot be {backend!r}: it must be 'native' or 'reference'.")
         self.model = model
@@ -45,7 +49,10 @@ class Session:
         if backend == "native":
             picked = pick_target(target)
             native, self.target = Native(model, picked, self.threads), picked.name
-            self._on_reals, self._on_codes = Runner(model, native, reals=True), Runner(model, native, reals=False)
+            self._on_reals, self._on_codes = (
+                Runner(model, native, reals=True),
+                Runner(model, native, reals=False),
+            )
         elif target:
             raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:

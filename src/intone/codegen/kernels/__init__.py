@@ -27,7 +27,9 @@ def build_kernel(group: Group, target: Target, operands: Operands) -> Kernel:
 
 
 def _is_depthwise(value: Value) -> bool:
-    return isinstance(value.op, ops.Conv) and 1 < value.op.groups == value.shape[-1] == value.inputs[0].shape[-1]
+    return (
+        isinstance(value.op, ops.Conv) and 1 < value.op.groups == value.shape[-1] == value.inputs[0].shape[-1]
+    )
 
 
 def _has_constant_matrix(value: Value) -> bool:

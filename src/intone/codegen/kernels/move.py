@@ -36,8 +36,12 @@ def _copies(value: Value, operands: Operands) -> list[Copy]:
         source: Operand, sizes: Shape, steps: Sequence[str], start: Sequence[str] = (), corner: Shape = ()
     ) -> Copy:
         loops = _merged([operands.size([dim]) for dim in sizes], steps, strides(shape))
-        read, write = ([f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2))
-        return Copy(source, [loop[0] for loop in loops], _sum([*start, *read]), _sum([*at(corner, shape), *write]))
+        read, write = (
+            [f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2)
+        )
+        return Copy(
+            source, [loop[0] for loop in loops], _sum([*start, *read]), _sum([*at(corner, shape), *write])
+        )
 
     match op:
         case ops.Concat(axis):
@@ -57,7 +61,9 @@ def _copies(value: Value, operands: Operands) -> list[Copy]:
             return [copy(operands.read(x), shape, steps, at(corner, x.shape))]
         case ops.Gather(axis):
             source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
-            outer, picks, inner = map(operands.size, (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :]))
+            outer, picks, inner = map(
+                operands.size, (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :])
+            )
             read = f"(i0 * {operands.size([x.shape[axis]])} + (idx){indices}[i1]) * {inner} + i2"
             return [Copy(source, [outer, picks, inner], read, f"(i0 * {picks} + i1) * {inner} + i2")]
     assert isinstance(op, ops.Broadcast)

@@ -76,7 +76,9 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
     if conv and sliding:
         depth = data.shape[-1]
-        pad = wrapped(exact(channels.spread(conv.pad_value, groups * depth)) - bias, 64).astype(dot.activation)
+        pad = wrapped(exact(channels.spread(conv.pad_value, groups * depth)) - bias, 64).astype(
+            dot.activation
+        )
         window = {**geometry(conv.window, x, anchor), "pad": operands.constant("pad", pad), "depth": depth}
     by_columns = groups == 1 and panels > 1 and outputs > rows
     tail = tail_statements(group, operands, dot.width)

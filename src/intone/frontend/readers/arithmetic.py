@@ -31,7 +31,9 @@ def negate(node: Reading) -> Operand:
 @reads("Relu", "Clip")
 def clip(node: Reading) -> Operand:
     x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
-    low, high = (float(np.ravel(limit)[0]) for limit in (node.get("min", floor, 1), node.get("max", math.inf, 2)))
+    low, high = (
+        float(np.ravel(limit)[0]) for limit in (node.get("min", floor, 1), node.get("max", math.inf, 2))
+    )
     return node.emit("Clip", [x], x.shape, min=min(low, high), max=high)
 
 
@@ -57,7 +59,10 @@ def identity(node: Reading) -> Operand:
 @reads("Cast", integers=True)
 def cast(node: Reading) -> Operand:
     x = node.input(0)
-    if not onnx_ir.DataType(node.get("to")).is_floating_point() or onnx_ir.DataType(node.get("to")).bitwidth < 16:
+    if (
+        not onnx_ir.DataType(node.get("to")).is_floating_point()
+        or onnx_ir.DataType(node.get("to")).bitwidth < 16
+    ):
         raise RefusedError("only casts to a float of 16 bits or more are supported")
     return Operand(x.tensor, x.shape)
 

@@ -115,7 +115,9 @@ def pad(node: Reading) -> Operand:
     amounts = np.zeros((2, x.rank), np.int64)
     amounts[:, axes] = np.reshape(given, (2, -1))
     cuts, amounts = np.maximum(-amounts, 0), np.maximum(amounts, 0)
-    x = _slice(node, x, {axis: range(cuts[0, axis], size - cuts[1, axis]) for axis, size in enumerate(x.shape)})
+    x = _slice(
+        node, x, {axis: range(cuts[0, axis], size - cuts[1, axis]) for axis, size in enumerate(x.shape)}
+    )
     if mode != "constant":
         for axis in np.flatnonzero(amounts.any(0)).tolist():
             x = _gather(node, x, axis, np.pad(np.arange(x.shape[axis]), amounts[:, axis], mode))
@@ -131,7 +133,9 @@ def space_to_depth(node: Reading) -> Operand:
     rows, count, height, width = x.shape
     blocks = node.reshape(x, (rows, count, height // block, block, width // block, block))
     order = (0, 3, 5, 1, 2, 4) if node.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
-    return node.reshape(node.transpose(blocks, order), (rows, count * block**2, height // block, width // block))
+    return node.reshape(
+        node.transpose(blocks, order), (rows, count * block**2, height // block, width // block)
+    )
 
 
 @reads("DepthToSpace", integers=True)

@@ -50,7 +50,9 @@ def _product(node: Reading, a: Operand, b: Operand) -> Operand:
         return node.reshape(node.emit("Dense", inputs, (*a.shape[:-1], b.shape[-1])), shape)
     if a.data is not None and b.data is None and max(a.shape[:-2], default=1) == 1:
         return _swapped(node, _product(node, _swapped(node, b), _swapped(node, a)))
-    return node.emit("MatMul", [node.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in (a, b)], shape)
+    return node.emit(
+        "MatMul", [node.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in (a, b)], shape
+    )
 
 
 def _swapped(node: Reading, x: Operand) -> Operand:

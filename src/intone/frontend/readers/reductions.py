@@ -31,7 +31,9 @@ def reduce(node: Reading) -> Operand:
     default = () if node.get("noop_with_empty_axes", 0) else range(x.rank)
     axes = {axis_in(axis, x.rank) for axis in node.get("axes", None, 1) or default}
     y = _reduce(node, node.source.op_type, x, axes)
-    return y if node.get("keepdims", 1) else node.reshape(y, [n for a, n in enumerate(x.shape) if a not in axes])
+    return (
+        y if node.get("keepdims", 1) else node.reshape(y, [n for a, n in enumerate(x.shape) if a not in axes])
+    )
 
 
 def _reduce(node: Reading, op: str, x: Operand, axes: Iterable[int]) -> Operand:

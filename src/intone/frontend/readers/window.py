@@ -16,7 +16,9 @@ def read_window(node: Reading, x: Operand, kernel: Sequence[int]) -> tuple[dict[
     if len(pads) != 2 * rank or min(pads) < 0 or min(*strides, *dilations) < 1:
         raise RefusedError("its pads, strides or dilations are malformed")
     positions = []
-    for axis, (size, taps, stride, dilation) in enumerate(zip(x.shape[2:], kernel, strides, dilations, strict=True)):
+    for axis, (size, taps, stride, dilation) in enumerate(
+        zip(x.shape[2:], kernel, strides, dilations, strict=True)
+    ):
         reach = (taps - 1) * dilation + 1
         if mode.startswith("SAME"):
             total = max(0, (size - 1) // stride * stride + reach - size)

@@ -99,7 +99,9 @@ class Slice(Movement):
     def shape(self, inputs: Sequence[Value]) -> Shape:
         shape = inputs[0].shape
         lists = (self.starts, self.sizes, self.strides)
-        require({len(x) for x in lists} == {len(shape)}, "it needs a start, a size and a stride for each axis")
+        require(
+            {len(x) for x in lists} == {len(shape)}, "it needs a start, a size and a stride for each axis"
+        )
         for dim, start, size, stride in zip(shape, *lists, strict=True):
             require(0 < abs(stride) <= dims.most(dim), "a stride is out of range")
             ends: tuple[Dim, Dim] = (start, (size + -1) * stride + start)
@@ -244,7 +246,7 @@ class Pad(Operator):
 
 
 def pad_array(x: Array, before: Sequence[int], after: Sequence[int], value: Array) -> Array:
-    padded = np.empty(np.add(before, x.shape) + after, np.int64)
+    padded = np.empty(list(map(sum, zip(before, x.shape, after, strict=True))), np.int64)
     padded[...] = value
     padded[tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))] = x
     return padded

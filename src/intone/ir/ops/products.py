@@ -29,7 +29,8 @@ class Conv(Operator):
         x, weights = inputs[0], data_of(inputs[1])
         positions = self.window.positions(x.shape)
         require(weights is not None, "its weights are not constant")
-        outputs, *kernel, depth = *dims.fixed(inputs[1].shape), *([0] if inputs[1].rank < 2 else [])
+        require(inputs[1].rank == x.rank, "its weights do not match its input")
+        outputs, *kernel, depth = dims.fixed(inputs[1].shape)
         grouped = self.groups >= 1 and outputs % self.groups == 0 and depth * self.groups == x.shape[-1]
         require(grouped and tuple(kernel) == self.window.kernel, "its weights do not match its input")
         return (x.shape[0], *positions, outputs)
@@ -46,7 +47,7 @@ class Conv(Operator):
         total = np.zeros((self.groups, int(np.prod(shape[:-1])), per_group), np.int64)
         for tap, seen in self.window.slide(x, self.pad_value):
             rows = seen.reshape(-1, self.groups, depth).transpose(1, 0, 2)
-            total += _matmul(rows, weights[:, *tap].reshape(self.groups, per_group, depth).mT)
+            total += _matmul(rows, np.moveaxis(weights, 0, -2)[tap].reshape(self.groups, per_group, depth).mT)
         return total.transpose(1, 0, 2).reshape(shape)
 
     def steps(self, inputs: Sequence[Value]) -> int:
@@ -107,7 +108,8 @@ def _weighted_bounds(x: Interval, weights: Array, rank: int) -> Interval:
     falling = weights.sum(summed, dtype, keepdims=True)[:, :, 0] - rising
     width = rising.shape[-1]
     low, high = (
-        channels.spread(end.astype(dtype), groups * width).reshape(groups, width, 1) for end in (x.low, x.high)
+        channels.spread(end.astype(dtype), groups * width).reshape(groups, width, 1)
+        for end in (x.low, x.high)
     )
     least, most = rising @ low + falling @ high, rising @ high + falling @ low
     return Interval(channels.along(least, -1, rank), channels.along(most, -1, rank))

@@ -22,7 +22,7 @@ def rounding_nudge(scaled: Array, shift: Array, ties: Ties) -> Array:
     if ties == "up":
         return half
     rounds = np.minimum(shift, 1)
-    return np.add(half - rounds, (scaled >> shift) & rounds)
+    return np.asarray(half - rounds + ((scaled >> shift) & rounds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,4 +133,4 @@ class Lookup(Elementwise):
         if not bits:
             return table.take(index)
         rise = (table[index + 1] - table[index]) * fraction
-        return np.add(table[index], (rise + (1 << (bits - 1))) >> bits)
+        return np.asarray(table[index] + ((rise + (1 << (bits - 1))) >> bits))

@@ -40,7 +40,9 @@ def add_at_one_scale(build: Builder, a: Quantized, b: Quantized, subtract: bool 
     other = _to_scale(build, other, base.scale)
     a, b = (other, base) if swapped else (base, other)
     zero_point = a.zero_point - b.zero_point if subtract else a.zero_point + b.zero_point
-    return Quantized(build.apply(ops.Sub() if subtract else ops.Add(), a.codes, b.codes), Encoding(base.scale, zero_point))
+    return Quantized(
+        build.apply(ops.Sub() if subtract else ops.Add(), a.codes, b.codes), Encoding(base.scale, zero_point)
+    )
 
 
 def _with_room(build: Builder, x: Quantized, addend: channels.Array) -> Quantized:
@@ -94,7 +96,9 @@ def clip(build: Builder, node: Node, x: Quantized) -> Quantized:
 
 def _binds(x: Quantized, op: Operator, limit: float) -> bool:
     code = limit / x.scale + x.zero_point
-    return bool(code.max() > x.codes.range.least if isinstance(op, ops.Max) else code.min() < x.codes.range.most)
+    return bool(
+        code.max() > x.codes.range.least if isinstance(op, ops.Max) else code.min() < x.codes.range.most
+    )
 
 
 def _expanded(build: Builder, x: Quantized, node: Node) -> Quantized:

@@ -64,7 +64,11 @@ def pad(build: Builder, node: Node, x: Quantized) -> Quantized:
     def extended(array: Array) -> Array:
         """New channels take their neighbours' encoding."""
         axis = channels.axis_of(array)
-        return array if axis is None else array.take(range(-before[axis], array.size + after[axis]), axis, mode="clip")
+        return (
+            array
+            if axis is None
+            else array.take(range(-before[axis], array.size + after[axis]), axis, mode="clip")
+        )
 
     encoding = Encoding(extended(x.scale), extended(x.zero_point))
     code = build.integers(channels.compact(real / encoding.scale + encoding.zero_point))

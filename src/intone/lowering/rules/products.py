@@ -25,10 +25,16 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
     partial_sums = []
     for index, start in enumerate(range(0, depth, weights.width)):
         own = slice(start, min(start + weights.width, depth))
-        codes, zeros, scale = weights.codes[..., own], zero_points[..., own], weights.scales[..., index].ravel()
+        codes, zeros, scale = (
+            weights.codes[..., own],
+            zero_points[..., own],
+            weights.scales[..., index].ravel(),
+        )
         sums = (_conv if node.op == "Conv" else _dense)(build, node, x.codes, own, codes, zeros)
         zero_point = (codes * zeros).sum((2, 3)).ravel() - (0 if index else weights.bias / scale)
-        partial_sums.append(Quantized(sums, Encoding(*(channels.along(v, axis, sums.rank) for v in (scale, zero_point)))))
+        partial_sums.append(
+            Quantized(sums, Encoding(*(channels.along(v, axis, sums.rank) for v in (scale, zero_point))))
+        )
     return functools.reduce(functools.partial(add_at_one_scale, build), partial_sums)
 
 
@@ -63,13 +69,15 @@ def _conv(build: Builder, node: Node, x: Value, own: slice, codes: Array, zeros:
 
 
 def _with_border(build: Builder, sums: Value, node: Node, window: ops.Window, shortfall: Array) -> Value:
-    """Where real zero has no code, add what each padded tap falls short by. `shortfall` is [outputs, *kernel].
+    """Where real zero has no code, add what each padded tap falls short by.
 
-    Positions whose windows meet the padding alike share one row of a small table.
+    `shortfall` is [outputs, *kernel]. Positions that meet the padding alike share a row of a small table.
     """
     table, kinds = shortfall, []
     total = shortfall.reshape(len(shortfall), -1).sum(1)
-    for coordinates, size in zip(places(window, node.output.shape[2:]), node.inputs[0].shape[2:], strict=True):
+    for coordinates, size in zip(
+        places(window, node.output.shape[2:]), node.inputs[0].shape[2:], strict=True
+    ):
         patterns, kind = np.unique((coordinates >= 0) & (coordinates < size), axis=0, return_inverse=True)
         table = np.tensordot(table, patterns, (1, 1))  # sums the taps inside; the patterns' axis goes last
         kinds.append(kind.ravel())
@@ -77,7 +85,9 @@ def _with_border(build: Builder, sums: Value, node: Node, window: ops.Window, sh
     if not rows.any():
         return sums
     index = np.ravel_multi_index(np.ix_(*kinds), table.shape[1:])
-    return build.apply(ops.Add(), sums, build.apply(ops.Gather(0), build.integers(rows), build.integers(index[None])))
+    return build.apply(
+        ops.Add(), sums, build.apply(ops.Gather(0), build.integers(rows), build.integers(index[None]))
+    )
 
 
 @lowers("MatMul")

@@ -47,7 +47,9 @@ def average_pool(build: Builder, node: Node, x: Quantized) -> Quantized:
     common = math.lcm(*np.unique(counts).tolist())
     common = common if common <= _MOST_EXACT_FACTOR else _MOST_EXACT_FACTOR * window.taps
     total = build.centred(total)
-    return Quantized(build.arithmetic(ops.Mul(), total.codes, common / counts), Encoding(total.scale / common))
+    return Quantized(
+        build.arithmetic(ops.Mul(), total.codes, common / counts), Encoding(total.scale / common)
+    )
 
 
 def _by_channel(build: Builder, x: Quantized) -> Quantized:
@@ -55,7 +57,9 @@ def _by_channel(build: Builder, x: Quantized) -> Quantized:
 
 
 def _pool(build: Builder, node: Node, x: Quantized, kind: Kind, pad: Array) -> Value:
-    op = ops.Pool(kind, window_of(node, node.attributes["kernel_shape"]), channels.along(pad, -1, x.codes.rank))
+    op = ops.Pool(
+        kind, window_of(node, node.attributes["kernel_shape"]), channels.along(pad, -1, x.codes.rank)
+    )
     return build.channels_last(x.codes, functools.partial(build.apply, op))
 
 

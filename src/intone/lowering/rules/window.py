@@ -13,8 +13,12 @@ def window_of(node: Node, kernel: Sequence[int]) -> ops.Window:
     """`ceil_mode` becomes more padding after the input."""
     strides, dilations, pads = (node.attributes[name] for name in ("strides", "dilations", "pads"))
     before, sizes, positions = pads[: len(kernel)], node.inputs[0].shape[2:], node.output.shape[2:]
-    ends = np.multiply(np.subtract(positions, 1), strides) + np.multiply(np.subtract(kernel, 1), dilations) + 1
-    return ops.Window(tuple(kernel), strides, dilations, before, tuple(np.maximum(ends - before - sizes, 0).tolist()))
+    ends = (
+        np.multiply(np.subtract(positions, 1), strides) + np.multiply(np.subtract(kernel, 1), dilations) + 1
+    )
+    return ops.Window(
+        tuple(kernel), strides, dilations, before, tuple(np.maximum(ends - before - sizes, 0).tolist())
+    )
 
 
 def places(window: ops.Window, positions: Sequence[int]) -> list[Array]:

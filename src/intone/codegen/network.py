@@ -58,7 +58,9 @@ def emit(program: Program, target: Target) -> Emitted:
     places = _Places(program, kernels)
     scratch = memory.aligned(max(kernel.scratch for kernel in kernels))
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
-        raise IntoneError(f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes.")
+        raise IntoneError(
+            f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
+        )
     functions: dict[str, str] = {}
     steps = [_step(group, kernel, functions, places) for group, kernel in zip(groups, kernels, strict=True)]
     source = render(
@@ -130,9 +132,16 @@ def _range_checks(program: Program, operands: Operands) -> Iterator[dict[str, ob
     """For each input whose type holds more than the proof covers."""
     for index, value in enumerate(program.inputs.values()):
         limits, low, high = np.iinfo(value.dtype), value.range.least, value.range.most
-        tests = [f"x[i] < {literal(low)}"] * (low > limits.min) + [f"x[i] > {literal(high)}"] * (high < limits.max)
+        tests = [f"x[i] < {literal(low)}"] * (low > limits.min) + [f"x[i] > {literal(high)}"] * (
+            high < limits.max
+        )
         if tests:
-            yield {"index": index, "type": value.dtype.name, "count": operands.size(value.shape), "tests": tests}
+            yield {
+                "index": index,
+                "type": value.dtype.name,
+                "count": operands.size(value.shape),
+                "tests": tests,
+            }
 
 
 def _comment(name: str) -> str:

@@ -27,7 +27,9 @@ def lower(graph: Graph, plan: Plan) -> Model:
         if node.output in plan.roundings:
             y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])
         tensors[node.output] = y
-        log.debug('node "%s" (%s): %s in %s, %s', node.name, node.op, y.codes.dtype, y.codes.range, y.encoding)
+        log.debug(
+            'node "%s" (%s): %s in %s, %s', node.name, node.op, y.codes.dtype, y.codes.range, y.encoding
+        )
         order.append(y.codes)
     results = [_output(terminal, graph, plan, unrounded) for terminal in graph.outputs]
     program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)
@@ -44,6 +46,11 @@ def _labelled(y: Quantized, node: Node, earlier: list[Quantized]) -> Quantized:
     if any(y.codes is x.codes for x in earlier):
         return y
     origin = Origin(node.name, node.source_op, node.output.name, None, y.encoding)
+    op, sources = y.codes.op, y.codes.inputs
+    if isinstance(op, ops.Transpose) and node.op != "Transpose":  # the layout pass will keep only its input
+        return Quantized(
+            Value(op, sources[0].annotated(origin.transposed(op.inverse)), origin=origin), y.encoding
+        )
     return Quantized(y.codes.annotated(origin), y.encoding)
 
 
@@ -59,7 +66,9 @@ def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
     op = ops.Input(terminal.name, tuple(shape[axis] for axis in layout.order), rounding.low, rounding.high)
     value = Value(op, origin=origin.transposed(layout.order))
     is_moved = list(layout.order) != sorted(layout.order)
-    x = Quantized(Value(ops.Transpose(layout.inverse), value, origin=origin) if is_moved else value, rounding.encoding)
+    x = Quantized(
+        Value(ops.Transpose(layout.inverse), value, origin=origin) if is_moved else value, rounding.encoding
+    )
     return dataclasses.replace(_port(terminal, x), code_axes=layout.order if is_moved else None), value, x
 
 

@@ -1,0 +1,117 @@
+"""Every target that this machine runs, and the plain twin of every other, against the reference."""
+
+import numpy as np
+import pytest
+
+from intone import Session
+from intone.codegen import TARGETS, emit
+from intone.ir import Open, Origin, Value, interpret, ops
+from intone.runtime import runnable_targets
+from intone.runtime.compiler import build_library
+
+from support.programs import as_model, model_of, random_program, requantize, samples, variable, window
+
+every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
+
+
+def check(model, target, threads=1, seed=0):
+    session = Session(model, threads, target=target)
+    for codes in samples(model.program, seed):
+        np.testing.assert_equal(session.run_integer(codes), interpret(model.program, codes))
+
+
+def weights(*shape, limit=127):
+    return ops.constant(np.random.default_rng(len(shape)).integers(-limit, limit + 1, shape))
+
+
+def kinds(model, target):
+    return [step.kind.split()[1] for step in emit(model.program, TARGETS[target]).steps]
+
+
+@every_target
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs(seed, target):
+    check(as_model(random_program(seed)), target, seed=seed)
+
+
+@every_target
+def test_every_remainder_of_rows_terms_and_columns(target):
+    sizes = [(rows, 1 + rows * 3 % 9, 1 + rows * 7 % 37) for rows in range(1, 18)]
+    inputs = [variable(f"x{rows}", [rows, terms]) for rows, terms, _ in sizes]
+    check(
+        model_of(
+            *(
+                Value(ops.MatMul(), x, weights(k, n, limit=64))
+                for x, (_, k, n) in zip(inputs, sizes, strict=True)
+            )
+        ),
+        target,
+    )
+
+
+@every_target
+@pytest.mark.parametrize("threads", [2, 5])
+def test_kernels_that_are_large_enough_to_share_and_to_block(target, threads):
+    x = variable("x", [1, 45, 41, 24])
+    narrow = requantize(shift=11, zero_point=100, y_min=0, y_max=255)
+    rows = Value(narrow, Value(ops.Conv(window([3, 3], pad=1), np.array([9])), x, weights(40, 3, 3, 24)))
+    depthwise = Value(
+        narrow, Value(ops.Conv(window([3, 3], pad=1), np.array([3]), 40), rows, weights(40, 3, 3, 1))
+    )
+    columns = Value(ops.MatMul(), variable("long", [Open("n", 70), 4100]), weights(4100, 150))
+    model = model_of(
+        Value(ops.Pool("max", window([5, 5]), np.array([0])), depthwise),
+        columns,
+        Value(ops.Reduce("sum", (3,)), rows),
+    )
+    assert sum(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps) >= 3
+    check(model, target, threads)
+
+
+@every_target
+@pytest.mark.parametrize("pair", [(127, 127), (-128, -128), (64, 65), (64, 64), (-64, -64), (127, -128)])
+def test_pairs_never_saturate(target, pair):
+    model = model_of(Value(ops.MatMul(), variable("x", [1, 2]), ops.constant(np.reshape(pair, (2, 1)))))
+    assert Session(model, target=target).run_integer({"x": np.full((1, 2), 255)})["y0"] == 255 * sum(pair)
+    is_safe = abs(sum(pair)) <= 128 or not TARGETS[target].pairs_saturate
+    assert kinds(model, target) == ["bytes" if is_safe else "words"]
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("codes", "weight", "terms", "dot"),
+    [
+        ((0, 255), 127, 66_400, "long_words"),
+        ((-32768, 32767), -127, 600, "long_words"),
+        ((0, 65535), -32767, 131_072, "long_words"),
+        ((-32768, 32767), 32767, 131_074, "general"),
+        ((-32768, 32767), -32768, 2, "general"),
+    ],
+)
+def test_long_sums_never_wrap(target, codes, weight, terms, dot):
+    model = model_of(
+        Value(ops.MatMul(), variable("x", [1, terms], *codes), ops.constant(np.full((terms, 1), weight)))
+    )
+    assert kinds(model, target) == [dot]
+    for code in codes:
+        assert (
+            Session(model, target=target).run_integer({"x": np.full((1, terms), code)})["y0"]
+            == code * weight * terms
+        )
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_every_target_compiles_even_where_it_cannot_run(target):
+    if target.features and "avx2" not in {own.name for own in runnable_targets()}:
+        pytest.skip("the bundled compiler builds for this machine's architecture")
+    for seed in range(3):
+        assert (
+            build_library({"network.c": emit(random_program(seed), target).source}, target.cpu).stat().st_size
+        )
+
+
+def test_a_name_cannot_reach_the_code():
+    x = variable("x */ #error", [4])
+    model = model_of(Value(ops.Add(), x, x, origin=Origin('*/\n#error "\\ ??/ é')))
+    assert "#error" not in emit(model.program, TARGETS["portable"]).source
+    check(model, "portable")

@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_compile_cache(tmp_path_factory):
+    """The tests neither trust nor fill the user's cache."""
+    os.environ["INTONE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("INTONE_TARGET", None)
+
+
+@pytest.fixture
+def net(tmp_path):
+    from support.networks import Net
+
+    return Net(tmp_path / "model.onnx")
