@@ -11,9 +11,9 @@ from intone.channels import Array
 from intone.frontend import Node
 
 _MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
-_ROWS_PER_TERM = 12  # more positions than this barely improve the estimate
-_LEAST_ROWS = 16384
-_ROWS_AT_ONCE = 1024
+_ROWS_PER_TERM = 8  # more positions than this barely improve the estimate
+_LEAST_ROWS = 8192
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)

@@ -29,22 +29,24 @@ _REPAIRED = 10**-2.3  # 23 dB: to here, which leaves a margin
 _GOOD = 10**-3.0  # 30 dB: in between, widen only the few that cause most of the noise
 _FEW = 2
 _MOST = 0.7
+_SPREAD = 0.5  # far enough under _MOST that more samples would hardly change the verdict
+_WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _ROUNDS = 3
 
 
 def make_plan(planner: Planner) -> Plan:
     widened: list[Source] = []
     plan = planner.plan()
+    total = _total_noise(planner, plan) if _candidates(planner, plan) else 0
     for _ in range(_ROUNDS):
         sources = _candidates(planner, plan)
-        total = _total_noise(planner, plan) if sources else 0
-        if total <= (_FAILING if widened else _GOOD):
+        if not sources or total <= (_FAILING if widened else _GOOD):
             break
-        chosen = _choose(dict(zip(sources, _own_noise(planner, plan, sources), strict=True)), total)
-        if not chosen:
+        chosen = _choose(_own_noise(planner, plan, sources, is_failing=total > _FAILING), total)
+        wider = planner.plan(widened + chosen) if chosen else None
+        if wider is None or (left := _total_noise(planner, wider)) > _WORTHWHILE * total:
             break
-        widened += chosen
-        plan = planner.plan(widened)
+        plan, total, widened = wider, left, widened + chosen
     names = tuple(_describe(planner, source) for source in widened)
     for name in names:
         log.info("%s: widened to 16 bits", name)
@@ -105,14 +107,16 @@ def _total_noise(planner: Planner, plan: Plan) -> float:
     return float(_worst(planner, _errors(expected, actual, list(expected))))
 
 
-def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source]) -> list[float]:
-    """Of each source in an otherwise float model. Only what comes after it is run again."""
+def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source], is_failing: bool) -> dict[Source, float]:
+    """Of each source in an otherwise float model. Only what comes after it is run again.
+
+    This is slow for a large model, so unless that is failing, it stops once the noise proves to be spread.
+    """
     graph, outputs, samples = planner.graph, list(planner.statistics.expected), planner.samples
     position = {node.output: index for index, node in enumerate(graph.nodes)}
     rounded = {node: _alone(planner, plan, node) for node in sources if isinstance(node, Node)}
     total = np.zeros((len(sources), len(outputs)))
-    parts = samples.parts(samples.for_probes)
-    for part in track(parts, "Measuring each layer"):
+    for part in track(samples.parts(samples.for_probes), "Measuring each layer"):
         exact = simulate(planner.run, graph.nodes, {}, samples.take(part), graph.users)
 
         def measure(source: Source, exact: Chunk = exact) -> Array:
@@ -126,7 +130,10 @@ def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source]) -> list[
             )
 
         total += list(in_parallel(measure, sources))
-    return list(map(float, _worst(planner, total)))
+        noise = _worst(planner, total)
+        if not is_failing and np.sort(noise)[-_FEW:].sum() < _SPREAD * noise.sum():
+            return {}
+    return dict(zip(sources, noise.tolist(), strict=True))
 
 
 def _alone(planner: Planner, plan: Plan, node: Node) -> Node:

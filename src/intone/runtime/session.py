@@ -1,5 +1,6 @@
 """A model, ready to run."""
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -47,6 +48,8 @@ class Session:
         self._on_reals: _Run
         self._on_codes: _Run
         if backend == "native":
+            if os.name != "posix":
+                raise IntoneError("the native backend needs a POSIX system. Use WSL, or backend='reference'.")
             picked = pick_target(target)
             native, self.target = Native(model, picked, self.threads), picked.name
             self._on_reals, self._on_codes = (

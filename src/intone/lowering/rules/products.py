@@ -1,6 +1,7 @@
 """Conv, Dense and MatMul."""
 
 import functools
+import logging
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from intone.ir import Value, dims, ops
 from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.lowering.rules.arithmetic import add_at_one_scale, multiplicand
 from intone.lowering.rules.window import places, window_of
+
+log = logging.getLogger(__name__)
 
 
 @lowers("Conv", "Dense")
@@ -31,6 +34,8 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
             weights.scales[..., index].ravel(),
         )
         sums = (_conv if node.op == "Conv" else _dense)(build, node, x.codes, own, codes, zeros)
+        if not sums.range.fits("int32"):
+            log.info('node "%s": its sums can reach %s, so they take 64 bits', node.name, sums.range)
         zero_point = (codes * zeros).sum((2, 3)).ravel() - (0 if index else weights.bias / scale)
         partial_sums.append(
             Quantized(sums, Encoding(*(channels.along(v, axis, sums.rank) for v in (scale, zero_point))))
