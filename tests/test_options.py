@@ -22,6 +22,7 @@ from support.networks import residual_network
         ({"granularity": 0}, "'channel', 'tensor', or the number"),
         ({"percentile": 101}, "at most 100"),
         ({"std": [1, 0, 1]}, "positive"),
+        ({"inputs": {"x": {"range": (-1e308, 1e308)}}}, "two numbers"),
         ({"resize": "zoom"}, "'crop', 'stretch', 'letterbox'"),
         ({"layers": ["stem"]}, "table"),
         (
@@ -44,3 +45,19 @@ from support.networks import residual_network
 def test_a_bad_option_lists_the_right_ones(net, options, message):
     with pytest.raises(IntoneError, match=message):
         intone.quantize(net.save(residual_network(net)), net.samples(2), **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"percentile": 99}, 'no effect without calibrator="percentile"'),
+        ({"layers": {"MaxPool": {"weight_bits": 4}}}, 'weight_bits has no effect on "MaxPool"'),
+        ({"layers": {"Relu": {"activation_bits": 4}}}, 'activation_bits has no effect on "Relu"'),
+        ({"mean": 123}, "divide both by 255"),
+        ({"percentile": 99, "layers": {"head": {"calibrator": "percentile", "weight_bits": 7}}}, ""),
+    ],
+)
+def test_an_option_without_effect_gets_a_warning(net, caplog, options, message):
+    net.quantize(residual_network(net), **options)
+    assert message in caplog.text
+    assert len(caplog.records) == bool(message)

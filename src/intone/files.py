@@ -12,15 +12,26 @@ from intone.errors import IntoneError
 PathLike = str | os.PathLike[str]
 
 
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise IntoneError(f"{repr(path)[:60]} is not the path of a file. Give a str or a Path.")
+    return Path(path)
+
+
 def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:
     """Refuse an output path now, rather than after minutes of work. It must not be one of those to `keep`."""
-    path = Path(path)
-    if any(isinstance(other, str | Path) and Path(other).resolve() == path.resolve() for other in keep):
-        raise IntoneError(f"cannot write {path}: the command also reads it. Choose another name.")
-    if path.is_dir():
-        raise IntoneError(f"cannot write {path}: it is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise IntoneError(f"cannot write {path}: the folder {path.parent} does not exist. Create it first.")
+    path = as_path(path)
+    try:
+        if any(isinstance(other, str | Path) and Path(other).resolve() == path.resolve() for other in keep):
+            raise IntoneError(f"cannot write {path}: the command also reads it. Choose another name.")
+        if path.is_dir():
+            raise IntoneError(f"cannot write {path}: it is a folder. Give the name of a file.")
+        if not path.parent.is_dir():
+            raise IntoneError(
+                f"cannot write {path}: the folder {path.parent} does not exist. Create it first."
+            )
+    except OSError as error:
+        raise IntoneError(f"cannot write {path}: {error.strerror}.") from None
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import dataclasses
 import difflib
-import math
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,6 +19,8 @@ Calibrator = Literal["mse", "minmax", "moving-average", "percentile", "entropy",
 RequantizeMode = Literal["narrow", "wide", "shift"]
 Resize = Literal["crop", "stretch", "letterbox"]
 BITS = (2, 3, 4, 5, 6, 7, 8, 16)
+
+_LARGEST = 1e30  # leaves room within float32
 
 Parser = Callable[[Any], Any]
 
@@ -47,7 +48,7 @@ def _one_of(*choices: Any) -> Parser:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= _LARGEST
 
 
 def _between(low: float, high: float) -> Parser:
@@ -67,7 +68,7 @@ def _numbers(value: Any) -> tuple[float, ...]:
 
 
 def _positive_numbers(value: Any) -> tuple[float, ...]:
-    if min(_numbers(value)) <= 0:
+    if min(_numbers(value)) < 1 / _LARGEST:
         raise _WrongValueError("a positive number, or a list with one for each channel")
     return _numbers(value)
 
@@ -177,6 +178,8 @@ class InputOptions:
             raise IntoneError("give a range or a scale, not both.")
         if self.scale and not self.dtype:
             raise IntoneError("a scale needs a dtype: uint8, int8, uint16 or int16.")
+        if self.zero_point and max(map(abs, self.zero_point)) > 2**20:
+            raise IntoneError("a zero_point must be within 2**20 of zero.")
         if self.zero_point and not self.scale:
             raise IntoneError("a zero_point needs a scale.")
 

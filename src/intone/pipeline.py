@@ -2,10 +2,12 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from intone import data, frontend
@@ -21,18 +23,24 @@ from intone.options import ImagePreparation, Options, matches, suggestion
 from intone.plan import Planner, make_plan
 from intone.progress import track
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Outcome:
     """A model, and what a summary of its making needs."""
 
     model: Model
-    float_bytes: int
+    files: tuple[Path, ...]  # of the original: the model, and its external data
     samples: int
     probes: list[dict[str, Array]]  # some of the samples
     expected: dict[str, Array]  # the float model's outputs for those, stacked
     fixed: dict[str, tuple[int, ...]]  # inputs whose open dimensions were fixed
     widened: list[str]
+
+    @property
+    def float_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
 
 
 def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) -> Outcome:
@@ -40,6 +48,8 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
     source = frontend.read_source(path)
     graph, first, items = _graph_and_items(source, calibration, options)
     _check_names(graph, options)
+    if options.images and max(options.images.mean) > 1:
+        log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
     if first.is_picture and not options.images:
         options = dataclasses.replace(options, images=ImagePreparation())
     slots = [data.Slot(x.name, x.dtype, x.shape, x.batch_axis) for x in graph.inputs]
@@ -50,17 +60,17 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
         else:
             statistics = gather_statistics(graph, sites, samples, run)
         plan = make_plan(Planner(graph, sites, statistics, samples, run, options))
-        probes = samples.take(samples.for_probes)
+        probes = samples.take(statistics.probed)
     classes = data.class_names(calibration)
     named = len(classes) == math.prod(graph.outputs[0].shape) and not all(map(str.isdecimal, classes))
     model = dataclasses.replace(lower(graph, plan), images=options.images, classes=tuple(classes) * named)
     return Outcome(
         model,
-        source.size,
+        source.files,
         samples.count,
         [
             {x.name: probes[x.tensor][i].reshape(x.shape).astype(x.dtype) for x in graph.inputs}
-            for i in range(len(samples.for_probes))
+            for i in range(len(statistics.probed))
         ],
         {y.name: statistics.expected[y.tensor] for y in graph.outputs if y.tensor in statistics.expected},
         {x.name: x.shape for x in graph.inputs if x.was_open},

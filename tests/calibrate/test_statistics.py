@@ -78,3 +78,20 @@ def test_other_statistics_are_neither_used_nor_overwritten(net, tmp_path):
         with pytest.raises(IntoneError, match=message):
             intone.quantize(path, given, statistics=kept)
         assert kept.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "remedy", [{}, {"inputs": {"x": {"range": (-5, 5)}}}, {"calibrator": "percentile", "percentile": 98.9}]
+)
+def test_one_wild_sample_is_named_and_spoils_no_other(net, caplog, remedy):
+    y = net.MatMul(net.Relu(net.MatMul(net.input([1, 40]), net.normal(40, 16))), net.normal(16, 4))
+    samples = net.samples(100)
+    samples[7] = {"x": samples[7]["x"] * 100}
+    assert net.sqnr(net.quantize(y, samples=samples, **remedy), net.samples(50)) > 20
+    assert 'sample 7: input "x" is' in caplog.text
+
+
+def test_a_single_sample_gets_a_warning_and_one_range_for_all_channels(net, caplog):
+    model = net.quantize(net.MatMul(net.input([1, 200]), net.normal(200, 8)), samples=net.samples(1))
+    assert "only 1 of the calibration samples differ" in caplog.text
+    assert net.sqnr(model, net.samples(50)) > 20

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -97,6 +98,12 @@ def test_eval_warns_of_inputs_that_saturate(cli):
     assert 'warning: input "x": 99% of the values saturate' in cli(
         "eval m.intone --against m.onnx --data bytes.npz"
     )
+
+
+def test_run_and_quantize_warn_of_them_too(cli):
+    np.save("bytes.npy", np.random.default_rng(0).integers(256, size=(9, 3, 16, 16)))
+    assert "values saturate" in cli("run m.intone bytes.npy")
+    assert "values saturate" in cli("quantize m.onnx --data bytes.npy --inputs x:range=0,1 -o other")
 
 
 def test_bench(cli):
@@ -231,3 +238,11 @@ def test_a_terminal_shows_progress(folder):
                 shown += part
     os.close(ours)
     assert b"Rounding weights" in shown
+
+
+def test_the_output_never_replaces_the_originals_weights(cli, net, tmp_path):
+    net.save(net.MatMul(net.input([1, 64]), net.normal(64, 64)))
+    onnx.save(onnx.load(net.path), net.path, save_as_external_data=True, location="weights")
+    np.save(tmp_path / "rows.npy", net.normal(9, 64))
+    assert "also reads it" in cli(f"quantize {net.path} --data {tmp_path}/rows.npy -o {tmp_path}/weights", 2)
+    assert (tmp_path / "weights").stat().st_size == 64 * 64 * 4

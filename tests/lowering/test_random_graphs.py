@@ -21,8 +21,26 @@ class RandomGraph:
         self.net, self.rng = net, np.random.default_rng(seed)
         shape = (1, *map(int, self.rng.integers(1, 8, 3)))
         self.tensors = [(net.input(["batch", *shape[1:]]), shape)]
-        steps = [self.conv, self.conv, self.dense, self.clip, self.clip, self.affine, self.paired, self.paired]
-        steps += [self.pool, self.reduce, self.transpose, self.reshape, self.concat, self.pad, self.cut, self.softmax]
+        steps = [
+            self.conv,
+            self.conv,
+            self.dense,
+            self.clip,
+            self.clip,
+            self.affine,
+            self.paired,
+            self.paired,
+        ]
+        steps += [
+            self.pool,
+            self.reduce,
+            self.transpose,
+            self.reshape,
+            self.concat,
+            self.pad,
+            self.cut,
+            self.softmax,
+        ]
         for _ in range(self.rng.integers(3, 11)):
             self.tensors.append(self.pick(steps)(*self.pick(self.tensors[-2:])))
         self.outputs = list(dict.fromkeys([self.tensors[-1][0], self.pick(self.tensors)[0]]))

@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,3 +169,15 @@ def test_bad_arguments(model, options, message):
 def test_the_environment_can_force_a_target(model, monkeypatch):
     monkeypatch.setenv("INTONE_TARGET", "portable")
     assert Session(model).target == "portable"
+
+
+def test_a_session_can_be_sent_to_another_process(model):
+    session = Session(model, threads=np.int64(2))
+    np.testing.assert_equal(pickle.loads(pickle.dumps(session)).run(images(1)), session.run(images(1)))
+
+
+@pytest.mark.parametrize("path", [None, "a\0", "a" * 300])
+def test_what_is_no_path(model, path):
+    for use in (model.save, intone.load, intone.quantize):
+        with pytest.raises(IntoneError):
+            use(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from intone.analysis.samples import class_count, read_samples
+from intone.analysis.saturation import Saturation
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import replacing
@@ -26,12 +27,13 @@ class Result:
 
 def run_files(session: Session, paths: Sequence[Path]) -> Iterator[Result]:
     model = session.model
-    count = class_count(model)
+    count, saturation = class_count(model), Saturation(model)
     names = model.classes if len(model.classes) == count else [""] * (count or 0)
     for path in paths:
         empty = True
         for sample in read_samples(model, path):
             outputs, empty = session.run(sample.arrays), False
+            saturation.add(sample.arrays)
             scores = outputs[model.outputs[0].name].ravel()
             best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
             yield Result(
@@ -39,6 +41,7 @@ def run_files(session: Session, paths: Sequence[Path]) -> Iterator[Result]:
             )
         if empty:
             raise IntoneError(f"{path} holds no samples.")
+    saturation.warn()
 
 
 def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:

@@ -1,8 +1,9 @@
 """The calibration samples, spooled to disk because they are read several times."""
 
 import hashlib
+import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from intone.data import Sample, Spool
 from intone.errors import IntoneError
 from intone.frontend import Graph, Tensor
 
+log = logging.getLogger(__name__)
+
+_FEW_SAMPLES = 8
 _CHUNK_ELEMENTS = 1 << 20  # of the largest tensor
 _MOST_CHUNK_SAMPLES = 32
 _SWEEP_SAMPLES = 128, 512  # the least and the most that a sweep wants
@@ -20,47 +24,52 @@ _PROBE_ELEMENTS = 1 << 22
 
 
 class SampleSet:
+    """Samples go by their positions, in arrays."""
+
     def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
         self._spools = {terminal.tensor: Spool(terminal.tensor.shape) for terminal in graph.inputs}
         self._largest = max(math.prod(tensor.shape) for tensor in graph.users)
         self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
-        self.count, digest = 0, hashlib.sha256()
+        self.names: list[str] = []
+        hashes = []
         try:
             for sample in samples:
-                for terminal in graph.inputs:
-                    array = sample.arrays[terminal.name].astype(np.float32)
-                    self._spools[terminal.tensor].extend(array[None])
-                    digest.update(array.tobytes())
-                self.count += 1
-            if not self.count:
+                arrays = [sample.arrays[terminal.name].astype(np.float32) for terminal in graph.inputs]
+                for spool, array in zip(self._spools.values(), arrays, strict=True):
+                    spool.extend(array[None])
+                hashes.append(hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest())
+                self.names.append(sample.name)
+            if not self.names:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
         except BaseException:
             self.close()
             raise
-        self.digest = digest.hexdigest()
+        self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
+        if len(set(hashes)) < _FEW_SAMPLES:
+            log.warning(
+                "only %d of the calibration samples differ, so other inputs may be clipped, however well "
+                "these come out. Give about 100 typical ones.",
+                len(set(hashes)),
+            )
 
-    @property
-    def for_sweep(self) -> list[int]:
-        """The samples of the methods that go layer by layer."""
-        return self._evenly(_SWEEP_ELEMENTS, *_SWEEP_SAMPLES)
+    def for_sweep(self, positions: Array) -> Array:
+        return self._evenly(positions, _SWEEP_ELEMENTS, *_SWEEP_SAMPLES)
 
-    @property
-    def for_probes(self) -> list[int]:
-        """The samples on which one plan is compared with another."""
-        return self._evenly(_PROBE_ELEMENTS, *_PROBE_SAMPLES)
+    def for_probes(self, positions: Array) -> Array:
+        return self._evenly(positions, _PROBE_ELEMENTS, *_PROBE_SAMPLES)
 
-    def _evenly(self, elements: int, least: int, most: int) -> list[int]:
-        """Spread over all samples, which may be sorted by class."""
-        count = min(self.count, max(least, min(elements // self._largest, most)))
-        return [index * self.count // count for index in range(count)]
+    def _evenly(self, positions: Array, elements: int, least: int, most: int) -> Array:
+        """Spread over all, since they may be sorted by class."""
+        count = min(len(positions), max(least, min(elements // self._largest, most)))
+        return positions.take(np.arange(count) * len(positions) // count)
 
-    def parts(self, positions: Sequence[int]) -> list[Sequence[int]]:
+    def parts(self, positions: Array) -> list[Array]:
         return [positions[start : start + self._chunk] for start in range(0, len(positions), self._chunk)]
 
-    def take(self, positions: Sequence[int]) -> dict[Tensor, Array]:
+    def take(self, positions: Array) -> dict[Tensor, Array]:
         return {tensor: spool.take(positions) for tensor, spool in self._spools.items()}
 
-    def chunks(self, positions: Sequence[int]) -> Iterator[dict[Tensor, Array]]:
+    def chunks(self, positions: Array) -> Iterator[dict[Tensor, Array]]:
         return map(self.take, self.parts(positions))
 
     def close(self) -> None:

@@ -49,7 +49,9 @@ def _read(path: Path, subject: str) -> dict[str, Array]:
             (own, checksum), names = stored.metadata()[_KEY].split(), stored.keys()
             arrays = {name: stored.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
-        raise IntoneError(f"{path} is not a file of intone's statistics. {advice}") from None
+        raise IntoneError(
+            f"{path} is not a file of intone's statistics. Give that option a new path."
+        ) from None
     if own != subject:
         raise IntoneError(
             f"{path} has the statistics of another model, other samples or another intone. {advice}"
@@ -64,6 +66,7 @@ def _flattened(statistics: Statistics, graph: Graph) -> dict[str, Array]:
     numbers = {tensor: number for number, tensor in enumerate(graph.users)}
     arrays = {f"{numbers[node.output]}.mean": mean for node, mean in statistics.means.items()}
     arrays |= {f"{numbers[tensor]}.expected": array for tensor, array in statistics.expected.items()}
+    arrays |= {"swept": statistics.swept, "probed": statistics.probed}
     for tensor, observed in statistics.observed.items():
         arrays |= {
             f"{numbers[tensor]}.{f.name}": getattr(observed, f.name) for f in dataclasses.fields(observed)
@@ -79,7 +82,9 @@ def _unflattened(arrays: Mapping[str, Array], graph: Graph) -> Statistics:
     fields = [each(field.name) for field in dataclasses.fields(Observed)]
     return Statistics(
         {tensor: Observed(*(field[tensor] for field in fields)) for tensor in fields[0]},
+        arrays["swept"],
         {graph.producers[tensor]: mean for tensor, mean in each("mean").items()},
+        arrays["probed"],
         each("expected"),
     )
 

@@ -1,9 +1,11 @@
 """What the samples show of the float graph. Each chunk gives a part, and parts merge."""
 
+import logging
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +19,14 @@ from intone.errors import IntoneError
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.progress import track
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A sample's largest magnitude in a tensor, as a multiple of the upper quartile's.
+_ATYPICAL = 5
+_SUSPECT = 20
 
 
 @dataclass(frozen=True)
@@ -43,31 +53,13 @@ class Observed:
 
 @dataclass(frozen=True)
 class Statistics:
+    """Ranges count every sample. Means and measurements leave out the wild ones, which would swamp them."""
+
     observed: Mapping[Tensor, Observed]  # of every site and output
-    means: Mapping[Node, Array]  # each product's mean patch, over the sweep's samples
-    expected: Mapping[Tensor, Array]  # the outputs for the probes' samples
-
-
-@dataclass
-class _Part:
-    """The first pass over one chunk, or over several."""
-
-    peaks: dict[Tensor, Array] = field(default_factory=dict)  # [samples, 2, channels]: -least and greatest
-    extremes: dict[Tensor, list[Array]] = field(default_factory=dict)
-    sums: dict[Tensor, Array] = field(default_factory=dict)
-    expected: dict[Tensor, list[Array]] = field(default_factory=dict)
-
-    def merge(self, later: "_Part") -> None:
-        for tensor, peaks in later.peaks.items():
-            both = np.concatenate([self.peaks.get(tensor, peaks[:0]), peaks])
-            self.peaks[tensor] = np.sort(both, axis=0)[::-1][:2]
-        for tensor, total in later.sums.items():
-            self.sums[tensor] = np.add(
-                self.sums.get(tensor, 0), total, out=self.sums.get(tensor), dtype=np.float64
-            )
-        for own, theirs in ((self.extremes, later.extremes), (self.expected, later.expected)):
-            for tensor, arrays in theirs.items():
-                own.setdefault(tensor, []).extend(arrays)
+    swept: Array  # the samples of the methods that go layer by layer
+    means: Mapping[Node, Array]  # each product's mean patch over those
+    probed: Array  # the samples on which one plan is compared with another
+    expected: Mapping[Tensor, Array]  # the outputs for those
 
 
 def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, int | None]:
@@ -78,60 +70,112 @@ def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, in
 def gather_statistics(
     graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet, run: Executor
 ) -> Statistics:
-    """Two passes: the histograms' bins depend on the ranges."""
+    """Two passes: the histograms' bins, and which samples are typical, depend on the ranges."""
     axes, products = observed_axes(graph, sites), [node for node in graph.nodes if node.op in PRODUCTS]
-    summed, outputs = {node.inputs[0] for node in products}, {terminal.tensor for terminal in graph.outputs}
-    parts, swept, probed = samples.parts(range(samples.count)), samples.for_sweep, samples.for_probes
-    whole = _Part()
+    peaks, extremes = _ranges(graph, axes, samples, run)
+    typical = _typical(graph, {tensor: extremes[tensor] for tensor in sites}, samples)
+    swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
+    counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
+    sums = {node.inputs[0]: np.zeros(node.inputs[0].shape) for node in products}
+    expected: dict[Tensor, list[Array]] = {y.tensor: [] for y in graph.outputs if y.tensor in axes}
 
-    def first(numbered: tuple[Array, Chunk]) -> _Part:
-        (positions, inputs), part = numbered, _Part()
+    def look(positions: Array, tensor: Tensor, chunk: Array) -> dict[str, Array]:
+        seen = {}
+        if tensor in counts:
+            reach = peaks[tensor][0].max(0)
+            seen["counts"] = histogram.count(_by_channel(chunk, axes[tensor]), reach).astype(np.int32)
+        if tensor in sums:
+            seen["sum"] = chunk[np.isin(positions, swept)].sum(0)
+        if tensor in expected:
+            seen["rows"] = chunk[np.isin(positions, probed)]
+        return seen
 
-        def visit(tensor: Tensor, chunk: Array) -> Array:
-            if tensor in axes:
-                values = _by_channel(chunk, axes[tensor])
-                low, high = values.min((1, 3)), values.max((1, 3))
-                _check_finite(graph, tensor, positions[~np.isfinite(low.min(1)) | ~np.isfinite(high.max(1))])
-                part.peaks[tensor] = np.stack([-low, high], 1, dtype=np.float64)
-                part.extremes[tensor] = [np.stack([low.min(1), high.max(1)], 1)]
-            if tensor in summed:
-                part.sums[tensor] = chunk[np.isin(positions, swept)].sum(0)
-            if tensor in outputs:
-                part.expected[tensor] = [chunk[np.isin(positions, probed)]]
-            return chunk
-
-        run.forward(graph.nodes, {tensor: visit(tensor, x) for tensor, x in inputs.items()}, (), visit)
-        return part
-
-    def second(inputs: Chunk) -> dict[Tensor, Array]:
-        counts = {}
-
-        def visit(tensor: Tensor, chunk: Array) -> Array:
-            if tensor in axes:
-                reach = whole.peaks[tensor][0].max(0)
-                counts[tensor] = histogram.count(_by_channel(chunk, axes[tensor]), reach).astype(np.int32)
-            return chunk
-
-        run.forward(graph.nodes, {tensor: visit(tensor, x) for tensor, x in inputs.items()}, (), visit)
-        return counts
-
-    numbered = ((np.array(positions), samples.take(positions)) for positions in parts)
-    for part in track(in_parallel(first, numbered), "Finding ranges", len(parts)):
-        whole.merge(part)
-    totals = {
-        tensor: np.zeros((peaks.shape[2], histogram.BINS), np.int64) for tensor, peaks in whole.peaks.items()
-    }
-    for counts in track(in_parallel(second, map(samples.take, parts)), "Counting values", len(parts)):
-        for tensor, own in counts.items():
-            totals[tensor] += own
+    for tensor, seen in _visit(graph, samples, run, look, "Counting values"):
+        if tensor in counts:
+            counts[tensor] += seen["counts"]
+        if tensor in sums:
+            sums[tensor] += seen["sum"]
+        if tensor in expected:
+            expected[tensor].append(seen["rows"])
     return Statistics(
-        {
-            x: Observed(-peaks[[0, -1], 0], peaks[[0, -1], 1], totals[x], np.concatenate(whole.extremes[x]))
-            for x, peaks in whole.peaks.items()
-        },
-        {node: mean_patch(node, whole.sums[node.inputs[0]] / len(swept)) for node in products},
-        {tensor: np.concatenate(arrays) for tensor, arrays in whole.expected.items()},
+        {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
+        swept,
+        {node: mean_patch(node, sums[node.inputs[0]] / len(swept)) for node in products},
+        probed,
+        {tensor: np.concatenate(rows) for tensor, rows in expected.items()},
     )
+
+
+def _visit(
+    graph: Graph,
+    samples: SampleSet,
+    run: Executor,
+    look: Callable[[Array, Tensor, Array], T],
+    description: str,
+) -> Iterator[tuple[Tensor, T]]:
+    """What `look` makes of each chunk of each tensor, in the order of the samples."""
+
+    def one(part: tuple[Array, Chunk]) -> dict[Tensor, T]:
+        (positions, inputs), seen = part, {}
+
+        def visit(tensor: Tensor, chunk: Array) -> Array:
+            seen[tensor] = look(positions, tensor, chunk)
+            return chunk
+
+        run.forward(graph.nodes, {tensor: visit(tensor, x) for tensor, x in inputs.items()}, (), visit)
+        return seen
+
+    parts = samples.parts(np.arange(samples.count))
+    for seen in track(
+        in_parallel(one, ((part, samples.take(part)) for part in parts)), description, len(parts)
+    ):
+        yield from seen.items()
+
+
+def _ranges(
+    graph: Graph, axes: Mapping[Tensor, int | None], samples: SampleSet, run: Executor
+) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
+    """Each channel's two highest peaks among the samples, [2, (-least, greatest), channels], and extremes."""
+
+    def look(positions: Array, tensor: Tensor, chunk: Array) -> Array | None:
+        if tensor not in axes:
+            return None
+        values = _by_channel(chunk, axes[tensor])
+        own = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
+        for position in positions[~np.isfinite(own).all((1, 2))]:
+            raise IntoneError(
+                f'the float model gives NaN or infinity at node "{graph.producers[tensor].name}" for '
+                f"{samples.names[position]}. Check that the samples are prepared as in training."
+            )
+        return own
+
+    peaks: dict[Tensor, Array] = {}
+    extremes: dict[Tensor, list[Array]] = {tensor: [] for tensor in axes}
+    for tensor, own in _visit(graph, samples, run, look, "Finding ranges"):
+        if own is not None:
+            # A single sample leaves nothing known once it is left out.
+            earlier = peaks.get(tensor, own[:0]) if samples.count > 1 else np.minimum(own, 0)
+            peaks[tensor] = np.sort(np.concatenate([earlier, own]), axis=0)[::-1][:2].copy()
+            extremes[tensor].append(own.max(2) * (-1, 1))
+    return peaks, {tensor: np.concatenate(rows) for tensor, rows in extremes.items()}
+
+
+def _typical(graph: Graph, extremes: Mapping[Tensor, Array], samples: SampleSet) -> Array:
+    """The samples that are nowhere far larger than most."""
+
+    def excess(tensor: Tensor) -> Array:
+        reach = np.abs(extremes[tensor]).max(1)
+        return np.asarray(reach / (np.quantile(reach, 0.75, method="lower") or np.inf))
+
+    for terminal in graph.inputs:
+        if (own := excess(terminal.tensor)).max() > _SUSPECT:
+            log.warning(
+                '%s: input "%s" is %.3g times as large as in most samples, and stretches the ranges. '
+                "Remove it unless it is realistic.",
+                *(samples.names[own.argmax()], terminal.name, own.max()),
+            )
+    worst = np.max([excess(tensor) for tensor in extremes], axis=0)
+    return np.flatnonzero(worst <= max(_ATYPICAL, np.median(worst)))
 
 
 def _by_channel(chunk: Array, axis: int | None) -> Array:
@@ -139,11 +183,3 @@ def _by_channel(chunk: Array, axis: int | None) -> Array:
     if axis is None:
         return chunk.reshape(len(chunk), 1, 1, -1)
     return chunk.reshape(len(chunk), math.prod(chunk.shape[1 : axis + 1]), chunk.shape[axis + 1], -1)
-
-
-def _check_finite(graph: Graph, tensor: Tensor, failed: Array) -> None:
-    if failed.size:
-        raise IntoneError(
-            f'the float model gives NaN or infinity at node "{graph.producers[tensor].name}" for sample '
-            f"{failed[0]}. Check that the samples are prepared as in training."
-        )

@@ -1,6 +1,7 @@
 """The command line: arguments in, text out."""
 
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -25,9 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     handler.setFormatter(_Formatter())
     logger.addHandler(handler)
     logger.propagate = False  # libraries that intone calls set up the root logger
+    if arguments is None and hasattr(signal, "SIGPIPE"):  # a closed pipe is no failed check
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         app(arguments, prog_name="intone")
-    except IntoneError as error:
+    except (IntoneError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2)
     finally:

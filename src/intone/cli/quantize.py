@@ -90,5 +90,6 @@ def quantize(
     output = output or model.parent / f"{model.stem}.intone"
     check_writable(output, keep=[model, data, config, options.get("statistics")])
     outcome = quantize_file(model, data, options)
+    check_writable(output, keep=outcome.files)
     outcome.model.save(output)
     text.show(summarize(outcome, output), text.summary, json)

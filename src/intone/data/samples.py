@@ -93,7 +93,7 @@ def _checked(name: str, slot: Slot, given: Any) -> Array:
         cast = array.astype(slot.dtype, order="C").reshape(slot.shape)
         finite = np.isfinite(array).all() and np.isfinite(cast.astype(np.float32, copy=False)).all()
     if not finite:
-        raise IntoneError(f"{where} holds NaN or infinity. Repair or remove that sample.")
+        raise IntoneError(f"{where} holds NaN or infinity, as {slot.dtype}. Repair or remove that sample.")
     if cast.dtype.kind != "f" and not np.array_equal(cast.ravel(), array.ravel()):
         raise IntoneError(f"{where} must hold integers that fit {slot.dtype}.")
     return cast

@@ -138,5 +138,6 @@ def _item(name: str, given: Any, inputs: _Inputs, label: int | None = None) -> I
         try:
             named[key] = array if isinstance(array, arrays.StoredArray) else np.asarray(array)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise IntoneError(f'{name}: input "{key}" is not an array ({error}).') from None
+            hint = " Give the inputs alone, without labels." * isinstance(array, list | tuple)
+            raise IntoneError(f'{name}: input "{key}" is not an array ({error}).{hint}') from None
     return Item(name, named, labels)

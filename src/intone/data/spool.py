@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -33,10 +32,10 @@ class Spool:
             ) from None
         self.count += len(samples)
 
-    def take(self, positions: Sequence[int]) -> Array:
+    def take(self, positions: Array) -> Array:
         samples = np.empty((len(positions), *self._shape), self._dtype)
         for row, position in zip(samples.reshape(len(positions), -1), positions, strict=True):
-            self._file.seek(position * self._bytes)
+            self._file.seek(int(position) * self._bytes)
             self._file.readinto(row.view(np.uint8).data)
         return samples
 

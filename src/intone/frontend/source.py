@@ -12,7 +12,7 @@ from onnx_ir.passes import common
 from onnxscript import optimizer
 
 from intone.errors import IntoneError
-from intone.files import PathLike
+from intone.files import PathLike, as_path
 
 OLDEST_OPSET = 7
 _MOST_FOLDED_ELEMENTS = 1 << 28
@@ -26,7 +26,7 @@ class Source:
 
     path: Path
     model: onnx_ir.Model
-    size: int  # in bytes, external data included
+    files: tuple[Path, ...]  # the model, and its external data
 
     @property
     def shapes(self) -> dict[str, DeclaredShape | None]:
@@ -59,9 +59,7 @@ class Source:
 
 
 def read_source(path: PathLike) -> Source:
-    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
-        raise IntoneError(f"the model must be the path of an .onnx file, not a {type(path).__name__}.")
-    path = Path(path)
+    path = as_path(path)
     with _blaming(path, "is not an ONNX model"):
         model = onnx_ir.load(path, "protobuf")
     if not model.graph.outputs:
@@ -77,7 +75,7 @@ def read_source(path: PathLike) -> Source:
             run()(model)
     for position, node in enumerate(model.graph):
         node.name = node.name or f"{node.op_type}_{position}"
-    return Source(path, model, sum(file.stat().st_size for file in files))
+    return Source(path, model, tuple(sorted(files)))
 
 
 def _external_files(path: Path, model: onnx_ir.Model) -> Iterator[Path]:

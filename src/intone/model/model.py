@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from intone.channels import Array
-from intone.files import PathLike, replacing
+from intone.files import PathLike, as_path, replacing
 from intone.ir import Program
 from intone.ir.value import require
 from intone.model import file, ports
@@ -74,4 +74,4 @@ class Model:
 def load(path: PathLike) -> Model:
     """Read a .intone file, infer every shape and prove every range again."""
     with file.blaming(path):
-        return Model(*file.read(path))
+        return Model(*file.read(as_path(path)))

@@ -61,7 +61,7 @@ class Port:
     def coerce(self, given: Any, integers: bool) -> Array:
         try:
             array = np.asarray(given)
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RuntimeError) as error:
             raise IntoneError(f'input "{self.name}" is not an array: {error}') from None
         if array.dtype.kind not in ("biu" if integers else "biuf"):
             wanted = "integers" if integers else "numbers"

@@ -116,7 +116,7 @@ class Planner:
     def _weights(self, layers: list[Layer], roundings: Mapping[Tensor, Rounding]) -> dict[Node, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
         weights = {}
-        with closing(Sweep(self.graph, roundings, self.samples, self.run)) as sweep:
+        with closing(Sweep(self.graph, roundings, self.samples, self.statistics.swept, self.run)) as sweep:
             for layer in track(layers, "Rounding weights"):
                 node, options, moments = layer.node, layer.options, None
                 feedback = options.rounding == "gptq" and layer.bits < 16

@@ -35,7 +35,7 @@ def exact_input(
     is_affine = wish.options.activation_scheme == "affine"
     if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
         few = site.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
-        chunks = (chunk[terminal.tensor] for chunk in samples.chunks(range(samples.count)))
+        chunks = (chunk[terminal.tensor] for chunk in samples.chunks(np.arange(samples.count)))
         if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(
             chunks, site.axis if few else None
         ):

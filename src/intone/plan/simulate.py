@@ -48,15 +48,20 @@ class Sweep:
     """
 
     def __init__(
-        self, graph: Graph, roundings: Mapping[Tensor, Rounding], samples: SampleSet, run: Executor
+        self,
+        graph: Graph,
+        roundings: Mapping[Tensor, Rounding],
+        samples: SampleSet,
+        positions: Array,
+        run: Executor,
     ) -> None:
         self._graph, self._roundings, self._run = graph, roundings, run
-        self.count = len(samples.for_sweep)
-        self._parts = samples.parts(range(self.count))
+        self.count = len(positions)
+        self._parts = samples.parts(np.arange(self.count))
         self._done = 0
         self._rounded: dict[Node, Node] = {}
         self._live = {terminal.tensor: Spool(terminal.tensor.shape) for terminal in graph.inputs}
-        for chunk in samples.chunks(samples.for_sweep):
+        for chunk in samples.chunks(positions):
             for tensor, x in rounded_inputs(chunk, roundings).items():
                 self._live[tensor].extend(x)
 

@@ -15,6 +15,7 @@ from intone.calibrate.patches import weight_matrix
 from intone.channels import Array
 from intone.frontend import Node, Tensor
 from intone.plan.decide import Planner
+from intone.plan.idle import warn_of_idle_options
 from intone.plan.plan import Plan
 from intone.plan.simulate import rounded_inputs, simulate, with_weights
 from intone.progress import track
@@ -35,6 +36,7 @@ _ROUNDS = 3
 
 
 def make_plan(planner: Planner) -> Plan:
+    warn_of_idle_options(planner.graph, planner.sites, planner.options)
     widened: list[Source] = []
     plan = planner.plan()
     total = _total_noise(planner, plan) if _candidates(planner, plan) else 0
@@ -102,12 +104,14 @@ def _total_noise(planner: Planner, plan: Plan) -> float:
     def run(chunk: Chunk) -> Chunk:
         return simulate(planner.run, nodes, plan.roundings, rounded_inputs(chunk, plan.roundings), expected)
 
-    results = list(in_parallel(run, samples.chunks(samples.for_probes)))
+    results = list(in_parallel(run, samples.chunks(planner.statistics.probed)))
     actual = {y: np.concatenate([result[y] for result in results]) for y in expected}
     return float(_worst(planner, _errors(expected, actual, list(expected))))
 
 
-def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source], is_failing: bool) -> dict[Source, float]:
+def _own_noise(
+    planner: Planner, plan: Plan, sources: Sequence[Source], is_failing: bool
+) -> dict[Source, float]:
     """Of each source in an otherwise float model. Only what comes after it is run again.
 
     This is slow for a large model, so unless that is failing, it stops once the noise proves to be spread.
@@ -116,7 +120,7 @@ def _own_noise(planner: Planner, plan: Plan, sources: Sequence[Source], is_faili
     position = {node.output: index for index, node in enumerate(graph.nodes)}
     rounded = {node: _alone(planner, plan, node) for node in sources if isinstance(node, Node)}
     total = np.zeros((len(sources), len(outputs)))
-    for part in track(samples.parts(samples.for_probes), "Measuring each layer"):
+    for part in track(samples.parts(planner.statistics.probed), "Measuring each layer"):
         exact = simulate(planner.run, graph.nodes, {}, samples.take(part), graph.users)
 
         def measure(source: Source, exact: Chunk = exact) -> Array:

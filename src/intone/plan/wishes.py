@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from intone.calibrate import Site
-from intone.frontend import Graph, Tensor
+from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.options import LayerOptions, Options, RequantizeMode
 
@@ -20,14 +20,18 @@ class Wish:
     mode: RequantizeMode
 
 
+def readers(graph: Graph, site: Site) -> list[Node]:
+    """The nodes whose options decide a site: its products, or else whatever reads it."""
+    return [use.node for use in site.uses] or graph.users[site.tensor]
+
+
 def wish_for(graph: Graph, site: Site, options: Options) -> Wish:
     """Of several readers, the one that asks for most bits decides; then one that `layers` names."""
-    readers = [use.node for use in site.uses] or graph.users[site.tensor]
 
     def rank(names: tuple[str, ...]) -> tuple[int, bool]:
         return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
 
-    own = options.for_layer(max((node.names for node in readers), key=rank, default=()))
+    own = options.for_layer(max((node.names for node in readers(graph, site)), key=rank, default=()))
     given = own.activation_bits
     # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
     bits = (given or 8) if site.uses else max(given or _STORED_BITS, 8)

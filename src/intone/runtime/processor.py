@@ -19,7 +19,7 @@ def pick_target(name: str | None) -> Target:
     """The one asked for, by argument or by INTONE_TARGET; else the fastest."""
     runnable = {target.name: target for target in runnable_targets()}
     name = name or os.environ.get("INTONE_TARGET") or list(runnable)[-1]
-    if name not in runnable:
-        problem = "this processor cannot run" if name in TARGETS else "there is no"
+    if not isinstance(name, str) or name not in runnable:
+        problem = "this processor cannot run" if str(name) in TARGETS else "there is no"
         raise IntoneError(f'{problem} target "{name}".{suggestion(name, list(runnable))}')
     return runnable[name]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from numbers import Integral
 from typing import Any, Literal
 
 from intone.channels import Array
@@ -36,14 +37,15 @@ class Session:
             raise IntoneError(
                 f"Session takes a model, not a {type(model).__name__}. Get one from intone.load()."
             )
-        if threads is not None and not (type(threads) is int and 1 <= threads <= _MOST_THREADS):
+        if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS):
             raise IntoneError(
                 f"threads cannot be {threads!r}: it must be a whole number, 1 to {_MOST_THREADS}."
             )
         if backend not in ("native", "reference"):
             raise IntoneError(f"backend cannot be {backend!r}: it must be 'native' or 'reference'.")
         self.model = model
-        self.threads = threads or available_cores()
+        self.threads = int(threads or available_cores())
+        self._arguments = (model, threads, backend, target)
         self.target: str | None = None
         self._on_reals: _Run
         self._on_codes: _Run
@@ -61,6 +63,10 @@ class Session:
         else:
             self._on_reals = lambda inputs: model.decode(run_reference(model, model.encode(inputs)))
             self._on_codes = lambda codes: run_reference(model, codes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or one sent to another process, starts afresh from the model."""
+        return Session, self._arguments
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """From the original model's inputs to its outputs, with its names, shapes and dtypes."""

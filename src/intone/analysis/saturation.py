@@ -1,0 +1,34 @@
+"""Noticing inputs far outside the range that a model was calibrated for."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from intone.channels import Array
+from intone.model import Model
+
+log = logging.getLogger(__name__)
+
+_SUSPECT = 0.05  # of the values; calibration clips far fewer
+
+
+class Saturation:
+    def __init__(self, model: Model) -> None:
+        self._model, self._seen, self._beyond = model, Counter[str](), Counter[str]()
+
+    def add(self, sample: Mapping[str, Array]) -> None:
+        for port in self._model.inputs:
+            own = self._model.program.inputs[port.name].range
+            codes = sample[port.name] / port.encoding.scale + port.encoding.zero_point
+            self._seen[port.name] += codes.size
+            self._beyond[port.name] += int(((codes < own.least - 1) | (codes > own.most + 1)).sum())
+
+    def warn(self, advice: str = "Are the samples prepared as for calibration?") -> None:
+        for name, count in self._beyond.items():
+            if count > _SUSPECT * self._seen[name]:
+                log.warning(
+                    'input "%s": %.0f%% of the values saturate. %s',
+                    name,
+                    100 * count / self._seen[name],
+                    advice,
+                )
