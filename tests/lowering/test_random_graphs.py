@@ -41,6 +41,7 @@ class RandomGraph:
             self.cut,
             self.softmax,
         ]
+        steps += [self.function]
         for _ in range(self.rng.integers(3, 11)):
             self.tensors.append(self.pick(steps)(*self.pick(self.tensors[-2:])))
         self.outputs = list(dict.fromkeys([self.tensors[-1][0], self.pick(self.tensors)[0]]))
@@ -59,6 +60,9 @@ class RandomGraph:
 
     def clip(self, x, shape):
         return self.pick([self.net.Relu, lambda x: self.net.Clip(x, -0.71, 1.3)])(x), shape
+
+    def function(self, x, shape):
+        return self.pick([self.net.Tanh, self.net.Sigmoid, self.net.HardSwish, self.net.LeakyRelu])(x), shape
 
     def affine(self, x, shape):
         numbers = self.rng.normal(size=[n if self.rng.random() < 0.4 else 1 for n in shape])

@@ -1,6 +1,6 @@
 """Where tensors are rounded. Everywhere else values stay as wide as their producer left them.
 
-A site is an input, a tensor that a product reads, or a wide tensor that would otherwise go to memory.
+A site is an input, a tensor that a product or a table reads, or a wide one that would go to memory.
 It also serves the tensors that follow from it without loss, such as its transpose. Sites depend on
 the graph alone, so statistics gathered at them serve every choice of options.
 """
@@ -70,7 +70,8 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
-        if tensor in uses or (not follows and _goes_to_memory(graph, tensor)):
+        is_index = any(user.op == "Function" for user in graph.users[tensor])
+        if tensor in uses or is_index or (not follows and _goes_to_memory(graph, tensor)):
             own = tuple(uses.get(tensor, ()))
             sites[tensor] = Site(tensor, _axis(tensor, own), own)
         if tensor in sites or follows:

@@ -6,6 +6,7 @@
 | Dense | x [..., k], constant weights [k, n], constant bias | |
 | MatMul, Add, Sub, Mul | two of one rank; of Add and Mul the second may be constant | |
 | Clip | x | min, max |
+| Function | x | steps: any function of one number, as ONNX operators |
 | MaxPool, AveragePool | x | kernel_shape, strides, dilations, pads, ceil_mode, count_include_pad |
 | ReduceSum, ReduceMean, ReduceMax, ReduceMin | x | axes, which stay with size 1 |
 | Softmax, Concat, Gather | as in ONNX; Gather's indices are constant | axis |
@@ -46,6 +47,15 @@ class Tensor:
     def constant(self) -> Array:
         assert self.data is not None
         return self.data
+
+
+@dataclass(frozen=True)
+class Step:
+    """Of a Function. A float argument is itself; the int 0 is the input, and 1 and up are earlier steps."""
+
+    op: str
+    arguments: tuple[int | float, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

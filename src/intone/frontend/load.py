@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from intone.errors import IntoneError
 from intone.frontend.batch import one_sample
+from intone.frontend.chains import merge_chains
 from intone.frontend.convert import Refusal, convert, explained, refusals
 from intone.frontend.graph import Graph, Terminal
 from intone.frontend.simplify import simplify
@@ -64,7 +65,7 @@ def load_graph(source: Source, declared: Mapping[str, DeclaredShape | None], see
         }
         graph = one_sample(whole, batched, count)
         break
-    graph = graph or convert(source, pinned(None))
+    graph = merge_chains(graph or convert(source, pinned(None)))
     return simplify(
         dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
     )

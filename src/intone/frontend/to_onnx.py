@@ -1,11 +1,12 @@
 """A canonical node as an ONNX model again, so that a float runtime can run it."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from intone.frontend.graph import Node
+from intone.frontend.graph import Node, Step
 
 _OPSET, _IR_VERSION = 21, 10
 
@@ -15,7 +16,9 @@ def node_model(node: Node) -> bytes:
     names = [str(position) for position in range(len(node.inputs))]
     attributes = dict(node.attributes)
     parameters = [numpy_helper.from_array(x, f"p{i}") for i, x in enumerate(_parameters(node, attributes))]
-    if node.op == "Dense":
+    if node.op == "Function":
+        nodes = list(_function(node.attributes["steps"]))
+    elif node.op == "Dense":
         nodes = [helper.make_node("MatMul", names[:2], ["xw"]), helper.make_node("Add", ["xw", "2"], ["y"])]
     else:
         nodes = [helper.make_node(node.op, names + [p.name for p in parameters], ["y"], **attributes)]
@@ -31,6 +34,17 @@ def node_model(node: Node) -> bytes:
     graph = helper.make_graph(nodes, "node", inputs, [output], parameters)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
     return bytes(model.SerializeToString())
+
+
+def _function(steps: Sequence[Step]) -> Iterator[NodeProto]:
+    for number, step in enumerate(steps, 1):
+        names = [str(x) if isinstance(x, int) else f"{number}.{i}" for i, x in enumerate(step.arguments)]
+        for name, argument in zip(names, step.arguments, strict=True):
+            if isinstance(argument, float):
+                yield helper.make_node("Constant", [], [name], value_float=argument)
+        yield helper.make_node(
+            step.op, names, ["y" if number == len(steps) else str(number)], **step.attributes
+        )
 
 
 def _parameters(node: Node, attributes: dict[str, Any]) -> list[np.ndarray[Any, Any]]:

@@ -20,6 +20,7 @@ from intone.plan.activations import site_rounding
 from intone.plan.moments import measure
 from intone.plan.plan import Plan, Rounding, Weights
 from intone.plan.simulate import Sweep
+from intone.plan.tables import tabulate
 from intone.plan.weights import Layer, round_weights
 from intone.plan.wishes import Wish, output_mode, wish_for
 from intone.progress import track
@@ -84,7 +85,20 @@ class Planner:
         }
         weights = self._weights(self._layers(roundings, results | roundings, widened), roundings)
         modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
-        return Plan(roundings, weights, outputs, code_axes, modes)
+        functions = [node for node in graph.nodes if node.op == "Function"]
+        tables = {
+            node: tabulate(node, self._index(node.inputs[0], roundings), self.run) for node in functions
+        }
+        return Plan(roundings, weights, outputs, code_axes, modes, tables)
+
+    def _index(self, tensor: Tensor, roundings: Mapping[Tensor, Rounding]) -> Rounding:
+        """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
+        own, wish = roundings[tensor], self.wishes[tensor]
+        if own.encoding.axis is None and own.bits <= 16:
+            return own
+        options = dataclasses.replace(wish.options, granularity="tensor")
+        wish = dataclasses.replace(wish, options=options, bits=16)
+        return site_rounding(self.graph, self.sites[tensor], self.statistics.observed[tensor], wish)
 
     def _layers(
         self, roundings: Mapping[Tensor, Rounding], results: Mapping[Tensor, Rounding], widened: Widened
@@ -99,7 +113,9 @@ class Planner:
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
                 writes = writes if writes and writes.encoding.axis in (None, channel_axis(use.node)) else None
-                is_rectified = any(node.op == "Clip" for node in chain)
+                is_rectified = any(node.op == "Clip" for node in chain) or any(
+                    node.op == "Function" for node in self.graph.users[chain[-1].output]
+                )
                 layers[use.node] = Layer(use.node, own, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
@@ -58,10 +59,21 @@ def by_channel(per_slice: Array, width: int, depth: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Table:
+    """A function's value at each code of its input, and at enough codes after the last to interpolate."""
+
+    MOST_SPACING: ClassVar[int] = 128  # codes from one entry of a lookup to the next
+
+    reads: Rounding
+    reals: Array
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     roundings: Mapping[Tensor, Rounding]
     weights: Mapping[Node, Weights]
     outputs: Mapping[str, Rounding] = field(default_factory=dict)  # those that are not left wide
     code_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # inputs in a device's layout
     modes: Mapping[Node, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
+    tables: Mapping[Node, Table] = field(default_factory=dict)
     widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words

@@ -30,7 +30,7 @@ class Layer:
     bits: int
     reads: Rounding
     writes: Rounding | None  # what its sums become, where that has the same channels
-    is_rectified: bool  # its sums pass a ReLU or a Clip
+    is_rectified: bool  # its sums pass a ReLU or another activation
 
     @property
     def input_scale(self) -> Array:

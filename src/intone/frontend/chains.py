@@ -1,0 +1,67 @@
+"""Merging each chain of elementwise nodes that has one variable input into one Function.
+
+That recognises GELU and SiLU however an exporter spells them, without knowing their formulas.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from intone import channels
+from intone.frontend.graph import Graph, Node, Step, Tensor
+
+
+def merge_chains(graph: Graph) -> Graph:
+    position = {tensor: index for index, tensor in enumerate(graph.users)}
+    merged: set[Node] = set()
+    nodes = []
+    for node in reversed(graph.nodes):
+        if node not in merged:
+            chain = _chain_to(graph, node, position)
+            merged.update(chain)
+            nodes.append(_as_function(chain) if len(chain) > 1 else node)
+    return graph.with_nodes(nodes[::-1])
+
+
+def _is_scalar(node: Node) -> bool:
+    """Whether it treats every element alike."""
+    return node.op in ("Function", "Clip", "Add", "Sub", "Mul") and all(
+        x.shape == node.output.shape if x.data is None else channels.compact(x.data).size == 1
+        for x in node.inputs
+    )
+
+
+def _chain_to(graph: Graph, last: Node, position: Mapping[Tensor, int]) -> list[Node]:
+    """The longest one that ends in `last`, holds a Function, and whose inner tensors nothing else needs."""
+    outputs = {terminal.tensor for terminal in graph.outputs}
+    chain: list[Node] = []
+    best: list[Node] = []
+    needed: set[Tensor] = set()
+    node: Node | None = last
+    while node and _is_scalar(node):
+        chain.insert(0, node)
+        needed = needed - {node.output} | set(node.variables)
+        if len(needed) == 1 and any(own.op == "Function" for own in chain):
+            best = list(chain)
+        latest = max(needed, key=position.__getitem__)
+        is_inner = latest not in outputs and all(user in chain for user in graph.users[latest])
+        node = graph.producers.get(latest) if is_inner else None
+    return best
+
+
+def _as_function(chain: Sequence[Node]) -> Node:
+    """It goes by the name of its first function."""
+    x = chain[0].variables[0]
+    steps: list[Step] = []
+    results = {x: 0}
+    for node in chain:
+        arguments = [results[own] if own.data is None else float(own.data.flat[0]) for own in node.inputs]
+        if node.op == "Function":
+            (step,) = node.attributes["steps"]
+            steps.append(dataclasses.replace(step, arguments=(*arguments, *step.arguments[1:])))
+        else:
+            steps.append(Step(node.op, (*arguments, *node.attributes.values())))  # Clip's are min and max
+        results[node.output] = len(steps)
+    named = next(node for node in chain if node.op == "Function")
+    return dataclasses.replace(
+        named, inputs=(x,), output=chain[-1].output, attributes={"steps": tuple(steps)}
+    )

@@ -1,0 +1,36 @@
+"""Any function of one number is a table."""
+
+import numpy as np
+
+from intone.encoding import Encoding
+from intone.frontend import Node
+from intone.ir import ops
+from intone.lowering.builder import Builder, Quantized, lowers
+from intone.plan.plan import Table
+
+ENTRY_BITS = 20  # with the fraction's bits, interpolating stays within 32
+
+
+@lowers("Function")
+def function(build: Builder, node: Node, x: Quantized) -> Quantized:
+    table = build.plan.tables[node]
+    codes = build.round(x, table.reads).codes
+    index = build.arithmetic(ops.Sub(), codes, table.reads.low) if table.reads.low else codes
+    lookup, scale = shortest_lookup(table)
+    return Quantized(build.apply(lookup, index), Encoding(scale))
+
+
+def shortest_lookup(table: Table) -> tuple[ops.Lookup, float]:
+    """The lookup with the fewest entries that errs no more than rounding its input can; and its scale.
+
+    Rounding the input moves the result by up to half of the largest change from one code to the next.
+    """
+    scale = float(2.0 ** (np.frexp(np.abs(table.reals).max())[1] - ENTRY_BITS))
+    exact, codes = table.reals / scale, np.arange(table.reads.high - table.reads.low + 1)
+    allowed = max(np.abs(np.diff(exact[: len(codes)])).max(initial=0) / 2, 1)
+    # Interpolating takes a second load, which a table for 8 bits is too short to be worth.
+    for bits in range(Table.MOST_SPACING.bit_length() - 1, 0, -1) if table.reads.bits > 8 else ():
+        lookup = ops.Lookup(np.rint(exact[:: 1 << bits][: (codes[-1] >> bits) + 2]).astype(np.int32), bits)
+        if np.abs(lookup.evaluate([codes], codes.shape) - exact[codes]).max() <= allowed:
+            return lookup, scale
+    return ops.Lookup(np.rint(exact[codes]).astype(np.int32)), scale
