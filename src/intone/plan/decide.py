@@ -1,6 +1,7 @@
 """From statistics and options to a plan."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -61,7 +62,8 @@ class Planner:
         chosen = track(in_parallel(choose, self.sites), "Choosing ranges", len(self.sites))
         return dict(zip(self.sites, chosen, strict=True))
 
-    def plan(self, widened: Widened = ()) -> Plan:
+    def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
+        """The layers before the first widened one keep their weights from `earlier`."""
         graph, options, observed = self.graph, self.options, self.statistics.observed
         code_axes = {
             terminal.name: edges.code_axes(terminal, self.sites[terminal.tensor], layout)
@@ -83,7 +85,10 @@ class Planner:
         results = {
             terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
         }
-        weights = self._weights(self._layers(roundings, results | roundings, widened), roundings)
+        layers = self._layers(roundings, results | roundings, widened)
+        untouched = itertools.takewhile(lambda layer: not self._is_changed(layer, widened), layers)
+        kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
+        weights = self._weights(layers, roundings, kept)
         modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
         functions = [node for node in graph.nodes if node.op == "Function"]
         tables = {
@@ -129,11 +134,21 @@ class Planner:
             chain.append(user)
         return chain
 
-    def _weights(self, layers: list[Layer], roundings: Mapping[Tensor, Rounding]) -> dict[Node, Weights]:
+    def _is_changed(self, layer: Layer, widened: Widened) -> bool:
+        """Whether it is widened, or reads or writes a tensor that is."""
+        readers = {use.node for x, site in self.sites.items() if x in widened for use in site.uses}
+        written = self._fused(layer.node, self.roundings)[-1].output
+        return layer.node in widened or layer.node in readers or written in widened
+
+    def _weights(
+        self, layers: list[Layer], roundings: Mapping[Tensor, Rounding], kept: Mapping[Node, Weights]
+    ) -> dict[Node, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
-        weights = {}
+        weights = dict(kept)
         with closing(Sweep(self.graph, roundings, self.samples, self.statistics.swept, self.run)) as sweep:
-            for layer in track(layers, "Rounding weights"):
+            for node, own in kept.items():
+                sweep.replace(node, own)
+            for layer in track(layers[len(kept) :], "Rounding weights"):
                 node, options, moments = layer.node, layer.options, None
                 feedback = options.rounding == "gptq" and layer.bits < 16
                 if feedback or options.bias_correction == "iterative":

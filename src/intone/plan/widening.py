@@ -30,7 +30,7 @@ _REPAIRED = 10**-2.3  # 23 dB: to here, which leaves a margin
 _GOOD = 10**-3.0  # 30 dB: in between, widen only the few that cause most of the noise
 _FEW = 2
 _MOST = 0.7
-_SPREAD = 0.5  # far enough under _MOST that more samples would hardly change the verdict
+_SUSPECTS = 6
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _ROUNDS = 3
 
@@ -45,7 +45,7 @@ def make_plan(planner: Planner) -> Plan:
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
         chosen = _choose(_own_noise(planner, plan, sources, is_failing=total > _FAILING), total)
-        wider = planner.plan(widened + chosen) if chosen else None
+        wider = planner.plan(widened + chosen, plan) if chosen else None
         if wider is None or (left := _total_noise(planner, wider)) > _WORTHWHILE * total:
             break
         plan, total, widened = wider, left, widened + chosen
@@ -114,12 +114,13 @@ def _own_noise(
 ) -> dict[Source, float]:
     """Of each source in an otherwise float model. Only what comes after it is run again.
 
-    This is slow for a large model, so unless that is failing, it stops once the noise proves to be spread.
+    This is slow for a large model, so unless that is failing, the first samples pick the suspects.
     """
     graph, outputs, samples = planner.graph, list(planner.statistics.expected), planner.samples
     position = {node.output: index for index, node in enumerate(graph.nodes)}
     rounded = {node: _alone(planner, plan, node) for node in sources if isinstance(node, Node)}
-    total = np.zeros((len(sources), len(outputs)))
+    total, seen = np.zeros((len(sources), len(outputs))), np.zeros((len(sources), 1))
+    suspects = np.arange(len(sources))
     for part in track(samples.parts(planner.statistics.probed), "Measuring each layer"):
         exact = simulate(planner.run, graph.nodes, {}, samples.take(part), graph.users)
 
@@ -133,11 +134,13 @@ def _own_noise(
                 exact, simulate(planner.run, later, {}, {**exact, tensor: changed}, outputs), outputs
             )
 
-        total += list(in_parallel(measure, sources))
-        noise = _worst(planner, total)
-        if not is_failing and np.sort(noise)[-_FEW:].sum() < _SPREAD * noise.sum():
-            return {}
-    return dict(zip(sources, noise.tolist(), strict=True))
+        total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects]))
+        seen[suspects] += len(part)
+        if not is_failing:
+            suspects = np.argsort(-_worst(planner, total / seen), kind="stable")[:_SUSPECTS]
+    return dict(
+        zip(sources, _worst(planner, total / seen * len(planner.statistics.probed)).tolist(), strict=True)
+    )
 
 
 def _alone(planner: Planner, plan: Plan, node: Node) -> Node:
