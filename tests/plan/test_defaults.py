@@ -114,11 +114,11 @@ def test_a_healthy_network_is_not_widened(net):
     assert quantize_file(net.save(residual_network(net)), net.samples(), {}).widened == []
 
 
-def fragile_network(net):
+def fragile_network(net, offset=60):
     """One tensor carries a signal on a large common offset, which its reader cancels."""
     x = net.Relu(net.MatMul(net.input([1, 16]), net.weights(16, 16), name="first"))
     carrier = net.MatMul(
-        x, net.weights(16, 1) * 60 + np.c_[net.weights(16, 8), np.zeros((16, 8))], name="second"
+        x, net.weights(16, 1) * offset + np.c_[net.weights(16, 8), np.zeros((16, 8))], name="second"
     )
     x = net.Relu(net.MatMul(carrier, np.r_[np.eye(8), -np.eye(8)], name="cancels"))
     return net.MatMul(x, net.weights(8, 8), name="last")
@@ -141,3 +141,11 @@ def test_narrow_is_exact_because_the_weights_absorb_the_multiplier(net):
     assert all(stage.fits("int32") for stage in codes.op.stage_bounds(sums.range).values())
     ratio = sums.origin.encoding.scale / codes.origin.encoding.scale
     np.testing.assert_allclose(codes.op.multiplier / 2.0**codes.op.shift, ratio, rtol=1e-9)
+
+
+def test_a_lone_culprit_is_widened_before_the_model_fails(net):
+    path, samples = net.save(fragile_network(net, offset=2)), net.samples(100)
+    before = net.sqnr(quantize_file(path, samples, EIGHT).model, samples)
+    outcome = quantize_file(path, samples, {})
+    assert 20 < before < net.sqnr(outcome.model, samples) - 4
+    assert 1 <= len(outcome.widened) <= 2

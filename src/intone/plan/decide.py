@@ -1,7 +1,6 @@
 """From statistics and options to a plan."""
 
 import dataclasses
-import itertools
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -63,7 +62,7 @@ class Planner:
         return dict(zip(self.sites, chosen, strict=True))
 
     def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
-        """The layers before the first widened one keep their weights from `earlier`."""
+        """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
         graph, options, observed = self.graph, self.options, self.statistics.observed
         code_axes = {
             terminal.name: edges.code_axes(terminal, self.sites[terminal.tensor], layout)
@@ -86,7 +85,7 @@ class Planner:
             terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
         }
         layers = self._layers(roundings, results | roundings, widened)
-        untouched = itertools.takewhile(lambda layer: not self._is_changed(layer, widened), layers)
+        untouched = (layer for layer in layers if not self._is_changed(layer, widened))
         kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
         weights = self._weights(layers, roundings, kept)
         modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
@@ -148,7 +147,7 @@ class Planner:
         with closing(Sweep(self.graph, roundings, self.samples, self.statistics.swept, self.run)) as sweep:
             for node, own in kept.items():
                 sweep.replace(node, own)
-            for layer in track(layers[len(kept) :], "Rounding weights"):
+            for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
                 node, options, moments = layer.node, layer.options, None
                 feedback = options.rounding == "gptq" and layer.bits < 16
                 if feedback or options.bias_correction == "iterative":

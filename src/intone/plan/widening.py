@@ -45,7 +45,8 @@ def make_plan(planner: Planner) -> Plan:
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
         chosen = _choose(_own_noise(planner, plan, sources, is_failing=total > _FAILING), total)
-        wider = planner.plan(widened + chosen, plan) if chosen else None
+        # The other layers were fitted to this noise, which matters only if it was large.
+        wider = planner.plan(widened + chosen, None if total > _FAILING else plan) if chosen else None
         if wider is None or (left := _total_noise(planner, wider)) > _WORTHWHILE * total:
             break
         plan, total, widened = wider, left, widened + chosen
