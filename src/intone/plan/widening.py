@@ -135,7 +135,7 @@ def _own_noise(
                 exact, simulate(planner.run, later, {}, {**exact, tensor: changed}, outputs), outputs
             )
 
-        total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects]))
+        total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects.tolist()]))
         seen[suspects] += len(part)
         if not is_failing:
             suspects = np.argsort(-_worst(planner, total / seen), kind="stable")[:_SUSPECTS]
