@@ -17,8 +17,10 @@ from intone.errors import IntoneError
 Scheme = Literal["symmetric", "affine"]
 Calibrator = Literal["mse", "minmax", "moving-average", "percentile", "entropy", "sigma"]
 RequantizeMode = Literal["narrow", "wide", "shift"]
+Pooling = Literal["mean", "cls"]
 Resize = Literal["crop", "stretch", "letterbox"]
 BITS = (2, 3, 4, 5, 6, 7, 8, 16)
+SENTENCE_EMBEDDING = "sentence_embedding"  # the output that `pooling` and `normalize` append
 
 _LARGEST = 1e30  # leaves room within float32
 
@@ -101,7 +103,9 @@ def _shape(value: Any) -> tuple[int | str, ...]:
     sizes: list[Any] = [_plain(item) for item in value] if isinstance(value, list | tuple) else [None]
     named = re.compile(r"[A-Za-z_]\w*(<=[1-9]\d*)?")
     if not all(named.fullmatch(n) if isinstance(n, str) else type(n) is int and n > 0 for n in sizes):
-        raise _WrongValueError("a list of positive sizes or names, such as ['batch', 3, 224, 224]")
+        raise _WrongValueError(
+            "a list of positive sizes or names, such as [1, 3, 224, 224] or ['batch', 'tokens<=512']"
+        )
     return tuple(sizes)
 
 
@@ -213,6 +217,8 @@ class Options:
     inputs: Mapping[str, InputOptions] = _option(
         {}, _table(lambda given: InputOptions(**_parsed(InputOptions, given)))
     )
+    pooling: Pooling | None = _option(None, _one_of(*get_args(Pooling)))
+    normalize: bool = _option(False, _one_of(True, False))
     statistics: Path | None = _option(None, _path)
     output_bits: int | None = _option(None, _one_of(8, 16, 32))
     layers: Mapping[str, Mapping[str, Any]] = _option({}, _table(lambda given: _parsed(LayerOptions, given)))

@@ -4,19 +4,24 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intone import data, frontend
-from intone.calibrate import Executor, SampleSet, find_sites, gather_statistics
+import numpy as np
+
+from intone import data, dims, frontend
+from intone.calibrate import Executor, SampleSet, Statistics, find_sites, gather_statistics
 from intone.calibrate.saved import saved_statistics
 from intone.channels import Array
+from intone.dims import Shape
 from intone.errors import IntoneError
 from intone.files import PathLike
-from intone.frontend import Graph, Source
+from intone.frontend import Graph, Source, Terminal
+from intone.frontend.graph import MASKING
+from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
 from intone.model import Model
 from intone.options import ImagePreparation, Options, matches, suggestion
@@ -27,15 +32,26 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Probe:
+    """One of the samples, with the float model's outputs."""
+
+    inputs: dict[str, Array]
+    expected: dict[str, Array]
+    real: dict[str, Array]  # the flat positions in each output that are no padding
+
+    def without_padding(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: outputs[name].ravel()[real] for name, real in self.real.items()}
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A model, and what a summary of its making needs."""
 
     model: Model
     files: tuple[Path, ...]  # of the original: the model, and its external data
     samples: int
-    probes: list[dict[str, Array]]  # some of the samples
-    expected: dict[str, Array]  # the float model's outputs for those, stacked
-    fixed: dict[str, tuple[int, ...]]  # inputs whose open dimensions were fixed
+    probes: list[Probe]
+    fixed: dict[str, Shape]  # inputs whose open dimensions were fixed
     widened: list[str]
 
     @property
@@ -46,58 +62,77 @@ class Outcome:
 def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) -> Outcome:
     options = Options.parse(given)
     source = frontend.read_source(path)
-    graph, first, items = _graph_and_items(source, calibration, options)
-    _check_names(graph, options)
-    if options.images and max(options.images.mean) > 1:
-        log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
-    if first.is_picture and not options.images:
-        options = dataclasses.replace(options, images=ImagePreparation())
-    slots = [data.Slot(x.name, x.dtype, x.shape, x.batch_axis) for x in graph.inputs]
-    with closing(SampleSet(graph, track(data.split(items, slots), "Reading samples"))) as samples:
+    with ExitStack() as stack:
+        graph, first, items = _graph_and_items(source, calibration, options, stack)
+        _check_names(graph, options)
+        if options.images and max(options.images.mean) > 1:
+            log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
+        if first.is_picture and not options.images:
+            options = dataclasses.replace(options, images=ImagePreparation())
         sites, run = find_sites(graph), Executor()
+        read = track(data.split(items, [_slot(graph, x) for x in graph.inputs]), "Reading samples")
+        samples = stack.enter_context(closing(SampleSet(graph, read, run)))
         if options.statistics:
             statistics = saved_statistics(options.statistics, graph, sites, samples, run)
         else:
             statistics = gather_statistics(graph, sites, samples, run)
         plan = make_plan(Planner(graph, sites, statistics, samples, run, options))
-        probes = samples.take(statistics.probed)
+        probes = [_probe(graph, samples, statistics, position) for position in statistics.probed.tolist()]
     classes = data.class_names(calibration)
-    named = len(classes) == math.prod(graph.outputs[0].shape) and not all(map(str.isdecimal, classes))
+    named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
     model = dataclasses.replace(lower(graph, plan), images=options.images, classes=tuple(classes) * named)
-    return Outcome(
-        model,
-        source.files,
-        samples.count,
-        [
-            {x.name: probes[x.tensor][i].reshape(x.shape).astype(x.dtype) for x in graph.inputs}
-            for i in range(len(statistics.probed))
-        ],
-        {y.name: statistics.expected[y.tensor] for y in graph.outputs if y.tensor in statistics.expected},
-        {x.name: x.shape for x in graph.inputs if x.was_open},
-        list(plan.widened),
+    fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
+    return Outcome(model, source.files, samples.count, probes, fixed, list(plan.widened))
+
+
+def _slot(graph: Graph, terminal: Terminal) -> data.Slot:
+    is_mask = terminal.tensor not in graph.integers and is_additive_mask(graph, terminal.tensor)
+    floor = -2 * MASKING if is_mask else -math.inf
+    return data.Slot(terminal.name, terminal.dtype, terminal.shape, terminal.batch_axis, floor)
+
+
+def _probe(graph: Graph, samples: SampleSet, statistics: Statistics, position: int) -> Probe:
+    part = samples.part([position])
+    chunk, outputs = samples.take(part), [y for y in graph.outputs if y.tensor in statistics.expected]
+    expected = {y.name: statistics.expected[y.tensor][position] for y in outputs}
+    places = {name: np.arange(array.size).reshape(1, *array.shape) for name, array in expected.items()}
+    return Probe(
+        {
+            x.name: chunk[x.tensor].reshape(dims.resolve(x.shape, part.lengths)).astype(x.dtype)
+            for x in graph.inputs
+        },
+        expected,
+        {y.name: part.real(y.tensor, places[y.name]).ravel() for y in outputs},
     )
 
 
 def _graph_and_items(
-    source: Source, calibration: Any, options: Options
-) -> tuple[Graph, data.Item, Iterator[data.Item]]:
-    """Only the first item is read before the graph is known to be supported."""
+    source: Source, calibration: Any, options: Options, stack: ExitStack
+) -> tuple[Graph, data.Item, Iterable[data.Item]]:
+    """Unless the samples' sizes matter, only the first is read before the graph is known to be supported."""
     shapes = frontend.requested_shapes(source, options.shapes)
     preparation = options.images or ImagePreparation()
-    items = data.read_items(
+    rest = data.read_items(
         () if calibration is None else calibration, shapes, preparation, source.takes_integers
     )
-    first = next(items, None)
+    first = next(rest, None)
     if first is None:
         frontend.check_supported(source, shapes)
         raise IntoneError(
             f"{source.path} is a float model, and there are no calibration samples. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    graph = frontend.load_graph(
-        source, shapes, {name: tuple(array.shape) for name, array in first.arrays.items()}
+    items: Iterable[data.Item] = itertools.chain([first], rest)
+    seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
+    if frontend.may_vary(shapes):
+        items = data.Preview(
+            track(items, "Finding the samples' sizes"), stack.enter_context(closing(data.Spool()))
+        )
+        seen = items.shapes
+    graph = frontend.with_embedding(
+        frontend.load_graph(source, shapes, seen), options.pooling, options.normalize
     )
-    return graph, first, itertools.chain([first], items)
+    return graph, first, items
 
 
 def _check_names(graph: Graph, options: Options) -> None:

@@ -100,4 +100,4 @@ def test_a_sigmoid_stays_sharp_beside_large_inputs(net):
 
 def test_a_steep_power_is_refused(net):
     with pytest.raises(IntoneError, match=r'exponent must be one whole number.*"root"'):
-        net.quantize(net.Pow(net.input([1, 4]), 0.5, name="root"))
+        net.quantize(net.Pow(net.input([1, 4]), 0.25, name="root"))

@@ -146,8 +146,8 @@ def test_codes_and_lengths_outside_the_proof_are_refused(backend):
         (np.array([10], np.uint8), r"outside \[0, 9\]"),
         (np.array([256]), r"outside \[0, 9\]"),
         (np.array([1.0]), "must hold integers"),
-        (np.zeros(4, np.uint8), "n<=3"),
-        (np.zeros(0, np.uint8), "n<=3"),
+        (np.zeros(4, np.uint8), 'length 4 along "n", but the model takes 1 to 3'),
+        (np.zeros(0, np.uint8), 'length 0 along "n", but the model takes 1 to 3'),
     ):
         with pytest.raises(IntoneError, match=message):
             session.run_integer({"x": codes})

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from intone import Model, channels
+from intone import Model, channels, dims
 from intone.encoding import Encoding
 from intone.errors import VerificationError
-from intone.ir import Open, Program, Value, dims, ops
+from intone.ir import Open, Program, Value, ops
 from intone.model import Port
 
 RANGES = [
@@ -88,6 +88,8 @@ class RandomProgram:
             self.broadcast,
             self.clamp,
             self.table_rows,
+            self.select,
+            self.rising,
         ]
         while len(self.values) < len(inputs) + steps:
             x = self.pick(self.values[-2:] if self.rng.random() < 0.8 else self.values)
@@ -195,6 +197,13 @@ class RandomProgram:
         if op is None:
             return Value(ops.Shift(self.pick(["left", "right"])), x, self.bounded(y, 0, self.pick([7, 40])))
         return Value(op, x, self.bounded(y, 1, 2**40) if isinstance(op, ops.Div) else y)
+
+    def select(self, x):
+        holds = Value(ops.Compare(self.pick(["equal", "less"])), x, self.other(x))
+        return Value(ops.Select(), self.pick([holds, holds, x]), x, self.other(x))
+
+    def rising(self, x):
+        return Value(self.pick([ops.Isqrt(), ops.BitLength()]), self.bounded(x, 0, 2**62))
 
     def lookup(self, x):
         bits = self.pick([0, 3])

@@ -11,9 +11,9 @@ from typing import Any
 
 from intone.analysis.samples import made_up_inputs, read_samples
 from intone.channels import Array
+from intone.dims import format_shape
 from intone.errors import IntoneError
 from intone.ir import ops
-from intone.ir.dims import format_shape
 from intone.model import Model
 from intone.progress import track
 from intone.runtime import Session

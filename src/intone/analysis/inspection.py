@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intone.codegen import emit
+from intone.dims import format_shape
 from intone.encoding import Encoding
 from intone.ir import Value, ops
-from intone.ir.dims import format_shape
 from intone.ir.text import type_name
 from intone.model import Model, Port
 from intone.runtime.processor import pick_target

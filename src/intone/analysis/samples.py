@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from intone import data
+from intone import data, dims
 from intone.channels import Array
-from intone.ir import dims
 from intone.model import Model
 from intone.options import ImagePreparation
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from intone import dims
 from intone.analysis.fidelity import Fidelity, Meter
 from intone.analysis.saturation import Saturation
 from intone.pipeline import Outcome
@@ -17,16 +18,19 @@ class Summary:
     calibration_samples: int
     fidelity: Fidelity  # of the integer program, on some of those
     fixed_shapes: dict[str, tuple[int, ...]]
+    open_dimensions: dict[str, int]  # the bound of each
     widened: list[str]
 
 
 def summarize(outcome: Outcome, saved: Path) -> Summary:
     session, meter, saturation = Session(outcome.model), Meter(outcome.model), Saturation(outcome.model)
-    for index, sample in enumerate(outcome.probes):
-        meter.add({name: rows[index] for name, rows in outcome.expected.items()}, session.run(sample))
-        saturation.add(sample)
+    for probe in outcome.probes:
+        meter.add(probe.without_padding(probe.expected), probe.without_padding(session.run(probe.inputs)))
+        saturation.add(probe.inputs)
     saturation.warn("Check the options inputs and calibrator.")
     size = saved.stat().st_size
+    fixed = {name: tuple(map(dims.most, shape)) for name, shape in outcome.fixed.items()}
+    bounds = outcome.model.program.symbols
     return Summary(
-        str(saved), outcome.float_bytes, size, outcome.samples, meter.result(), outcome.fixed, outcome.widened
+        str(saved), outcome.float_bytes, size, outcome.samples, meter.result(), fixed, bounds, outcome.widened
     )

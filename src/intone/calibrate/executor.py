@@ -14,6 +14,7 @@ import numpy as np
 from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
 from intone.cores import available_cores
+from intone.errors import IntoneError
 from intone.frontend import Node, Tensor
 from intone.frontend.to_onnx import node_model
 
@@ -26,47 +27,53 @@ _MOST_WORKERS = 8  # each holds a chunk of every live tensor
 
 class Executor:
     def __init__(self) -> None:
-        self._by_output: dict[Tensor, Any] = {}
+        self._by_output: dict[tuple[Tensor, tuple[int, ...]], Any] = {}
         self._by_model: dict[bytes, Any] = {}
         self._lock = threading.Lock()
 
-    def run(self, node: Node, live: Chunk) -> Array:
-        session, count = self._session(node), next((len(live[x]) for x in node.variables), 1)
+    def run(self, node: Node, live: Chunk, lengths: Mapping[str, int]) -> Array:
+        fixed, count = node.at(lengths), next((len(live[x]) for x in node.variables), 1)
+        if node.op == "Reshape":
+            return live[node.inputs[0]].reshape(count, *fixed.output.shape)
         constants = {
             str(position): x.data if node.op == "Gather" else x.data.astype(np.float32, copy=False)
-            for position, x in enumerate(node.inputs)
+            for position, x in enumerate(fixed.inputs)
             if x.data is not None
         }
         variables = [(str(position), live[x]) for position, x in enumerate(node.inputs) if x.data is None]
-        results = [
-            session.run(None, constants | {name: x[i] for name, x in variables})[0] for i in range(count)
-        ]
-        return np.stack(results).reshape(count, *node.output.shape)
+        session = self._session(node, fixed)
+        try:
+            results = [
+                session.run(None, constants | {name: x[i] for name, x in variables})[0] for i in range(count)
+            ]
+        except Exception as error:  # its errors share no narrower base
+            raise IntoneError(
+                f'the float model fails on the samples at node "{node.name}": {error}'
+            ) from None
+        return np.stack(results).reshape(count, *fixed.output.shape)
 
-    def forward(
-        self,
-        nodes: Sequence[Node],
-        inputs: Chunk,
-        keep: Collection[Tensor],
-        visit: Callable[[Tensor, Array], Array],
-    ) -> dict[Tensor, Array]:
-        """Run the nodes and return the tensors to `keep`. `visit` sees each new one, and may replace it."""
-        live, last_user = dict(inputs), {x: node for node in nodes for x in node.variables}
-        for node in nodes:
-            live[node.output] = visit(node.output, self.run(node, live))
-            for tensor in {*node.variables, node.output}:
-                if last_user.get(tensor, node) is node and tensor not in keep:
-                    del live[tensor]
-        return {tensor: live[tensor] for tensor in keep}
-
-    def _session(self, node: Node) -> Any:
+    def _session(self, node: Node, fixed: Node) -> Any:
+        key = node.output, (*fixed.inputs[0].shape, *fixed.output.shape)
         with self._lock:
-            if node.output not in self._by_output:
-                model = node_model(node)
+            if key not in self._by_output:
+                model = node_model(fixed)
                 if model not in self._by_model:
                     self._by_model[model] = float_session(model, f'node "{node.name}"', threads=1, small=True)
-                self._by_output[node.output] = self._by_model[model]
-            return self._by_output[node.output]
+                self._by_output[key] = self._by_model[model]
+            return self._by_output[key]
+
+
+def forward(
+    nodes: Sequence[Node], inputs: Chunk, keep: Collection[Tensor], step: Callable[[Node, Chunk], Array]
+) -> dict[Tensor, Array]:
+    """Have `step` compute each node's output from the live tensors, and return those to `keep`."""
+    live, last_user = dict(inputs), {x: node for node in nodes for x in node.variables}
+    for node in nodes:
+        live[node.output] = step(node, live)
+        for tensor in {*node.variables, node.output}:
+            if last_user.get(tensor, node) is node and tensor not in keep:
+                del live[tensor]
+    return {tensor: live[tensor] for tensor in keep}
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

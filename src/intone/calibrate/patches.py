@@ -1,6 +1,7 @@
 """A Conv or a Dense as a matrix product: its weights as rows, and the terms that each output sums."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,23 +26,43 @@ def from_weight_matrix(node: Node, matrix: Array) -> Array:
     return np.ascontiguousarray(laid_out)
 
 
-def positions(node: Node) -> int:
-    """How many sums each output channel computes in one sample."""
-    return math.prod(node.output.shape) // node.inputs[2].shape[0]
+def positions(node: Node, shape: tuple[int, ...]) -> int:
+    """How many sums each output channel computes for a chunk of the input that has this shape."""
+    if node.op == "Dense":
+        return math.prod(shape[:-1])
+    return math.prod((*shape[:2], *node.output.shape[2:]))
 
 
 def patches(node: Node, chunk: Array, rows: Array) -> Array:
     """[groups, rows, taps * channels of a group], at chosen positions, which count on through the chunk."""
     windows = _windows(node, chunk)
-    picked = windows[np.unravel_index(rows, windows.shape[: node.output.rank - 1])]
+    picked = windows[np.unravel_index(rows, windows.shape[: max(node.output.rank - 1, 1)])]
     return _by_group(node, picked.reshape(len(rows), math.prod(picked.shape[1:-1]), picked.shape[-1]))
 
 
-def mean_patch(node: Node, mean: Array) -> Array:
-    """[groups, taps * channels of a group]: the mean over all positions, from the mean sample."""
-    windows = _windows(node, mean[None])
-    patch = windows.mean(tuple(range(node.output.rank - 1)), np.float64)
-    return _by_group(node, patch.reshape(1, -1, patch.shape[-1]))[:, 0]
+@dataclass(frozen=True)
+class Total:
+    """The sum of a product's input over its rows: a Dense's vectors, or a Conv's images."""
+
+    sum: Array
+    rows: int
+
+    @staticmethod
+    def of(node: Node, chunk: Array) -> "Total":
+        rows = chunk.reshape(-1, *(chunk.shape[-1:] if node.op == "Dense" else chunk.shape[2:]))
+        return Total(rows.sum(0, np.float64), len(rows))
+
+    def __add__(self, other: "Total") -> "Total":
+        return Total(self.sum + other.sum, self.rows + other.rows)
+
+    def mean_patch(self, node: Node) -> Array:
+        """[groups, taps * channels of a group]: the mean over all positions."""
+        mean = self.sum / self.rows
+        patch = mean if node.op == "Dense" else _windows(node, mean[None, None]).mean(tuple(range(mean.ndim)))
+        return _by_group(node, patch.reshape(1, -1, patch.shape[-1]))[:, 0]
+
+
+NOTHING = Total(np.zeros(()), 0)
 
 
 def _windows(node: Node, chunk: Array) -> Array:

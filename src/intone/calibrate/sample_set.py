@@ -1,16 +1,22 @@
 """The calibration samples, spooled to disk because they are read several times."""
 
+import collections
+import functools
 import hashlib
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from intone.calibrate.executor import Chunk, Executor, forward
 from intone.channels import Array
 from intone.data import Sample, Spool
 from intone.errors import IntoneError
 from intone.frontend import Graph, Tensor
+from intone.frontend.inputs import integer_limit
+from intone.frontend.padding import Padding, find_paddings
 
 log = logging.getLogger(__name__)
 
@@ -23,27 +29,65 @@ _PROBE_SAMPLES = 8, 128
 _PROBE_ELEMENTS = 1 << 22
 
 
+@dataclass(frozen=True)
+class Part:
+    """Samples that run as one chunk. They have the same lengths, and equally many real positions."""
+
+    positions: Array
+    lengths: Mapping[str, int]
+    reals: Sequence[tuple[Padding, Array]]  # [samples, count]: the positions that are no padding
+
+    def real(self, tensor: Tensor, chunk: Array) -> Array:
+        """Without the padding."""
+        for padding, picks in self.reals:
+            for axis in padding.axes.get(tensor, ()):
+                if picks.shape[1] < chunk.shape[axis + 1]:
+                    chunk = np.stack([x.take(own, axis) for x, own in zip(chunk, picks, strict=True)])
+        return chunk
+
+    def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
+        """Of what `real` gives."""
+        counts = {axis: picks.shape[1] for own, picks in self.reals for axis in own.axes.get(tensor, ())}
+        sizes = (counts.get(axis, size) for axis, size in enumerate(tensor.at(self.lengths).shape))
+        return (len(self.positions), *sizes)
+
+
 class SampleSet:
     """Samples go by their positions, in arrays."""
 
-    def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
-        self._spools = {terminal.tensor: Spool(terminal.tensor.shape) for terminal in graph.inputs}
-        self._largest = max(math.prod(tensor.shape) for tensor in graph.users)
-        self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
+    def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
+        self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
+        self._paddings = find_paddings(graph)
+        self._lengths: list[Mapping[str, int]] = []
+        self._reals: list[list[Array]] = []
         self.names: list[str] = []
-        hashes = []
+        hashes, limits = [], _integer_limits(graph)
+        masking = [graph.ancestors(padding.keep) for padding in self._paddings]
         try:
             for sample in samples:
-                arrays = [sample.arrays[terminal.name].astype(np.float32) for terminal in graph.inputs]
-                for spool, array in zip(self._spools.values(), arrays, strict=True):
-                    spool.extend(array[None])
-                hashes.append(hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest())
+                _check_ranges(sample, limits)
+                chunk = {
+                    x.tensor: np.array(sample.arrays[x.name], np.float32, ndmin=1)[None] for x in graph.inputs
+                }
+                for tensor, spool in self._spools.items():
+                    spool.append(chunk[tensor])
+                data = [repr(sorted(sample.lengths.items())).encode(), *(x.tobytes() for x in chunk.values())]
+                hashes.append(hashlib.sha256(b"".join(data)).digest())
                 self.names.append(sample.name)
+                self._lengths.append(sample.lengths)
+                step = functools.partial(run.run, lengths=sample.lengths)
+                pairs = zip(self._paddings, masking, strict=True)
+                self._reals.append(
+                    [_real(own, forward(nodes, chunk, [own.keep], step)) for own, nodes in pairs]
+                )
             if not self.names:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
         except BaseException:
             self.close()
             raise
+        longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
+        self._largest = max(math.prod(tensor.at(longest).shape) for tensor in graph.users)
+        self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
         self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
         if len(set(hashes)) < _FEW_SAMPLES:
             log.warning(
@@ -63,15 +107,50 @@ class SampleSet:
         count = min(len(positions), max(least, min(elements // self._largest, most)))
         return positions.take(np.arange(count) * len(positions) // count)
 
-    def parts(self, positions: Array) -> list[Array]:
-        return [positions[start : start + self._chunk] for start in range(0, len(positions), self._chunk)]
+    def parts(self, positions: Array) -> list[Part]:
+        alike = collections.defaultdict(list)
+        for position in positions.tolist():
+            alike[*self._lengths[position].values(), *map(len, self._reals[position])].append(position)
+        return [
+            self.part(group[start : start + self._chunk])
+            for group in alike.values()
+            for start in range(0, len(group), self._chunk)
+        ]
 
-    def take(self, positions: Array) -> dict[Tensor, Array]:
-        return {tensor: spool.take(positions) for tensor, spool in self._spools.items()}
+    def part(self, positions: Sequence[int]) -> Part:
+        picks = map(np.stack, zip(*(self._reals[position] for position in positions), strict=True))
+        return Part(
+            np.array(positions), self._lengths[positions[0]], list(zip(self._paddings, picks, strict=True))
+        )
 
-    def chunks(self, positions: Array) -> Iterator[dict[Tensor, Array]]:
-        return map(self.take, self.parts(positions))
+    def take(self, part: Part) -> dict[Tensor, Array]:
+        return {x: np.concatenate([spool[i] for i in part.positions]) for x, spool in self._spools.items()}
+
+    def chunks(self, positions: Array) -> Iterator[tuple[Part, dict[Tensor, Array]]]:
+        return ((part, self.take(part)) for part in self.parts(positions))
 
     def close(self) -> None:
         for spool in self._spools.values():
             spool.close()
+
+
+def _real(padding: Padding, live: Chunk) -> Array:
+    """The positions of one sample that some query sees. If there is none, all count."""
+    keep = np.moveaxis(live[padding.keep][0], padding.axis, 0)
+    seen = keep.reshape(len(keep), -1).any(1)
+    return np.flatnonzero(seen | ~seen.any())
+
+
+def _integer_limits(graph: Graph) -> dict[str, tuple[int, str]]:
+    integers = (x for x in graph.inputs if x.tensor in graph.integers)
+    return {x.name: limit for x in integers if (limit := integer_limit(graph, x.tensor))}
+
+
+def _check_ranges(sample: Sample, limits: Mapping[str, tuple[int, str]]) -> None:
+    for name, (most, role) in limits.items():
+        values = sample.arrays[name]
+        for wrong in values[(values < 0) | (values > most)][:1]:
+            raise IntoneError(
+                f'{sample.name}: input "{name}" holds {wrong}, but it is {role}, from 0 to {most}. '
+                "Check that the samples come from this model's tokenizer."
+            )

@@ -22,7 +22,7 @@ from intone.frontend import Graph, Tensor
 log = logging.getLogger(__name__)
 
 _KEY = "intone-statistics"
-_LAYOUT = 1  # changes whenever what is gathered does
+_LAYOUT = 2  # changes whenever what is gathered does
 
 
 def saved_statistics(
@@ -63,9 +63,10 @@ def _read(path: Path, subject: str) -> dict[str, Array]:
 
 def _flattened(statistics: Statistics, graph: Graph) -> dict[str, Array]:
     """Each array under the number of its tensor."""
-    numbers = {tensor: number for number, tensor in enumerate(graph.users)}
+    numbers = graph.order
     arrays = {f"{numbers[node.output]}.mean": mean for node, mean in statistics.means.items()}
-    arrays |= {f"{numbers[tensor]}.expected": array for tensor, array in statistics.expected.items()}
+    for tensor, rows in statistics.expected.items():
+        arrays |= {f"{numbers[tensor]}.expected{position}": row for position, row in rows.items()}
     arrays |= {"swept": statistics.swept, "probed": statistics.probed}
     for tensor, observed in statistics.observed.items():
         arrays |= {
@@ -80,18 +81,20 @@ def _unflattened(arrays: Mapping[str, Array], graph: Graph) -> Statistics:
         return {tensor: arrays[name] for tensor, name in names if name in arrays}
 
     fields = [each(field.name) for field in dataclasses.fields(Observed)]
+    rows = {position: each(f"expected{position}") for position in arrays["probed"].tolist()}
+    outputs = (y.tensor for y in graph.outputs if y.tensor.data is None)
     return Statistics(
         {tensor: Observed(*(field[tensor] for field in fields)) for tensor in fields[0]},
         arrays["swept"],
         {graph.producers[tensor]: mean for tensor, mean in each("mean").items()},
         arrays["probed"],
-        each("expected"),
+        {y: {position: own[y] for position, own in rows.items()} for y in outputs},
     )
 
 
 def _subject(graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet) -> str:
     """A hash of all that the statistics depend on."""
-    numbers = {tensor: number for number, tensor in enumerate(graph.users)}
+    numbers = graph.order
     axes = [(numbers[tensor], axis) for tensor, axis in observed_axes(graph, sites).items()]
     digest = hashlib.sha256(repr([_LAYOUT, samples.digest, axes, [x.shape for x in numbers]]).encode())
     for node in graph.nodes:

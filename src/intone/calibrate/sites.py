@@ -1,8 +1,8 @@
 """Where tensors are rounded. Everywhere else values stay as wide as their producer left them.
 
-A site is an input, a tensor that a product or a table reads, or a wide one that would go to memory.
-It also serves the tensors that follow from it without loss, such as its transpose. Sites depend on
-the graph alone, so statistics gathered at them serve every choice of options.
+A site is an input, a tensor that a product, a table or a normalisation reads, or a wide one that would go
+to memory. It also serves the tensors that follow from it without loss, such as its transpose. Sites depend
+on the graph alone, so statistics gathered at them serve every choice of options.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from intone.frontend.graph import PRODUCTS
 from intone.frontend.simplify import channel_axis
 
 _MOST_CHANNELS = 8192  # each has a histogram
+_GIVE_TOKENS = ("Embedding", "Normalize", "Attend")
 _NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean")
 
 
@@ -55,25 +56,29 @@ class Site:
     tensor: Tensor
     axis: int | None  # along which every use can take a scale for each channel
     uses: tuple[Use, ...] = ()
+    by_row: bool = False  # its products scale each row at run time, because tokens differ so in size
 
 
 def find_sites(graph: Graph) -> dict[Tensor, Site]:
     """In the order of the graph."""
-    reads = [(node, x) for node in graph.nodes if node.op in (*PRODUCTS, "MatMul") for x in node.variables]
+    reads = [(node, x) for node in graph.nodes for x in _multiplied(graph, node)]
     uses: dict[Tensor, list[Use]] = {terminal.tensor: [] for terminal in graph.inputs}
     chains = [(node, _sources(graph, node, x)) for node, x in reads]
-    wanted = {*uses, *(_relabelled(chain)[0] for _, chain in chains)}
+    wanted = {*uses, *(_relabelled(node, chain)[0] for node, chain in chains)}
     for node, chain in chains:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
-    sites, narrow = {}, set()
+    sites, narrow, tokens = {}, set(), set[Tensor]()
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
-        is_index = any(user.op == "Function" for user in graph.users[tensor])
-        if tensor in uses or is_index or (not follows and _goes_to_memory(graph, tensor)):
+        if producer and (producer.op in _GIVE_TOKENS or tokens.intersection(producer.inputs)):
+            tokens.add(tensor)
+        is_read = any(user.op in ("Function", "Normalize") for user in graph.users[tensor])
+        if tensor in uses or is_read or (not follows and _goes_to_memory(graph, tensor)):
             own = tuple(uses.get(tensor, ()))
-            sites[tensor] = Site(tensor, _axis(tensor, own), own)
+            by_row = tensor in tokens and {use.node.op for use in own} == {"Dense"}
+            sites[tensor] = Site(tensor, _axis(tensor, own), own, by_row)
         if tensor in sites or follows:
             narrow.add(tensor)
     return sites
@@ -83,8 +88,14 @@ def accumulates(graph: Graph, tensor: Tensor, node: Node) -> bool:
     """Whether the other operand of a sum can be added to `tensor` while that is still in registers."""
     if node.op not in ("Add", "Sub") or graph.sole_user(tensor) is not node:
         return False
-    order = list(graph.users)
-    return tensor is max(node.variables, key=order.index)
+    return tensor is max(node.variables, key=graph.order.__getitem__)
+
+
+def _multiplied(graph: Graph, node: Node) -> list[Tensor]:
+    """The variables that a product reads. One of whole numbers, such as a running count, rounds nothing."""
+    if node.op == "Attend":
+        return [x for x in node.inputs[2:] if x.data is None]
+    return node.variables if node.op in (*PRODUCTS, "MatMul") and node.output not in graph.integers else []
 
 
 _Link = tuple[Tensor, tuple[Node, ...]]
@@ -101,20 +112,28 @@ def _sources(graph: Graph, node: Node, tensor: Tensor) -> list[_Link]:
     return chain
 
 
-def _relabelled(chain: Sequence[_Link]) -> _Link:
-    """The earliest link that holds the very same numbers. Its channels are the producer's own."""
-    return [link for link in chain if all(node.op in ("Reshape", "Transpose") for node in link[1])][-1]
+def _relabelled(reader: Node, chain: Sequence[_Link]) -> _Link:
+    """The earliest link that holds the very same numbers. Its channels are the producer's own.
+
+    Queries and keys are scaled after their heads are split, which changes no code either.
+    """
+    passed = ("Reshape", "Transpose") if reader.op in PRODUCTS else ("Reshape", "Transpose", "Mul")
+    return [link for link in chain if all(node.op in passed for node in link[1])][-1]
 
 
 def _axis(tensor: Tensor, uses: Sequence[Use]) -> int | None:
     if not uses or any(use.node.op not in PRODUCTS for use in uses):
         return None
-    long = [axis for axis, size in enumerate(tensor.shape) if 1 < size <= _MOST_CHANNELS]
+    long = [
+        axis for axis, size in enumerate(tensor.dims) if isinstance(size, int) and 1 < size <= _MOST_CHANNELS
+    ]
     return next((axis for axis in long if all(use.channels(tensor, axis) for use in uses)), None)
 
 
 def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
     users = graph.users[tensor]
+    if tensor in graph.integers:  # exact as it is, and its range does not depend on the samples
+        return False
     if len(users) != 1:
         return len(users) > 1
     (user,) = users
@@ -127,7 +146,7 @@ def _carried(node: Node, encoding: Encoding) -> Encoding | None:
     x, y, attributes, axis = node.inputs[0], node.output, node.attributes, encoding.axis
     match node.op:
         case "Reshape":
-            return encoding.moved(lambda array: channels.reshaped(array, x.shape, y.shape))
+            return encoding.moved(lambda array: channels.reshaped(array, x.dims, y.dims))
         case "Transpose":
             return encoding.moved(lambda array: channels.transposed(array, attributes["perm"]))
         case "MaxPool":
@@ -137,6 +156,8 @@ def _carried(node: Node, encoding: Encoding) -> Encoding | None:
             return encoding.moved(lambda array: array.take(picks, axis) if array.size > 1 else array)
         case "Slice":
             return encoding
-        case "Add" | "Mul" if node.inputs[1].data is not None and x.shape == y.shape:
+        case "Add" | "Mul" if (
+            node.inputs[1].data is not None and x.shape == y.shape and not node.inputs[1].varies_with_length
+        ):
             return (encoding.plus if node.op == "Add" else encoding.times)(node.inputs[1].data)
     return None

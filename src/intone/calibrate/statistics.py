@@ -5,19 +5,20 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from intone.calibrate import histogram
-from intone.calibrate.executor import Chunk, Executor, in_parallel
-from intone.calibrate.patches import mean_patch
-from intone.calibrate.sample_set import SampleSet
+from intone.calibrate.executor import Chunk, Executor, forward, in_parallel
+from intone.calibrate.patches import NOTHING, Total
+from intone.calibrate.sample_set import Part, SampleSet
 from intone.calibrate.sites import Site
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
+from intone.frontend.inputs import integer_limit, is_additive_mask
 from intone.progress import track
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,7 @@ class Statistics:
     swept: Array  # the samples of the methods that go layer by layer
     means: Mapping[Node, Array]  # each product's mean patch over those
     probed: Array  # the samples on which one plan is compared with another
-    expected: Mapping[Tensor, Array]  # the outputs for those
+    expected: Mapping[Tensor, Mapping[int, Array]]  # the outputs for each of those
 
 
 def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, int | None]:
@@ -73,36 +74,38 @@ def gather_statistics(
     """Two passes: the histograms' bins, and which samples are typical, depend on the ranges."""
     axes, products = observed_axes(graph, sites), [node for node in graph.nodes if node.op in PRODUCTS]
     peaks, extremes = _ranges(graph, axes, samples, run)
-    typical = _typical(graph, {tensor: extremes[tensor] for tensor in sites}, samples)
+    typical = _typical(graph, {x: extremes[x] for x in sites if not _is_symbolic(graph, x)}, samples)
     swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
     counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
-    sums = {node.inputs[0]: np.zeros(node.inputs[0].shape) for node in products}
-    expected: dict[Tensor, list[Array]] = {y.tensor: [] for y in graph.outputs if y.tensor in axes}
+    totals = dict.fromkeys(products, NOTHING)
+    expected: dict[Tensor, dict[int, Array]] = {y.tensor: {} for y in graph.outputs if y.tensor in axes}
 
-    def look(positions: Array, tensor: Tensor, chunk: Array) -> dict[str, Array]:
-        seen = {}
+    def look(part: Part, tensor: Tensor, chunk: Array) -> dict[Any, Any]:
+        seen: dict[Any, Any] = {}
+        readers = [node for node in graph.users[tensor] if node in totals]
+        real = part.real(tensor, chunk) if tensor in counts or readers else chunk
         if tensor in counts:
             reach = peaks[tensor][0].max(0)
-            seen["counts"] = histogram.count(_by_channel(chunk, axes[tensor]), reach).astype(np.int32)
-        if tensor in sums:
-            seen["sum"] = chunk[np.isin(positions, swept)].sum(0)
+            seen["counts"] = histogram.count(_by_channel(real, axes[tensor]), reach).astype(np.int32)
+        seen |= {node: Total.of(node, real[np.isin(part.positions, swept)]) for node in readers}
         if tensor in expected:
-            seen["rows"] = chunk[np.isin(positions, probed)]
+            rows = zip(part.positions.tolist(), chunk, strict=True)
+            seen["rows"] = {position: row.copy() for position, row in rows if position in probed}
         return seen
 
     for tensor, seen in _visit(graph, samples, run, look, "Counting values"):
         if tensor in counts:
-            counts[tensor] += seen["counts"]
-        if tensor in sums:
-            sums[tensor] += seen["sum"]
+            counts[tensor] += seen.pop("counts")
         if tensor in expected:
-            expected[tensor].append(seen["rows"])
+            expected[tensor] |= seen.pop("rows")
+        for node, total in seen.items():
+            totals[node] += total
     return Statistics(
         {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
         swept,
-        {node: mean_patch(node, sums[node.inputs[0]] / len(swept)) for node in products},
+        {node: total.mean_patch(node) for node, total in totals.items()},
         probed,
-        {tensor: np.concatenate(rows) for tensor, rows in expected.items()},
+        expected,
     )
 
 
@@ -110,25 +113,25 @@ def _visit(
     graph: Graph,
     samples: SampleSet,
     run: Executor,
-    look: Callable[[Array, Tensor, Array], T],
+    look: Callable[[Part, Tensor, Array], T],
     description: str,
 ) -> Iterator[tuple[Tensor, T]]:
-    """What `look` makes of each chunk of each tensor, in the order of the samples."""
+    """What `look` makes of each chunk of each tensor."""
 
-    def one(part: tuple[Array, Chunk]) -> dict[Tensor, T]:
-        (positions, inputs), seen = part, {}
+    def one(work: tuple[Part, Chunk]) -> dict[Tensor, T]:
+        part, inputs = work
+        seen = {tensor: look(part, tensor, chunk) for tensor, chunk in inputs.items()}
 
-        def visit(tensor: Tensor, chunk: Array) -> Array:
-            seen[tensor] = look(positions, tensor, chunk)
+        def step(node: Node, live: Chunk) -> Array:
+            chunk = run.run(node, live, part.lengths)
+            seen[node.output] = look(part, node.output, chunk)
             return chunk
 
-        run.forward(graph.nodes, {tensor: visit(tensor, x) for tensor, x in inputs.items()}, (), visit)
+        forward(graph.nodes, inputs, (), step)
         return seen
 
-    parts = samples.parts(np.arange(samples.count))
-    for seen in track(
-        in_parallel(one, ((part, samples.take(part)) for part in parts)), description, len(parts)
-    ):
+    every = np.arange(samples.count)
+    for seen in track(in_parallel(one, samples.chunks(every)), description, len(samples.parts(every))):
         yield from seen.items()
 
 
@@ -137,27 +140,35 @@ def _ranges(
 ) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
     """Each channel's two highest peaks among the samples, [2, (-least, greatest), channels], and extremes."""
 
-    def look(positions: Array, tensor: Tensor, chunk: Array) -> Array | None:
+    def look(part: Part, tensor: Tensor, chunk: Array) -> tuple[Array, Array] | None:
         if tensor not in axes:
             return None
-        values = _by_channel(chunk, axes[tensor])
+        values = _by_channel(part.real(tensor, chunk), axes[tensor])
         own = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
-        for position in positions[~np.isfinite(own).all((1, 2))]:
+        for position in part.positions[~np.isfinite(own).all((1, 2))]:
             raise IntoneError(
                 f'the float model gives NaN or infinity at node "{graph.producers[tensor].name}" for '
                 f"{samples.names[position]}. Check that the samples are prepared as in training."
             )
-        return own
+        return part.positions, own
 
     peaks: dict[Tensor, Array] = {}
-    extremes: dict[Tensor, list[Array]] = {tensor: [] for tensor in axes}
-    for tensor, own in _visit(graph, samples, run, look, "Finding ranges"):
-        if own is not None:
+    extremes = {tensor: np.zeros((samples.count, 2)) for tensor in axes}
+    for tensor, seen in _visit(graph, samples, run, look, "Finding ranges"):
+        if seen is not None:
+            positions, own = seen
             # A single sample leaves nothing known once it is left out.
             earlier = peaks.get(tensor, own[:0]) if samples.count > 1 else np.minimum(own, 0)
             peaks[tensor] = np.sort(np.concatenate([earlier, own]), axis=0)[::-1][:2].copy()
-            extremes[tensor].append(own.max(2) * (-1, 1))
-    return peaks, {tensor: np.concatenate(rows) for tensor, rows in extremes.items()}
+            extremes[tensor][positions] = own.max(2) * (-1, 1)
+    return peaks, extremes
+
+
+def _is_symbolic(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it is an input of ids or a mask, where a large value is nothing odd."""
+    if tensor in graph.producers:
+        return False
+    return bool(integer_limit(graph, tensor)) if tensor in graph.integers else is_additive_mask(graph, tensor)
 
 
 def _typical(graph: Graph, extremes: Mapping[Tensor, Array], samples: SampleSet) -> Array:
@@ -168,13 +179,13 @@ def _typical(graph: Graph, extremes: Mapping[Tensor, Array], samples: SampleSet)
         return np.asarray(reach / (np.quantile(reach, 0.75, method="lower") or np.inf))
 
     for terminal in graph.inputs:
-        if (own := excess(terminal.tensor)).max() > _SUSPECT:
+        if terminal.tensor in extremes and (own := excess(terminal.tensor)).max() > _SUSPECT:
             log.warning(
                 '%s: input "%s" is %.3g times as large as in most samples, and stretches the ranges. '
                 "Remove it unless it is realistic.",
                 *(samples.names[own.argmax()], terminal.name, own.max()),
             )
-    worst = np.max([excess(tensor) for tensor in extremes], axis=0)
+    worst = np.max([np.zeros(samples.count), *map(excess, extremes)], axis=0)
     return np.flatnonzero(worst <= max(_ATYPICAL, np.median(worst)))
 
 

@@ -40,12 +40,17 @@ def quantize(
         str | None, _flag("crop|stretch|letterbox", "How a photo gets its size. Default: crop.")
     ] = None,
     shapes: Annotated[
-        list[str] | None, _flag("INPUT=1,3,224,224", "Sizes that the model leaves open.")
+        list[str] | None,
+        _flag("INPUT=1,3,224,224", "Sizes that the model leaves open; or 'INPUT=batch,tokens<=512'."),
     ] = None,
     inputs: Annotated[
         list[str] | None,
         _flag("INPUT:KEY=VALUE,...", "Its range, or a device's dtype, scale, zero_point and layout."),
     ] = None,
+    pooling: Annotated[
+        str | None, _flag("mean|cls", "Append a sentence embedding, made from the token vectors.")
+    ] = None,
+    normalize: Annotated[bool | None, typer.Option(help="Give that embedding the length 1.")] = None,
     weight_bits: Annotated[
         str | None, _flag("2..8|16", "Default: 8, and 16 where 8 measurably fails.")
     ] = None,

@@ -91,6 +91,7 @@ def summary(own: "Summary") -> Iterator[str]:
         ),
         *_fidelity_rows(own.fidelity),
         ("fixed shapes", fixed or "none"),
+        *(("open", f"{name}, from 1 to {bound}") for name, bound in own.open_dimensions.items()),
         *(("widened", name) for name in own.widened or ["nothing"]),
     ]
     return _table(rows)

@@ -104,8 +104,10 @@ class _Tail:
                 return self.requantize(op, inputs[0], ranges[0])
             case ops.Lookup():
                 return self.lookup(op, inputs[0], ranges[0])
-            case ops.Div():
-                return self.call("div", width, *inputs, "n")
+            case ops.Div() | ops.Isqrt() | ops.BitLength():  # lane by lane
+                return self.call(op.name, width, *inputs, "n")
+            case ops.Compare(relation):
+                return self.call(relation, width, *inputs)
             case ops.Shift(direction):
                 width = width if ranges[1].most < 32 else 64
                 # Lanes past `n` hold anything, and C leaves a shift by too much undefined.

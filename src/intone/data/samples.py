@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from intone import dims
 from intone.channels import Array
 from intone.data.sources import Item
+from intone.dims import Open, Shape
 from intone.errors import IntoneError
 
 
@@ -19,8 +21,9 @@ class Slot:
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: Shape
     batch_axis: int | None
+    floor: float = -math.inf  # of a mask that is added to logits, where anything lower means the same
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,13 @@ class Sample:
     name: str
     arrays: dict[str, Array]
     label: int | None
+    lengths: Mapping[str, int]  # of each open dimension
 
 
 def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
     for item in items:
-        pieces = [_pieces(item, slot) for slot in slots]
+        lengths = _lengths(item, slots)
+        pieces = [_pieces(item, slot, lengths) for slot in slots]
         # One array for an input without a batch axis serves every sample.
         shared = [
             size == 1 and slot.batch_axis is None for (size, _), slot in zip(pieces, slots, strict=True)
@@ -50,14 +55,32 @@ def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
         for index, (label, *arrays) in enumerate(zip(_labels(item, count), *columns, strict=False)):
             name = item.name if count == 1 else f"{item.name}[{index}]"
             checked = {
-                slot.name: _checked(name, slot, array) for slot, array in zip(slots, arrays, strict=True)
+                slot.name: _checked(name, slot, array).reshape(dims.resolve(slot.shape, lengths))
+                for slot, array in zip(slots, arrays, strict=True)
             }
-            yield Sample(name, checked, label)
+            yield Sample(name, checked, label, lengths)
 
 
-def _pieces(item: Item, slot: Slot) -> tuple[int, Iterable[Any]]:
+def _lengths(item: Item, slots: Sequence[Slot]) -> dict[str, int]:
+    lengths: dict[str, int] = {}
+    for slot in slots:
+        have, own = tuple(item.arrays[slot.name].shape), list(slot.shape)
+        if slot.batch_axis is not None and len(have) < len(own):
+            del own[slot.batch_axis]
+        for dim, size in zip(reversed(own), reversed(have), strict=False):
+            if isinstance(dim, Open) and not 1 <= size <= dim.bound:
+                raise dims.too_long(f'{item.name}: input "{slot.name}"', dim, size)
+            if isinstance(dim, Open) and lengths.setdefault(dim.symbol, size) != size:
+                raise IntoneError(
+                    f'{item.name}: input "{slot.name}" has the length {size} along "{dim.symbol}", and '
+                    f"another has {lengths[dim.symbol]}. Give them one length."
+                )
+    return {dim.symbol: dim.bound for slot in slots for dim in slot.shape if isinstance(dim, Open)} | lengths
+
+
+def _pieces(item: Item, slot: Slot, lengths: Mapping[str, int]) -> tuple[int, Iterable[Any]]:
     """An array may be one sample, a batch or a stack of samples, with or without their batch axis."""
-    array, want, axis = item.arrays[slot.name], slot.shape, slot.batch_axis
+    array, want, axis = item.arrays[slot.name], dims.resolve(slot.shape, lengths), slot.batch_axis
     have, size = tuple(array.shape), math.prod(want)
     bare = want if axis is None or want[axis] > 1 else want[:axis] + want[axis + 1 :]
     if have in (want, bare) or (item.is_flat and have == (size,)):
@@ -66,7 +89,7 @@ def _pieces(item: Item, slot: Slot) -> tuple[int, Iterable[Any]]:
         return have[axis], np.moveaxis(np.asarray(array), axis, 0)
     if have and have[1:] in (want, bare):
         return have[0], array
-    batched = ["batch" if position == axis else str(dim) for position, dim in enumerate(want)]
+    batched = ["batch" if position == axis else str(dim) for position, dim in enumerate(slot.shape)]
     raise IntoneError(
         f'{item.name}: input "{slot.name}" has the shape {list(have)}, but the model takes '
         f"[{', '.join(batched)}]. All samples need the same size; where the model leaves it open, "
@@ -90,7 +113,8 @@ def _checked(name: str, slot: Slot, given: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise IntoneError(f"{where} must hold numbers, not {array.dtype}.")
     with np.errstate(over="ignore", invalid="ignore"):
-        cast = array.astype(slot.dtype, order="C").reshape(slot.shape)
+        array = np.asarray(np.maximum(array, slot.floor)) if slot.floor > -math.inf else array
+        cast = array.astype(slot.dtype, order="C")
         finite = np.isfinite(array).all() and np.isfinite(cast.astype(np.float32, copy=False)).all()
     if not finite:
         raise IntoneError(f"{where} holds NaN or infinity, as {slot.dtype}. Repair or remove that sample.")

@@ -1,7 +1,7 @@
 """Arrays kept on disk, so that they can be read again without staying in memory."""
 
-import math
 import tempfile
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +10,20 @@ from intone.errors import IntoneError
 
 
 class Spool:
-    """Samples of one shape and dtype in a nameless temporary file, which goes when this is closed."""
+    """A list of arrays in a nameless temporary file, which goes when this is closed."""
 
-    def __init__(self, shape: tuple[int, ...], dtype: str = "float32") -> None:
-        self._shape, self._dtype = shape, np.dtype(dtype)
-        self._bytes = math.prod(shape) * self._dtype.itemsize
+    def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.count = 0
+        self._entries: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
+        self._end = 0
 
-    def extend(self, samples: Array) -> None:
-        """`samples` has one more axis, in front."""
-        data = np.ascontiguousarray(samples, self._dtype).reshape(-1).view(np.uint8).data
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def append(self, array: Array) -> None:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         try:
-            self._file.seek(self.count * self._bytes)
+            self._file.seek(self._end)
             while data:
                 data = data[self._file.write(data) :]
         except OSError as error:
@@ -30,14 +31,15 @@ class Spool:
             raise IntoneError(
                 f"cannot write to {folder}: {error.strerror}. Set TMPDIR to a larger disk."
             ) from None
-        self.count += len(samples)
+        self._entries.append((self._end, array.shape, array.dtype))
+        self._end += array.nbytes
 
-    def take(self, positions: Array) -> Array:
-        samples = np.empty((len(positions), *self._shape), self._dtype)
-        for row, position in zip(samples.reshape(len(positions), -1), positions, strict=True):
-            self._file.seek(int(position) * self._bytes)
-            self._file.readinto(row.view(np.uint8).data)
-        return samples
+    def __getitem__(self, position: int) -> Array:
+        start, shape, dtype = self._entries[position]
+        array = np.empty(shape, dtype)
+        self._file.seek(start)
+        self._file.readinto(array.reshape(-1).view(np.uint8).data)
+        return array
 
     def close(self) -> None:
         self._file.close()

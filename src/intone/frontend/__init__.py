@@ -2,7 +2,9 @@
 
 from intone.frontend.graph import Graph, Node, Tensor, Terminal
 from intone.frontend.load import check_supported, load_graph, requested_shapes, survey
+from intone.frontend.pooling import with_embedding
 from intone.frontend.source import Source, read_source
+from intone.frontend.symbols import may_vary
 
 __all__ = [
     "Graph",
@@ -12,7 +14,9 @@ __all__ = [
     "Terminal",
     "check_supported",
     "load_graph",
+    "may_vary",
     "read_source",
     "requested_shapes",
     "survey",
+    "with_embedding",
 ]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 
 from intone import channels
-from intone.frontend.graph import Graph, Node, Tensor, Terminal
+from intone.frontend.graph import PRODUCTS, Graph, Node, Tensor, Terminal
 
 _Axes = Mapping[Tensor, set[int]]  # the candidates of each tensor that depends on the batch
 
@@ -63,12 +63,12 @@ def _output_axes(node: Node, axes: _Axes, count: int) -> set[int]:
             return own & {0}
         case "MaxPool" | "AveragePool":
             return own & {0, 1}
-        case "Dense":
+        case "Dense" | "Embedding":
             return own - {y.rank - 1}
         case "Slice":
             own = {axis for axis in own if attributes["steps"][axis] == 1}
-        case "MatMul":  # rows may be samples if the right side is shared
-            own -= {y.rank - 1, y.rank - 2} if node.inputs[1] in axes else {y.rank - 1}
+        case "MatMul" | "Attend":  # rows may be samples if the right side is shared
+            own -= {y.rank - 1, y.rank - 2} if node.inputs[-1] in axes else {y.rank - 1}
     own -= {attributes.get("axis"), *attributes.get("axes", ())}
     return {
         axis for axis in own if all(_follows(tensor, axis, node, axes) for tensor in _aligned(node, axis))
@@ -77,8 +77,8 @@ def _output_axes(node: Node, axes: _Axes, count: int) -> set[int]:
 
 def _aligned(node: Node, axis: int) -> tuple[Tensor, ...]:
     """The inputs that have this axis of the output."""
-    only_first = node.op == "Gather" or (node.op == "MatMul" and axis == node.output.rank - 2)
-    return node.inputs[:1] if only_first else node.inputs
+    all_but_last = node.op == "Gather" or (node.op in ("MatMul", "Attend") and axis == node.output.rank - 2)
+    return node.inputs[:-1] if all_but_last else node.inputs
 
 
 def _follows(tensor: Tensor, axis: int, node: Node, axes: _Axes) -> bool:
@@ -92,7 +92,7 @@ def _follows(tensor: Tensor, axis: int, node: Node, axes: _Axes) -> bool:
 
 def _with_cut_constants(node: Node, axes: _Axes, count: int) -> Node:
     """Exporters expand constants to the batch size, such as a class token before a Concat."""
-    if count == 1 or node.output not in axes or node.op not in ("Add", "Mul", "Concat", "MatMul"):
+    if count == 1 or node.output not in axes or node.op in (*PRODUCTS, "Embedding", "Gather"):
         return node
     (axis,) = axes[node.output]
 

@@ -4,19 +4,18 @@ That recognises GELU and SiLU however an exporter spells them, without knowing t
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from intone import channels
 from intone.frontend.graph import Graph, Node, Step, Tensor
 
 
 def merge_chains(graph: Graph) -> Graph:
-    position = {tensor: index for index, tensor in enumerate(graph.users)}
     merged: set[Node] = set()
     nodes = []
     for node in reversed(graph.nodes):
         if node not in merged:
-            chain = _chain_to(graph, node, position)
+            chain = _chain_to(graph, node)
             merged.update(chain)
             nodes.append(_as_function(chain) if len(chain) > 1 else node)
     return graph.with_nodes(nodes[::-1])
@@ -30,7 +29,7 @@ def _is_scalar(node: Node) -> bool:
     )
 
 
-def _chain_to(graph: Graph, last: Node, position: Mapping[Tensor, int]) -> list[Node]:
+def _chain_to(graph: Graph, last: Node) -> list[Node]:
     """The longest one that ends in `last`, holds a Function, and whose inner tensors nothing else needs."""
     outputs = {terminal.tensor for terminal in graph.outputs}
     chain: list[Node] = []
@@ -42,7 +41,7 @@ def _chain_to(graph: Graph, last: Node, position: Mapping[Tensor, int]) -> list[
         needed = needed - {node.output} | set(node.variables)
         if len(needed) == 1 and any(own.op == "Function" for own in chain):
             best = list(chain)
-        latest = max(needed, key=position.__getitem__)
+        latest = max(needed, key=graph.order.__getitem__)
         is_inner = latest not in outputs and all(user in chain for user in graph.users[latest])
         node = graph.producers.get(latest) if is_inner else None
     return best

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,12 @@ from onnx_ir.convenience import get_const_tensor
 
 from intone.errors import IntoneError
 from intone.frontend import readers  # noqa: F401  (registers them)
-from intone.frontend.graph import Graph, Node, Tensor, Terminal
+from intone.frontend.graph import Graph, Node, Tensor, Terminal, gives_integers, needed
 from intone.frontend.reading import ON_INTEGERS, READERS, Operand, Reading, RefusedError, constant
 from intone.frontend.source import Source
 
 _REALS = ("float16", "float32", "float64")
-_INTEGERS = ("uint8", "int8", "uint16", "int16", "int32", "int64")
+_INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 _UNSUPPORTED = "the operator is not supported"
 _MOST_NAMES_LISTED = 8
 
@@ -43,31 +43,49 @@ def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     pairs = zip(source.model.graph.outputs, model.graph.outputs, strict=True)
     outputs = {str(old.name): walk.terminal(str(old.name), new, "output") for old, new in pairs}
     named = functools.cache(lambda t: dataclasses.replace(t, name=walk.names[t]) if t in walk.names else t)
-    return Graph(inputs, (), tuple(outputs.values())).with_nodes(walk.nodes).with_tensors(named)
+    return (
+        Graph(inputs, (), tuple(outputs.values()))
+        .with_nodes(list(walk.producers.values()))
+        .with_tensors(named)
+    )
 
 
 class _Walk:
     def __init__(self, model: onnx_ir.Model) -> None:
-        self.nodes: list[Node] = []
+        self.producers: dict[Tensor, Node] = {}
         self.refusals: list[Refusal] = []
         self.names: dict[Tensor, str] = {}
         self._operands: dict[onnx_ir.Value, Operand] = {}
         self._opset = model.opset_imports.get("", 0)
         for value in model.graph.inputs:
             self._assume(value)
+        results = list(model.graph.outputs)
         for node in model.graph:
             try:
                 self._read(node)
             except RefusedError as error:
                 operator = f"{node.domain}.{node.op_type}".lstrip(".")
                 self.refusals.append(Refusal(str(node.name), operator, str(error)))
+                results += filter(None, node.inputs)
                 for value in node.outputs:
                     self._assume(value)
+        self._check_what_is_left(model.graph.inputs, results)
+
+    def _check_what_is_left(self, inputs: Sequence[onnx_ir.Value], results: Sequence[onnx_ir.Value]) -> None:
+        """Some nodes are supported only within a pattern, and a reader that found it left them unused."""
+        given = (self._operands.get(value) for value in inputs)
+        integers = {x.tensor for x in given if x and x.is_integer}
+        roots = [x.tensor for value in results if (x := self._operands.get(value))]
+        for node in needed(list(self.producers.values()), roots):
+            if gives_integers(node, integers):
+                integers.add(node.output)
+            if (reason := _problem(node, integers)) and node.name not in (x.node for x in self.refusals):
+                self.refusals.append(Refusal(node.name, node.source_op, reason))
 
     def _assume(self, value: onnx_ir.Value) -> None:
         """Take a value's shape from the file, so that the nodes after a refused one are checked too."""
         if value.shape is not None and value.shape.is_static():
-            shape, is_integer = value.shape.numpy(), value.dtype is not None and value.dtype.is_integer()
+            shape, is_integer = value.shape.numpy(), _is_integer(value)
             self._operands[value] = Operand(Tensor(shape or (1,), str(value.name)), shape, is_integer)
 
     def _operand(self, value: onnx_ir.Value) -> Operand | None:
@@ -86,22 +104,19 @@ class _Walk:
                 if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
                     return
                 raise RefusedError(f'nothing defines its input "{value.name}"')
-        reading = Reading(node, inputs, self._opset)
+        reading = Reading(node, inputs, self._opset, self.producers)
         try:
             result = READERS[node.op_type](reading)
         except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
             raise RefusedError(f"its inputs or attributes are malformed ({error})") from error
-        if node.op_type not in ON_INTEGERS and any(x and x.is_integer and x.data is None for x in inputs):
-            raise RefusedError("it computes on integers; only a Cast to float and movement may")
+        _check_integers(node, inputs)
         results = [result] if isinstance(result, Operand) else result
         if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
             raise RefusedError("only its first output is supported")
-        _check_finite(reading.nodes)
-        self.nodes += reading.nodes
-        made = {new.output for new in reading.nodes}
+        self.producers |= reading.made
         for value, operand in zip(node.outputs, results, strict=False):
             self._operands[value] = operand
-            if operand.tensor in made:
+            if operand.tensor in reading.made:
                 self.names[operand.tensor] = str(value.name)
 
     def terminal(self, name: str, value: onnx_ir.Value, kind: str) -> Terminal:
@@ -116,13 +131,28 @@ class _Walk:
         return Terminal(name, dtype, operand.tensor, is_scalar=not operand.shape)
 
 
-def _check_finite(nodes: Sequence[Node]) -> None:
-    for node in nodes:
-        constants = [tensor.data for tensor in node.inputs if tensor.data is not None]
-        if not all(np.isfinite(data).all() for data in constants):
-            raise RefusedError("its constants hold NaN or infinity")
-        if not math.isfinite(node.attributes.get("value", 0)):
-            raise RefusedError("it pads with NaN or infinity")
+def _is_integer(value: onnx_ir.Value) -> bool:
+    return value.dtype is not None and (value.dtype.is_integer() or value.dtype == onnx_ir.DataType.BOOL)
+
+
+def _check_integers(node: onnx_ir.Node, operands: Sequence[Operand | None]) -> None:
+    allowed = ON_INTEGERS[node.op_type]
+    for value, x in zip(node.inputs, operands, strict=True):
+        if value and x and x.is_integer and x.data is None and allowed != "any":
+            if allowed == "none":
+                raise RefusedError("it computes on integers; put a Cast to float before it")
+            if value.dtype and value.dtype.bitwidth < 32:
+                raise RefusedError("it computes on integers that can wrap around; Cast them to float first")
+
+
+def _problem(node: Node, integers: Container[Tensor]) -> str | None:
+    if node.op == "Sqrt":
+        return "a square root is supported only within a normalisation"
+    if node.op == "Div" and node.inputs[1] not in integers:
+        return "its divisor must be constant, a count or a norm"
+    if not all(np.isfinite(x.data).all() for x in node.inputs if x.data is not None):
+        return "its constants hold NaN or infinity"
+    return None if math.isfinite(node.attributes.get("value", 0)) else "it pads with NaN or infinity"
 
 
 def explained(source: Source, found: Sequence[Refusal]) -> IntoneError:

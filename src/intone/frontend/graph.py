@@ -4,36 +4,65 @@
 |---|---|---|
 | Conv | x, constant weights, constant bias | strides, dilations, pads, group |
 | Dense | x [..., k], constant weights [k, n], constant bias | |
+| Embedding | ids, a constant table [rows, n] | |
 | MatMul, Add, Sub, Mul | two of one rank; of Add and Mul the second may be constant | |
+| Div | two of one rank; the second holds whole numbers | |
+| Equal, Less | two of one rank; the result is 1 or 0 | |
+| Where | a condition of 1 and 0, and two choices, all of one rank | |
+| Normalize | x; gives d / sqrt(mean(d * d) + epsilon) | axes, epsilon, centred: d is x less its mean |
+| Softmax | x, keep: where that is 0 the result is 0, and x does not count | axis |
+| Attend | x, keep, v; the result is that softmax along the last axis, times the matrix v | |
 | Clip | x | min, max |
 | Function | x | steps: any function of one number, as ONNX operators |
 | MaxPool, AveragePool | x | kernel_shape, strides, dilations, pads, ceil_mode, count_include_pad |
 | ReduceSum, ReduceMean, ReduceMax, ReduceMin | x | axes, which stay with size 1 |
-| Softmax, Concat, Gather | as in ONNX; Gather's indices are constant | axis |
+| Concat, Gather | as in ONNX; Gather's indices are constant | axis |
 | Reshape, Expand | x | none: the output's shape says all |
 | Transpose | x | perm |
-| Slice | x | starts and steps, for every axis |
+| Slice | x | starts and steps, for every axis; on an open axis a negative start counts from the end |
 | Pad | x | pads, value |
 
 Axes are never negative, and a scalar has the shape (1,).
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from intone import channels, dims
 from intone.channels import Array
+from intone.dims import Shape
 
 PRODUCTS = ("Conv", "Dense")
+MOVEMENTS = ("Reshape", "Expand", "Transpose", "Slice", "Gather")
+ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Where", "Clip", "Function")
+MASKING = 1000.0  # a constant that lowers a logit by this much or more is a mask
+
+_KEEP_WHOLE = (
+    *MOVEMENTS,
+    "Add",
+    "Sub",
+    "Mul",
+    "MatMul",
+    "Clip",
+    "Concat",
+    "ReduceSum",
+    "ReduceMax",
+    "ReduceMin",
+)
+_NEARLY = 1e-6  # counts are kept from zero by constants such as 1e-9, which no code can hold
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # at the bound of each open dimension
     name: str = ""  # in the original model, where it has one there
-    data: Array | None = None  # of a constant
+    data: Array | None = None  # of a constant; at a shorter length it is the start of this
+    open: Shape | None = None  # the shape, if it has open dimensions
 
     @staticmethod
     def of(data: Array, name: str = "") -> "Tensor":
@@ -44,9 +73,25 @@ class Tensor:
         return len(self.shape)
 
     @property
+    def dims(self) -> Shape:
+        return self.open or self.shape
+
+    @property
     def constant(self) -> Array:
         assert self.data is not None
         return self.data
+
+    @property
+    def varies_with_length(self) -> bool:
+        """Whether a constant changes along an open axis, as positions do."""
+        return not dims.is_fixed([self.dims[i] for i in channels.long_axes(channels.compact(self.constant))])
+
+    def at(self, lengths: Mapping[str, int]) -> "Tensor":
+        """With its open dimensions fixed."""
+        if self.open is None:
+            return self
+        shape = dims.resolve(self.open, lengths)
+        return Tensor(shape, self.name, None if self.data is None else self.data[*map(slice, shape)])
 
 
 @dataclass(frozen=True)
@@ -76,6 +121,11 @@ class Node:
     def variables(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor.data is None]
 
+    def at(self, lengths: Mapping[str, int]) -> "Node":
+        """With its open dimensions fixed. Its tensors are then no longer those of the graph."""
+        inputs = tuple(tensor.at(lengths) for tensor in self.inputs)
+        return dataclasses.replace(self, inputs=inputs, output=self.output.at(lengths))
+
 
 @dataclass(frozen=True, eq=False)
 class Terminal:
@@ -89,8 +139,8 @@ class Terminal:
     was_open: bool = False  # the file left a dimension open that is now fixed
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return () if self.is_scalar else self.tensor.shape
+    def shape(self) -> Shape:
+        return () if self.is_scalar else self.tensor.dims
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +163,24 @@ class Graph:
                 users[tensor].append(node)
         return users
 
+    @cached_property
+    def order(self) -> dict[Tensor, int]:
+        """Each variable tensor's place among `users`."""
+        return {tensor: index for index, tensor in enumerate(self.users)}
+
+    @cached_property
+    def integers(self) -> set[Tensor]:
+        """The variables that hold whole numbers for every input, such as ids, masks and counts."""
+        found = {terminal.tensor for terminal in self.inputs if not terminal.dtype.startswith("float")}
+        for node in self.nodes:
+            if gives_integers(node, found):
+                found.add(node.output)
+        return found
+
+    def ancestors(self, tensor: Tensor) -> list[Node]:
+        """The nodes that compute it, in order."""
+        return needed(self.nodes, [tensor])
+
     def sole_user(self, tensor: Tensor) -> Node | None:
         """The one node that needs this tensor, if nothing else does."""
         users = self.users[tensor]
@@ -121,12 +189,7 @@ class Graph:
 
     def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
         """The graph of those of these nodes that an output needs."""
-        live, kept = {terminal.tensor for terminal in self.outputs}, []
-        for node in reversed(nodes):
-            if node.output in live:
-                live.update(node.inputs)
-                kept.append(node)
-        return Graph(self.inputs, tuple(reversed(kept)), self.outputs)
+        return Graph(self.inputs, tuple(needed(nodes, [y.tensor for y in self.outputs])), self.outputs)
 
     def with_tensors(self, replace: Callable[[Tensor], Tensor]) -> "Graph":
         """`replace` must give the same tensor each time that it is asked for one."""
@@ -139,3 +202,25 @@ class Graph:
             for node in self.nodes
         )
         return Graph(inputs, tuple(nodes), outputs)
+
+
+def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
+    live, kept = set(results), []
+    for node in reversed(nodes):
+        if node.output in live:
+            live.update(node.inputs)
+            kept.append(node)
+    return kept[::-1]
+
+
+def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
+    """Whether the node's output is whole, given that these variables are."""
+    if node.op in ("Equal", "Less"):
+        return True
+    operands = node.inputs[1:] if node.op == "Where" else node.inputs
+    if node.op not in (*_KEEP_WHOLE, "Where") or any(x.data is None and x not in integers for x in operands):
+        return False
+    limits = [np.array(x) for x in node.attributes.values() if abs(x) < 2**31] if node.op == "Clip" else []
+    constants = [*limits, *(x.data.astype(np.float64) for x in operands if x.data is not None)]
+    nearly = _NEARLY if node.op in ("Add", "Clip") else 0
+    return all(np.abs(x).max() < 2**31 and np.abs(x - np.rint(x)).max() <= nearly for x in constants)

@@ -1,17 +1,21 @@
 """Deciding the input shapes, and making the graph of one sample."""
 
+import bisect
 import dataclasses
+import functools
 import logging
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from intone import dims
 from intone.errors import IntoneError
 from intone.frontend.batch import one_sample
 from intone.frontend.chains import merge_chains
 from intone.frontend.convert import Refusal, convert, explained, refusals
 from intone.frontend.graph import Graph, Terminal
+from intone.frontend.lengths import NotOpenError, open_graph
 from intone.frontend.simplify import simplify
 from intone.frontend.source import DeclaredShape, Source
+from intone.frontend.symbols import Declared, Seen, Symbol, batch_axis, find_symbols
 from intone.options import suggestion
 
 log = logging.getLogger(__name__)
@@ -30,21 +34,74 @@ def requested_shapes(source: Source, wanted: Mapping[str, DeclaredShape]) -> dic
         own = shapes[name] or shape
         if len(own) != len(shape):
             raise IntoneError(f'shapes: the input "{name}" has {len(own)} axes, not {len(shape)}.')
-        if any(isinstance(dim, str) and "<=" in dim for dim in shape):
-            raise IntoneError(
-                f'shapes: only the batch of "{name}" can stay open. Give its other axes a size.'
-            )
         pairs = list(zip(own, shape, strict=True))
-        if any(isinstance(old, int) and isinstance(new, int) and old != new for old, new in pairs):
-            raise IntoneError(f'shapes: the model fixes the input "{name}" to {list(own)}. Export it again.')
+        for axis, (old, new) in enumerate(pairs):
+            asks = isinstance(new, int) or ("<=" in new and axis != batch_axis(shape))
+            if isinstance(old, int) and asks and old != new:
+                raise IntoneError(
+                    f'shapes: the model fixes the input "{name}" to {list(own)}. Export it again.'
+                )
         shapes[name] = tuple(old if isinstance(old, int) else new for old, new in pairs)
     return shapes
 
 
-def load_graph(source: Source, declared: Mapping[str, DeclaredShape | None], seen: Shapes) -> Graph:
-    """`seen` has the shapes of the first samples, which decide each dimension that is still open."""
-    shapes = {name: ("",) * len(seen[name]) if shape is None else shape for name, shape in declared.items()}
-    axes = {name: axis for name, shape in shapes.items() if (axis := _batch_axis(shape)) is not None}
+def load_graph(source: Source, declared: Declared, seen: Seen) -> Graph:
+    """`seen` has the shapes of samples. A dimension without a bound in which they agree is fixed."""
+    first = seen[0]
+    shapes = {name: ("",) * len(first[name]) if shape is None else shape for name, shape in declared.items()}
+    symbols = [symbol for symbol in find_symbols(source.shapes, shapes, seen) if symbol.bound != 1]
+
+    @functools.lru_cache(maxsize=1)
+    def at(*lengths: int) -> Graph:
+        sizes = {place: n for symbol, n in zip(symbols, lengths, strict=True) for place in symbol.places}
+        own = {name: tuple(sizes.get((name, i), n) for i, n in enumerate(x)) for name, x in shapes.items()}
+        return _fixed_graph(source, own, {name: batch_axis(x) for name, x in shapes.items()}, first)
+
+    bounds = _bounds(symbols, at)
+    try:
+        graph = open_graph(at(*bounds.values()), bounds, lambda lengths: at(*lengths.values()))
+    except NotOpenError as error:
+        (symbol,) = (symbol for symbol in symbols if symbol.name == error.symbol)
+        name, axis = symbol.places[0]
+        raise IntoneError(
+            f"{'shapes: ' if symbol.bound else 'the samples differ in size, but '}axis {axis} of input "
+            f'"{name}" cannot stay open: {error}. '
+            "Give all samples one size, and name it with the option shapes."
+        ) from None
+    for name, bound in bounds.items():
+        log.info('the dimension "%s" stays open, up to %d', name, bound)
+    return dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
+
+
+def _bounds(symbols: Sequence[Symbol], at: Callable[..., Graph]) -> dict[str, int]:
+    """Where none is given: the longest sample's, rounded up to a power of two or as far as the model goes."""
+    bounds = {symbol.name: symbol.bound or symbol.longest for symbol in symbols}
+
+    def fails(name: str, bound: int) -> bool:
+        try:
+            at(*{**bounds, name: bound}.values())
+        except IntoneError:
+            return True
+        return False
+
+    for symbol in symbols:
+        name, least = symbol.name, min(symbol.longest, bounds[symbol.name])
+        wanted = symbol.bound or 1 << (least - 1).bit_length()
+        if fails(name, wanted):
+            most = least - 1 + bisect.bisect(range(least, wanted), False, key=functools.partial(fails, name))
+            if symbol.bound and most >= least:
+                raise IntoneError(
+                    f'shapes: the model takes "{name}" up to {most}, not {wanted}. Lower the bound.'
+                )
+            wanted = max(most, least)
+        bounds[name] = wanted
+    return bounds
+
+
+def _fixed_graph(
+    source: Source, shapes: Mapping[str, DeclaredShape], batches: Mapping[str, int | None], seen: Shapes
+) -> Graph:
+    axes = {name: axis for name, axis in batches.items() if axis is not None}
     sizes = [shapes[name][axis] for name, axis in axes.items()]
     is_open = any(isinstance(size, str) for size in sizes)
 
@@ -65,17 +122,14 @@ def load_graph(source: Source, declared: Mapping[str, DeclaredShape | None], see
         }
         graph = one_sample(whole, batched, count)
         break
-    graph = merge_chains(graph or convert(source, pinned(None)))
-    return simplify(
-        dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
-    )
+    return simplify(merge_chains(graph or convert(source, pinned(None))))
 
 
-def survey(source: Source, declared: Mapping[str, DeclaredShape | None]) -> list[Refusal]:
+def survey(source: Source, declared: Declared) -> list[Refusal]:
     """The nodes that cannot be lowered, as far as that shows without samples."""
     shapes = {
         name: tuple(
-            n if isinstance(n, int) else 1 if axis == _batch_axis(shape) else _GUESSED_SIZE
+            n if isinstance(n, int) else 1 if axis == batch_axis(shape) else _GUESSED_SIZE
             for axis, n in enumerate(shape)
         )
         for name, shape in declared.items()
@@ -84,39 +138,38 @@ def survey(source: Source, declared: Mapping[str, DeclaredShape | None]) -> list
     return refusals(source, shapes)
 
 
-def check_supported(source: Source, declared: Mapping[str, DeclaredShape | None]) -> None:
+def check_supported(source: Source, declared: Declared) -> None:
     if found := survey(source, declared):
         raise explained(source, found)
 
 
 def _noting_fixed(terminal: Terminal, declared: DeclaredShape) -> Terminal:
-    if not any(isinstance(dim, str) and axis != terminal.batch_axis for axis, dim in enumerate(declared)):
+    pairs = enumerate(zip(declared, terminal.shape, strict=True))
+    if not any(
+        isinstance(old, str) and isinstance(new, int) and i != terminal.batch_axis for i, (old, new) in pairs
+    ):
         return terminal
-    log.info('input "%s": its open dimensions are fixed to %s', terminal.name, list(terminal.shape))
+    log.info(
+        'input "%s": its open dimensions are fixed to %s', terminal.name, dims.format_shape(terminal.shape)
+    )
     return dataclasses.replace(terminal, was_open=True)
 
 
-def _batch_axis(shape: DeclaredShape) -> int | None:
-    """The likeliest one: an axis named so, or else the first."""
-    named = (axis for axis, dim in enumerate(shape) if re.search("batch", str(dim), re.IGNORECASE))
-    return next(named, 0 if len(shape) > 1 or (shape and isinstance(shape[0], str)) else None)
-
-
 def _pinned(
-    name: str, shape: DeclaredShape, seen: tuple[int, ...], batch_axis: int | None, count: int | None
+    name: str, shape: DeclaredShape, seen: tuple[int, ...], batch: int | None, count: int | None
 ) -> tuple[int, ...]:
     shown = list(seen)
-    if batch_axis is not None and len(shown) == len(shape) - 1:
-        shown.insert(batch_axis, 1)
+    if batch is not None and len(shown) == len(shape) - 1:
+        shown.insert(batch, 1)
     sizes = []
     for axis, dim in enumerate(shape):
         if isinstance(dim, int):
             sizes.append(dim)
-        elif axis == batch_axis and count:
+        elif axis == batch and count:
             sizes.append(count)
         elif len(shown) == len(shape):
             sizes.append(shown[axis])
-        elif axis == batch_axis:
+        elif axis == batch:
             sizes.append(1)
         else:
             raise IntoneError(

@@ -1,9 +1,10 @@
 """What a reader works with: one ONNX node, and the means to spell it in canonical ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 import onnx_ir
@@ -34,29 +35,43 @@ class Operand:
         return None if self.tensor.data is None else self.tensor.data.reshape(self.shape)
 
 
+def operand(tensor: Tensor) -> Operand:
+    """A tensor that a reader found by looking back."""
+    return Operand(tensor, tensor.shape)
+
+
 def constant(data: ArrayLike, name: str = "") -> Operand:
     array = np.asarray(data)
     is_integer = array.dtype.kind in "iub"
     with np.errstate(over="ignore"):
         array = array if is_integer else array.astype(np.float32, copy=False)
+    array = array.view(np.uint8) if array.dtype == bool else array
     return Operand(Tensor.of(array, name), array.shape, is_integer)
 
 
 class Reading:
     """Operators have moved their parameters from attributes to inputs over the opsets; this takes both."""
 
-    def __init__(self, node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> None:
+    def __init__(
+        self, node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int, earlier: Mapping[Tensor, Node]
+    ) -> None:
         self.source, self.inputs, self.opset = node, inputs, opset
-        self.nodes: list[Node] = []
+        self.made: dict[Tensor, Node] = {}
+        self._producers = ChainMap(self.made, cast(dict[Tensor, Node], earlier))
+
+    def producer(self, tensor: Tensor, *ops: str) -> Node | None:
+        """The node that gives a tensor, if it is one of these. A reader looks back to recognise a pattern."""
+        node = self._producers.get(tensor)
+        return node if node and (not ops or node.op in ops) else None
 
     def optional(self, position: int) -> Operand | None:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def input(self, position: int) -> Operand:
-        operand = self.optional(position)
-        if operand is None:
+        given = self.optional(position)
+        if given is None:
             raise RefusedError(f"its input {position} is missing")
-        return operand
+        return given
 
     def constant(self, position: int, what: str) -> Array:
         data = self.input(position).data
@@ -77,9 +92,10 @@ class Reading:
         shape = tuple(map(int, shape))
         if min(shape, default=1) < 1:
             raise RefusedError(f"its result would be empty, with the shape {list(shape)}")
-        output, tensors = Tensor(shape or (1,)), tuple(operand.tensor for operand in inputs)
-        self.nodes.append(Node(op, tensors, output, attributes, str(self.source.name), self.source.op_type))
-        return Operand(output, shape, inputs[0].is_integer)
+        output, tensors = Tensor(shape or (1,)), tuple(x.tensor for x in inputs)
+        self.made[output] = Node(op, tensors, output, attributes, str(self.source.name), self.source.op_type)
+        like = inputs[-1] if op in ("Where", "Embedding") else inputs[0]
+        return Operand(output, shape, like.is_integer or op in ("Equal", "Less"))
 
     def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
         shape = tuple(shape)
@@ -98,17 +114,38 @@ class Reading:
             return constant(x.data.transpose(order))
         return self.emit("Transpose", [x], [x.shape[axis] for axis in order], perm=tuple(order))
 
+    def with_rank(self, x: Operand, rank: int) -> Operand:
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
+    def expand(self, x: Operand, shape: Sequence[int]) -> Operand:
+        shape = np.broadcast_shapes(x.shape, tuple(shape))
+        x = self.with_rank(x, len(shape))
+        if x.data is not None:
+            return constant(np.broadcast_to(x.data, shape))
+        return x if x.shape == shape else self.emit("Expand", [x], shape)
+
+    def elementwise(self, op: str, *operands: Operand) -> Operand:
+        """Broadcasts."""
+        shape = np.broadcast_shapes(*(x.shape for x in operands))
+        return self.emit(op, [self.with_rank(x, len(shape)) for x in operands], shape)
+
     def binary(self, op: str, a: Operand, b: Operand) -> Operand:
-        """Broadcasts, and puts a constant second."""
-        shape = np.broadcast_shapes(a.shape, b.shape)
-        a, b = (self.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in (a, b))
+        """Add, Sub or Mul, with a constant second."""
         if op == "Sub" and b.data is not None:
-            return self.binary("Add", a, constant(-b.data))
+            return self.binary(
+                "Add", a, constant(np.multiply(b.data, -1, dtype=np.result_type(b.data, "i1")))
+            )
         if op == "Sub" and a.data is not None:
             return self.binary("Add", self.binary("Mul", b, constant(-1.0)), a)
         if a.data is not None and b.data is not None:
             return constant(a.data + b.data if op == "Add" else a.data * b.data)
-        return self.emit(op, [a, b] if a.data is None else [b, a], shape)
+        return self.elementwise(op, *([a, b] if a.data is None else [b, a]))
+
+    def negated(self, condition: Operand) -> Operand:
+        """1 where it is 0, and 0 elsewhere."""
+        if condition.data is not None:
+            return constant(condition.data == 0)
+        return self.elementwise("Equal", condition, constant(0))
 
 
 def axis_in(axis: int, rank: int) -> int:
@@ -117,15 +154,18 @@ def axis_in(axis: int, rank: int) -> int:
     return axis % rank
 
 
+Integers = Literal["none", "wide", "any"]
 Reader = Callable[[Reading], Operand | Sequence[Operand]]
 READERS: dict[str, Reader] = {}
-ON_INTEGERS: set[str] = set()  # operators that may take an integer variable
+ON_INTEGERS: dict[str, Integers] = {}
 
 
-def reads(*operators: str, integers: bool = False) -> Callable[[Reader], Reader]:
+def reads(*operators: str, integers: Integers = "none") -> Callable[[Reader], Reader]:
+    """`integers` says which integer variables they take. Arithmetic on narrow ones would wrap around."""
+
     def register(reader: Reader) -> Reader:
         READERS.update(dict.fromkeys(operators, reader))
-        ON_INTEGERS.update(operators if integers else ())
+        ON_INTEGERS.update(dict.fromkeys(operators, integers))
         return reader
 
     return register

@@ -9,6 +9,8 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from intone.frontend.graph import Node, Step
 
 _OPSET, _IR_VERSION = 21, 10
+_LOWEST = float(np.finfo(np.float32).min)
+_LEAST_EPSILON = 1e-35  # a vector of zeros stays zeros
 
 
 def node_model(node: Node) -> bytes:
@@ -16,17 +18,14 @@ def node_model(node: Node) -> bytes:
     names = [str(position) for position in range(len(node.inputs))]
     attributes = dict(node.attributes)
     parameters = [numpy_helper.from_array(x, f"p{i}") for i, x in enumerate(_parameters(node, attributes))]
-    if node.op == "Function":
-        nodes = list(_function(node.attributes["steps"]))
-    elif node.op == "Dense":
-        nodes = [helper.make_node("MatMul", names[:2], ["xw"]), helper.make_node("Add", ["xw", "2"], ["y"])]
-    else:
-        nodes = [helper.make_node(node.op, names + [p.name for p in parameters], ["y"], **attributes)]
+    nodes = list(_spelled_out(node)) or [
+        helper.make_node(node.op, names + [p.name for p in parameters], ["y"], **attributes)
+    ]
     inputs = [
         helper.make_tensor_value_info(
             name,
             TensorProto.INT64 if node.op == "Gather" and name == "1" else TensorProto.FLOAT,
-            tensor.shape,
+            [None] * tensor.rank,
         )
         for name, tensor in zip(names, node.inputs, strict=True)
     ]
@@ -34,6 +33,49 @@ def node_model(node: Node) -> bytes:
     graph = helper.make_graph(nodes, "node", inputs, [output], parameters)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION)
     return bytes(model.SerializeToString())
+
+
+def _node(result: str, op: str, *inputs: str, **attributes: Any) -> NodeProto:
+    return helper.make_node(op, inputs, [result], **attributes)
+
+
+def _spelled_out(node: Node) -> Iterator[NodeProto]:
+    """The operators that ONNX lacks or types otherwise. Ids and truth values are floats here."""
+    attributes = node.attributes
+    match node.op:
+        case "Function":
+            yield from _function(attributes["steps"])
+        case "Dense":
+            yield from (_node("xw", "MatMul", "0", "1"), _node("y", "Add", "xw", "2"))
+        case "Embedding":
+            yield from (_node("ids", "Cast", "0", to=TensorProto.INT64), _node("y", "Gather", "1", "ids"))
+        case "Equal" | "Less":
+            yield from (_node("holds", node.op, "0", "1"), _node("y", "Cast", "holds", to=TensorProto.FLOAT))
+        case "Where":
+            yield from (_node("if", "Cast", "0", to=TensorProto.BOOL), _node("y", "Where", "if", "1", "2"))
+        case "Softmax":
+            yield from _softmax("y", attributes["axis"])
+        case "Attend":
+            yield from (*_softmax("weights", -1), _node("y", "MatMul", "weights", "2"))
+        case "Normalize":
+            yield _node("mean", "ReduceMean", "0", "p0")
+            yield _node("d", "Sub", "0", "mean") if attributes["centred"] else _node("d", "Identity", "0")
+            yield from (_node("square", "Mul", "d", "d"), _node("variance", "ReduceMean", "square", "p0"))
+            yield _node("epsilon", "Constant", value_float=max(attributes["epsilon"], _LEAST_EPSILON))
+            yield from (_node("guarded", "Add", "variance", "epsilon"), _node("root", "Sqrt", "guarded"))
+            yield _node("y", "Div", "d", "root")
+
+
+def _softmax(result: str, axis: int) -> Iterator[NodeProto]:
+    yield from (
+        _node("keep", "Cast", "1", to=TensorProto.BOOL),
+        _node("lowest", "Constant", value_float=_LOWEST),
+    )
+    yield from (
+        _node("masked", "Where", "keep", "0", "lowest"),
+        _node("shares", "Softmax", "masked", axis=axis),
+    )
+    yield _node(result, "Mul", "shares", "1")
 
 
 def _function(steps: Sequence[Step]) -> Iterator[NodeProto]:
@@ -59,6 +101,7 @@ def _parameters(node: Node, attributes: dict[str, Any]) -> list[np.ndarray[Any, 
             return [np.array(attributes.pop("pads"), np.int64), np.array(attributes.pop("value"), np.float32)]
         case "Slice":
             starts, steps = (np.array(attributes.pop(name), np.int64) for name in ("starts", "steps"))
+            starts %= node.inputs[0].shape
             ends = starts + steps * shape
             return [starts, np.where(ends < 0, np.iinfo(np.int64).min, ends), np.arange(len(shape)), steps]
     return [np.array(attributes.pop("axes"), np.int64)] if "axes" in attributes else []

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from intone import dims
 from intone.channels import Array
-from intone.ir import dims
 from intone.ir.ops import Input
 from intone.ir.program import Program
 from intone.ir.value import Value
@@ -13,12 +13,9 @@ from intone.ir.value import Value
 
 def trace(program: Program, codes: Mapping[str, Array]) -> Iterator[tuple[Value, Array]]:
     """Every value of one sample, in order. The codes must have the inputs' shapes and ranges."""
-    lengths = {
-        dim.symbol: (size - dim.offset) // dim.factor
-        for name, value in program.inputs.items()
-        for dim, size in zip(value.shape, codes[name].shape, strict=True)
-        if isinstance(dim, dims.Open)
-    }
+    lengths: dict[str, int] = {}
+    for name, value in program.inputs.items():
+        lengths |= dims.lengths_in(value.shape, codes[name].shape)
     live: dict[Value, Array] = {}
     for value in program.values:
         arrays = [codes[value.op.label]] if isinstance(value.op, Input) else [live[v] for v in value.inputs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from intone import channels
-from intone.ir.dims import format_shape
+from intone.dims import format_shape
 from intone.ir.ops import Constant, Input
 from intone.ir.program import Program
 from intone.ir.value import Value

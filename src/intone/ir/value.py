@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
+from intone.dims import Shape
 from intone.encoding import Encoding
 from intone.errors import VerificationError
-from intone.ir import dims
-from intone.ir.dims import Shape
 from intone.ir.interval import Interval
 
 MOST_AXES = 8

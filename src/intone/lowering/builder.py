@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.errors import IntoneError
-from intone.frontend import Node
-from intone.ir import Operator, Origin, Value, dims, ops
+from intone.frontend import Node, Tensor
+from intone.ir import Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
 from intone.options import RequantizeMode
 from intone.plan import Plan, Rounding
@@ -44,10 +44,14 @@ class Quantized:
     def is_narrow(self) -> bool:
         return self.codes.dtype.itemsize <= 2
 
+    def ends(self) -> tuple[Array, Array]:
+        """The least and the greatest code that the proof allows, for each channel of the encoding."""
+        own = self.codes.range.on(self.encoding.axis)
+        return own.low, own.high
+
     def extent(self) -> Array:
         """The largest real magnitude that the proof allows, for each channel of the encoding."""
-        own = self.codes.range.on(self.encoding.axis)
-        ends = (np.abs(end.astype(np.float64) - self.zero_point) for end in (own.low, own.high))
+        ends = (np.abs(end.astype(np.float64) - self.zero_point) for end in self.ends())
         return np.asarray(np.maximum(*ends) * self.scale)
 
 
@@ -74,14 +78,38 @@ class Builder:
         return ops.constant(array, rank, self.origin)
 
     def arithmetic(self, op: Operator, x: Value, numbers: ArrayLike) -> Value:
-        return self.apply(op, x, self.integers(channels.compact(np.asarray(numbers)), x.rank))
+        return self.apply(op, x, self.beside(numbers, x.shape))
 
-    def constant(self, reals: Array) -> Quantized:
+    def beside(self, numbers: ArrayLike, shape: Shape) -> Value:
+        """A constant that broadcasts to a shape."""
+        return self.cut(self.integers(channels.compact(np.asarray(numbers)), len(shape)), shape)
+
+    def cut(self, constant: Value, shape: Shape) -> Value:
+        """A constant that was made at the bounds of a shape, at its length on each axis that it has."""
+        sizes = tuple(1 if own == 1 else dim for own, dim in zip(constant.shape, shape, strict=True))
+        whole = ops.Slice((0,) * len(sizes), sizes, (1,) * len(sizes))
+        return constant if dims.is_fixed(sizes) else self.apply(whole, constant)
+
+    def clamp(self, x: Value, low: int, high: int) -> Value:
+        """Also tells the proof what intervals cannot show."""
+        x = self.arithmetic(ops.Max(), x, low) if x.range.least < low else x
+        return self.arithmetic(ops.Min(), x, high) if x.range.most > high else x
+
+    def whole(self, x: Quantized) -> Value:
+        """The numbers themselves, of a tensor that holds whole ones."""
+        if (x.scale == 1).all() and not x.zero_point.any():
+            return x.codes
+        ends = [(end.astype(np.float64) - x.zero_point) * x.scale for end in x.ends()]
+        low, high = round(ends[0].min()), round(ends[1].max())
+        return self.round(x, Rounding(Encoding(1.0), low, high, "wide")).codes
+
+    def constant(self, tensor: Tensor) -> Quantized:
         """Real numbers at one scale, a power of two, so that small whole numbers stay exact."""
-        reals = reals.astype(np.float64)
+        reals = tensor.constant.astype(np.float64)
         scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] + 1 - CONSTANT_BITS)
         limit = 2 ** (CONSTANT_BITS - 1) - 1
-        return Quantized(self.integers(np.clip(reals / scale, -limit, limit)), Encoding(scale))
+        codes = self.integers(np.clip(reals / scale, -limit, limit))
+        return Quantized(self.cut(codes, tensor.dims), Encoding(scale))
 
     def round(self, x: Quantized, rounding: Rounding) -> Quantized:
         """The one place where a requantize is made."""
@@ -181,4 +209,4 @@ def lowers(*operators: str) -> Callable[[Rule], Rule]:
 def operands(build: Builder, node: Node, variables: tuple[Quantized, ...]) -> list[Quantized]:
     """All of a node's inputs, its constants quantized."""
     remaining = iter(variables)
-    return [next(remaining) if x.data is None else build.constant(x.data) for x in node.inputs]
+    return [next(remaining) if x.data is None else build.constant(x) for x in node.inputs]

@@ -60,7 +60,7 @@ def _port(terminal: Terminal, x: Quantized) -> Port:
 
 def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
     """The port, the program's input, and the same codes in the float graph's layout."""
-    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.shape
+    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.dims
     layout = ops.Transpose(plan.code_axes.get(terminal.name, tuple(range(len(shape)))))
     origin = Origin(tensor=terminal.name, encoding=rounding.encoding)
     op = ops.Input(terminal.name, tuple(shape[axis] for axis in layout.order), rounding.low, rounding.high)
@@ -77,7 +77,7 @@ def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor
     node = graph.producers.get(terminal.tensor)
     build = _builder(plan, node) if node else Builder(plan, Origin(), "narrow")
     if terminal.tensor.data is not None:
-        return build.constant(terminal.tensor.data)
+        return build.constant(terminal.tensor)
     x = unrounded[terminal.tensor]
     y = build.round(x, plan.outputs[terminal.name]) if terminal.name in plan.outputs else build.one_scale(x)
     return _labelled(y, node, [x]) if node else y

@@ -6,13 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from intone import dims
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.errors import IntoneError
-from intone.ir import Open, Shape, Value, dims
+from intone.ir import Open, Shape, Value
 from intone.ir.value import require
 
-DType = Literal["float16", "float32", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64"]
+DType = Literal["float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"]
 _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
 
 
@@ -113,7 +114,9 @@ class Batch:
             for axis, (dim, size) in enumerate(zip(port.shape, shape, strict=False)):
                 if axis == port.batch_axis:
                     counts.append(size // dims.most(dim))
-                elif isinstance(dim, Open) and dims.least(dim) <= size <= dims.most(dim):
+                elif isinstance(dim, Open) and len(shape) == len(port.shape):
+                    if not dims.least(dim) <= size <= dims.most(dim):
+                        raise dims.too_long(f'input "{port.name}"', dim, size)
                     lengths.setdefault(dim.symbol, (size - dim.offset) // dim.factor)
         batch = Batch(counts[0] if counts else 1, lengths)
         for port, shape in zip(ports, shapes, strict=True):

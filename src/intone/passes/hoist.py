@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
 from intone.errors import VerificationError
-from intone.ir import Operator, Origin, Program, Value, dims, ops
+from intone.ir import Operator, Origin, Program, Value, ops
 from intone.ir.interval import exact
 from intone.passes.rewrite import rebuilt
 

@@ -22,6 +22,7 @@ from intone.plan.plan import Rounding
 from intone.plan.wishes import Wish
 
 _HEADROOM = 2  # of ranges over 8 bits, where one bit costs less than clipping a value that no sample showed
+_WIDE_HEADROOM = 8
 _SMALLEST_SCALE = 1e-30
 _EXPONENTS = (0.5, 0.75, 1.0)
 _PULLS = (1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)
@@ -74,7 +75,11 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
         return min((_Recipe(recipe.exponent, recipe.pull, recipe.factor * 2**x) for x in octaves), key=error)
 
     searches = options.calibrator == "mse" and wish.bits <= 8
-    start = _HEADROOM if options.calibrator == "mse" and not searches else 1
+    start = (
+        (_HEADROOM if wish.bits <= 20 else _WIDE_HEADROOM)
+        if options.calibrator == "mse" and not searches
+        else 1
+    )
     recipes = [_Recipe(None, _PULLS[0] if slices.any() else 1, start)]
     if options.balance and options.granularity != "tensor" and count > 1:
         recipes = [_Recipe(exponent, pull, start) for exponent, pull in itertools.product(_EXPONENTS, _PULLS)]

@@ -1,7 +1,7 @@
 """From statistics and options to a plan."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +11,19 @@ import numpy as np
 from intone.calibrate import Executor, SampleSet, Site, Statistics
 from intone.calibrate.executor import in_parallel
 from intone.calibrate.sites import accumulates
+from intone.channels import Array
 from intone.frontend import Graph, Node, Tensor
-from intone.frontend.graph import PRODUCTS
+from intone.frontend.graph import MASKING, PRODUCTS
 from intone.frontend.simplify import channel_axis
 from intone.options import Options
 from intone.plan import edges
 from intone.plan.activations import site_rounding
-from intone.plan.moments import measure
-from intone.plan.plan import Plan, Rounding, Weights
-from intone.plan.simulate import Sweep
-from intone.plan.tables import tabulate
+from intone.plan.embeddings import round_table, table_bits
+from intone.plan.moments import Moments, measure
+from intone.plan.plan import Embedding, Plan, Rounding, Weights
+from intone.plan.rows import row_rounding
+from intone.plan.simulate import Simulation, Sweep
+from intone.plan.tables import MOST_INDEX_BITS, index_bits, tabulate
 from intone.plan.weights import Layer, round_weights
 from intone.plan.wishes import Wish, output_mode, wish_for
 from intone.progress import track
@@ -47,19 +50,22 @@ class Planner:
         for terminal in self.graph.inputs:
             x = terminal.tensor
             own = self.sites[x], self.statistics.observed[x], self.wishes[x]
-            found[x] = edges.exact_input(terminal, *own, self.options, self.samples)
+            found[x] = edges.exact_input(self.graph, terminal, *own, self.options, self.samples)
         return {tensor: rounding for tensor, rounding in found.items() if rounding}
 
     @cached_property
     def roundings(self) -> dict[Tensor, Rounding]:
         """Of every site, before any is widened."""
-        exact, observed, wishes = self.exact_inputs, self.statistics.observed, self.wishes
+        exact, wishes = self.exact_inputs, self.wishes
+        chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, wishes[x]), self.sites)
+        return dict(zip(self.sites, track(chosen, "Choosing ranges", len(self.sites)), strict=True))
 
-        def choose(x: Tensor) -> Rounding:
-            return exact.get(x) or site_rounding(self.graph, self.sites[x], observed[x], wishes[x])
-
-        chosen = track(in_parallel(choose, self.sites), "Choosing ranges", len(self.sites))
-        return dict(zip(self.sites, chosen, strict=True))
+    def _rounding(self, tensor: Tensor, wish: Wish) -> Rounding:
+        site, observed = self.sites[tensor], self.statistics.observed[tensor]
+        is_index = any(node.op == "Function" for node in self.graph.users[tensor])
+        if is_index and not site.uses and not wish.is_given:
+            wish = dataclasses.replace(wish, bits=index_bits(observed, wish.bits))
+        return (row_rounding if site.by_row else site_rounding)(self.graph, site, observed, wish)
 
     def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
         """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
@@ -70,10 +76,8 @@ class Planner:
             if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
         }
         roundings = self.roundings | {
-            tensor: site_rounding(
-                graph, site, observed[tensor], dataclasses.replace(self.wishes[tensor], bits=16)
-            )
-            for tensor, site in self.sites.items()
+            tensor: self._rounding(tensor, dataclasses.replace(wish, bits=16))
+            for tensor, wish in self.wishes.items()
             if tensor in widened
         }
         outputs = {
@@ -87,18 +91,23 @@ class Planner:
         layers = self._layers(roundings, results | roundings, widened)
         untouched = (layer for layer in layers if not self._is_changed(layer, widened))
         kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
-        weights = self._weights(layers, roundings, kept)
+        embeddings = {}
+        for node in (node for node in graph.nodes if node.op == "Embedding"):
+            own = options.for_layer(node.names)
+            embeddings[node] = round_table(node, own, 16 if node in widened else table_bits(node, own))
+        weights = self._weights(layers, roundings, kept, embeddings)
         modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
         functions = [node for node in graph.nodes if node.op == "Function"]
         tables = {
             node: tabulate(node, self._index(node.inputs[0], roundings), self.run) for node in functions
         }
-        return Plan(roundings, weights, outputs, code_axes, modes, tables)
+        masks = {node for node in graph.nodes if node.op == "Where" and _hides(graph, node)}
+        return Plan(roundings, weights, outputs, code_axes, modes, tables, embeddings, masks)
 
     def _index(self, tensor: Tensor, roundings: Mapping[Tensor, Rounding]) -> Rounding:
         """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
         own, wish = roundings[tensor], self.wishes[tensor]
-        if own.encoding.axis is None and own.bits <= 16:
+        if own.encoding.axis is None and own.bits <= MOST_INDEX_BITS:
             return own
         options = dataclasses.replace(wish.options, granularity="tensor")
         wish = dataclasses.replace(wish, options=options, bits=16)
@@ -140,20 +149,46 @@ class Planner:
         return layer.node in widened or layer.node in readers or written in widened
 
     def _weights(
-        self, layers: list[Layer], roundings: Mapping[Tensor, Rounding], kept: Mapping[Node, Weights]
+        self,
+        layers: list[Layer],
+        roundings: Mapping[Tensor, Rounding],
+        kept: Mapping[Node, Weights],
+        embeddings: Mapping[Node, Embedding],
     ) -> dict[Node, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
         weights = dict(kept)
-        with closing(Sweep(self.graph, roundings, self.samples, self.statistics.swept, self.run)) as sweep:
-            for node, own in kept.items():
+        simulation = Simulation(self.run, roundings, {layer.node: layer.reads for layer in layers})
+        with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
+            done: dict[Node, Weights | Embedding] = {**kept, **embeddings}
+            for node, own in done.items():
                 sweep.replace(node, own)
             for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
-                node, options, moments = layer.node, layer.options, None
-                feedback = options.rounding == "gptq" and layer.bits < 16
-                if feedback or options.bias_correction == "iterative":
-                    scale = layer.reads.encoding.scale.astype(np.float32)
-                    codes = (chunk / scale for chunk in sweep.inputs_of(node))
-                    moments = measure(node, codes, sweep.count, feedback, options.bias_correction != "none")
-                weights[node] = round_weights(layer, self.statistics.means[node], moments)
-                sweep.replace(node, weights[node])
+                measured, moments = _measured(layer, sweep)
+                weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)
+                sweep.replace(layer.node, weights[layer.node])
         return weights
+
+
+def _hides(graph: Graph, where: Node) -> bool:
+    user = graph.sole_user(where.output)
+    sign = {"ReduceMax": -1, "ReduceMin": 1}.get(user.op if user else "", 0)
+    return any(
+        x.data is not None and (x.data.astype(np.float64) * sign >= MASKING).all() for x in where.inputs[1:]
+    )
+
+
+def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
+    node, options, count = layer.node, layer.options, sweep.count(layer.node)
+    feedback = options.rounding == "gptq" and layer.bits < 16
+    if not feedback and options.bias_correction != "iterative":
+        return layer, None
+    scale, powers = layer.reads.encoding.scale.astype(np.float32), []
+
+    def codes() -> Iterator[Array]:
+        for chunk in sweep.inputs_of(node):
+            seen, steps = layer.reads.by_rows(chunk)
+            powers.append(np.square(steps).ravel())
+            yield seen / scale
+
+    moments = measure(node, codes(), count, feedback, options.bias_correction != "none")
+    return dataclasses.replace(layer, step_power=float(np.concatenate(powers).mean())), moments

@@ -10,32 +10,43 @@ from intone.calibrate.lattice import find_lattice
 from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.frontend import Graph, Terminal
+from intone.frontend.graph import MASKING
+from intone.frontend.inputs import integer_limit, is_additive_mask
 from intone.options import InputOptions, Options
 from intone.plan.activations import covering, site_rounding
 from intone.plan.plan import Rounding
 from intone.plan.wishes import Wish, output_mode
 
 _MOST_PIXEL_CHANNELS = 16
+_ADDITIVE_MASK = Rounding(Encoding(2.0**-11), -(2**21), 2**21)  # saturates just beyond what counts as masked
 
 
 def exact_input(
-    terminal: Terminal, site: Site, observed: Observed, wish: Wish, options: Options, samples: SampleSet
+    graph: Graph,
+    terminal: Terminal,
+    site: Site,
+    observed: Observed,
+    wish: Wish,
+    options: Options,
+    samples: SampleSet,
 ) -> Rounding | None:
     """An input's encoding where it is not a matter of calibration: given, integer, or that of pixels."""
     given = options.inputs.get(terminal.name, InputOptions())
     limits = np.iinfo(given.dtype) if given.dtype else None
     codes = (int(limits.min), int(limits.max)) if limits else None
     if not terminal.dtype.startswith("float"):
-        return _integers(terminal, given, observed)
+        return _integers(graph, terminal, given, observed)
     if given.scale and codes:
         return Rounding(_given_encoding(terminal, site, given), *codes)
     if given.range:
         low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
         return covering(low, high, wish, codes)
+    if not codes and is_additive_mask(graph, terminal.tensor) and observed.low.min() <= -MASKING:
+        return _ADDITIVE_MASK
     is_affine = wish.options.activation_scheme == "affine"
     if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
         few = site.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
-        chunks = (chunk[terminal.tensor] for chunk in samples.chunks(np.arange(samples.count)))
+        chunks = (chunk[terminal.tensor] for _, chunk in samples.chunks(np.arange(samples.count)))
         if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(
             chunks, site.axis if few else None
         ):
@@ -50,15 +61,22 @@ def exact_input(
     return None
 
 
-def _integers(terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:
+def _integers(graph: Graph, terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:
     if given.scale or given.dtype not in (None, terminal.dtype):
         raise IntoneError(
             f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.'
         )
-    limits = np.iinfo(terminal.dtype)
+    if terminal.dtype == "bool":
+        return Rounding(Encoding(1.0), 0, 1)
+    limits, role = np.iinfo(terminal.dtype), integer_limit(graph, terminal.tensor)
+    least, most = (0, min(role[0], limits.max)) if role else (limits.min, limits.max)
     seen = min(observed.low.min(), 0), max(observed.high.max(), 1)
-    low, high = given.range or ((limits.min, limits.max) if limits.bits <= 16 else seen)
-    return Rounding(Encoding(1.0), max(int(np.floor(low)), limits.min), min(int(np.ceil(high)), limits.max))
+    low, high = given.range or ((least, most) if role or limits.bits <= 16 else seen)
+    if role and not least <= low <= high <= role[0]:
+        raise IntoneError(
+            f'inputs: "{terminal.name}" is {role[1]}, so its range must lie within 0 to {role[0]}.'
+        )
+    return Rounding(Encoding(1.0), max(int(np.floor(low)), least), min(int(np.ceil(high)), most))
 
 
 def _given_encoding(terminal: Terminal, site: Site, given: InputOptions) -> Encoding:

@@ -21,7 +21,7 @@ def warn_of_idle_options(graph: Graph, sites: Mapping[Tensor, Site], options: Op
         setting = [own for own in everyone if getattr(own, parameter) != getattr(LayerOptions(), parameter)]
         if setting and all(own.calibrator != calibrator for own in setting):
             log.warning('%s has no effect without calibrator="%s"', parameter, calibrator)
-    products = [node for node in graph.nodes if node.op in PRODUCTS]
+    products = [node for node in graph.nodes if node.op in (*PRODUCTS, "Embedding")]
     reading = [node for site in sites.values() for node in readers(graph, site)]
     for pattern, own in options.layers.items():
         for name in sorted(own.keys() - {"requantize"}):

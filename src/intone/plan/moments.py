@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.calibrate.patches import mean_patch, patches, positions, weight_matrix
+from intone.calibrate.patches import NOTHING, Total, patches, positions, weight_matrix
 from intone.channels import Array
 from intone.frontend import Node
 
@@ -23,11 +23,14 @@ class Moments:
     rows: int  # from which the covariance was estimated
 
 
-def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool, centred: bool) -> Moments:
-    """`chunks` hold the input's codes less their zero points. A bias that is corrected takes the mean."""
+def measure(node: Node, chunks: Iterable[Array], count: int, covariance: bool, centred: bool) -> Moments:
+    """`chunks` hold the input's codes less their zero points, for `count` positions in all.
+
+    A bias that is corrected takes the mean.
+    """
     groups, _, taps, depth = weight_matrix(node).shape
-    terms, total = taps * depth, np.zeros(node.inputs[0].shape)
-    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * terms) / (samples * positions(node)))
+    terms, total = taps * depth, NOTHING
+    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * terms) / count)
     spans = [
         slice(start, min(start + _MOST_TERMS, terms)) for start in range(0, terms * covariance, _MOST_TERMS)
     ]
@@ -35,10 +38,11 @@ def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool,
     rng, rows, sums = np.random.default_rng(0), 0, np.zeros((groups, terms))
 
     def picked() -> Iterator[Array]:
+        nonlocal total
         for chunk in chunks:
-            np.add(total, chunk.sum(0, np.float64), out=total)
+            total += Total.of(node, chunk)
             if covariance:
-                yield patches(node, chunk, np.flatnonzero(rng.random(len(chunk) * positions(node)) < share))
+                yield patches(node, chunk, np.flatnonzero(rng.random(positions(node, chunk.shape)) < share))
 
     near = None  # products are in float32, which a large mean would swamp
     for batch in _batched(picked()):
@@ -48,7 +52,7 @@ def measure(node: Node, chunks: Iterable[Array], samples: int, covariance: bool,
         for block, span in zip(blocks, spans, strict=True):
             for own, x in zip(block, batch[..., span], strict=True):
                 own += x.T @ x
-    mean = mean_patch(node, total / samples)
+    mean = total.mean_patch(node)
     for block, span in zip(blocks, spans, strict=True):
         block /= max(rows, 1)
         rest = sums[:, span] / max(rows, 1)

@@ -2,43 +2,51 @@
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from intone import channels
-from intone.calibrate import Executor, SampleSet
-from intone.calibrate.executor import Chunk, in_parallel
-from intone.calibrate.patches import from_weight_matrix
+from intone.calibrate import Executor, Part, SampleSet
+from intone.calibrate.executor import Chunk, forward, in_parallel
+from intone.calibrate.patches import from_weight_matrix, positions
 from intone.channels import Array
 from intone.data import Spool
 from intone.frontend import Graph, Node, Tensor
-from intone.plan.plan import Rounding, Weights
+from intone.plan.plan import Embedding, Rounding, Weights
 
 
-def with_weights(node: Node, weights: Weights) -> Node:
-    """The product with the real numbers that its rounded weights stand for."""
-    groups, _, _, depth = weights.codes.shape
-    input_scale = channels.spread(weights.reads.encoding.scale, groups * depth).reshape(groups, 1, 1, depth)
-    reals = from_weight_matrix(node, (weights.per_code() / input_scale).astype(np.float32))
-    return dataclasses.replace(
-        node, inputs=(node.inputs[0], Tensor.of(reals), Tensor.of(weights.bias.astype(np.float32)))
-    )
+def with_weights(node: Node, weights: Weights | Embedding) -> Node:
+    """The node with the real numbers that its rounded weights stand for."""
+    if isinstance(weights, Embedding):
+        constants = [weights.codes * (weights.factors * weights.scales.astype(np.float32))]
+    else:
+        constants = [from_weight_matrix(node, weights.per_code() / weights.input_scale), weights.bias]
+    tensors = (Tensor.of(x.astype(np.float32, copy=False)) for x in constants)
+    return dataclasses.replace(node, inputs=(node.inputs[0], *tensors))
 
 
-def simulate(
-    run: Executor,
-    nodes: Sequence[Node],
-    roundings: Mapping[Tensor, Rounding],
-    live: Chunk,
-    keep: Collection[Tensor],
-) -> dict[Tensor, Array]:
-    return run.forward(
-        nodes, live, keep, lambda tensor, x: roundings[tensor].apply(x) if tensor in roundings else x
-    )
+@dataclass(frozen=True)
+class Simulation:
+    """Whatever is not listed here stays exact."""
 
+    run: Executor
+    roundings: Mapping[Tensor, Rounding] = field(default_factory=dict)
+    reads: Mapping[Node, Rounding] = field(default_factory=dict)  # what each product's input arrives as
+    replaced: dict[Node, Node] = field(default_factory=dict)
 
-def rounded_inputs(chunk: Chunk, roundings: Mapping[Tensor, Rounding]) -> dict[Tensor, Array]:
-    return {tensor: roundings[tensor].apply(x) if tensor in roundings else x for tensor, x in chunk.items()}
+    def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:
+        return {x: self.roundings[x].apply(own) if x in self.roundings else own for x, own in chunk.items()}
+
+    def forward(
+        self, nodes: Sequence[Node], part: Part, live: Chunk, keep: Collection[Tensor]
+    ) -> dict[Tensor, Array]:
+        def step(node: Node, live: Chunk) -> Array:
+            if node in self.reads:
+                live = {x: self.reads[node].by_rows(live[x])[0] for x in node.variables}
+            result = self.run.run(self.replaced.get(node, node), live, part.lengths)
+            return self.rounded({node.output: result})[node.output]
+
+        return forward(nodes, live, keep, step)
 
 
 class Sweep:
@@ -47,48 +55,39 @@ class Sweep:
     The live tensors wait on disk, so memory does not grow with the samples.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        roundings: Mapping[Tensor, Rounding],
-        samples: SampleSet,
-        positions: Array,
-        run: Executor,
-    ) -> None:
-        self._graph, self._roundings, self._run = graph, roundings, run
-        self.count = len(positions)
-        self._parts = samples.parts(np.arange(self.count))
+    def __init__(self, graph: Graph, simulation: Simulation, samples: SampleSet, swept: Array) -> None:
+        self._graph, self._simulation, self._parts = graph, simulation, samples.parts(swept)
         self._done = 0
-        self._rounded: dict[Node, Node] = {}
-        self._live = {terminal.tensor: Spool(terminal.tensor.shape) for terminal in graph.inputs}
-        for chunk in samples.chunks(positions):
-            for tensor, x in rounded_inputs(chunk, roundings).items():
-                self._live[tensor].extend(x)
+        self._live = {terminal.tensor: Spool() for terminal in graph.inputs}
+        for part in self._parts:
+            for tensor, x in simulation.rounded(samples.take(part)).items():
+                self._live[tensor].append(x)
 
-    def replace(self, node: Node, weights: Weights) -> None:
-        self._rounded[node] = with_weights(node, weights)
+    def replace(self, node: Node, weights: Weights | Embedding) -> None:
+        self._simulation.replaced[node] = with_weights(node, weights)
+
+    def count(self, node: Node) -> int:
+        """The positions at which a product sums, in all samples and without their padding."""
+        x = node.inputs[0]
+        return sum(positions(node, part.real_shape(x)) for part in self._parts)
 
     def inputs_of(self, node: Node) -> Iterator[Array]:
-        """Run everything before `node`, and give the chunks of its first input."""
+        """Run everything before `node`, and give the chunks of its first input without their padding."""
         nodes, stop = self._graph.nodes, self._graph.nodes.index(node)
-        stretch = [self._rounded.pop(earlier, earlier) for earlier in nodes[self._done : stop]]
-        needed = {x for later in nodes[stop:] for x in later.variables}
+        stretch, needed = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}
         read = {x for step in stretch for x in step.variables if x in self._live}
-        new = {step.output: Spool(step.output.shape) for step in stretch if step.output in needed}
+        new = {step.output: Spool() for step in stretch if step.output in needed}
         self._live |= new
-
-        def advance(chunk: Chunk) -> dict[Tensor, Array]:
-            return simulate(self._run, stretch, self._roundings, chunk, new)
-
-        for results in in_parallel(
-            advance, ({x: self._live[x].take(part) for x in read} for part in self._parts)
-        ):
+        work = ((part, {x: self._live[x][i] for x in read}) for i, part in enumerate(self._parts))
+        for results in in_parallel(lambda own: self._simulation.forward(stretch, *own, new), work):
             for tensor, chunk in results.items():
-                new[tensor].extend(chunk)
+                new[tensor].append(chunk)
+        for step in stretch:
+            self._simulation.replaced.pop(step, None)
         for tensor in self._live.keys() - needed:
             self._live.pop(tensor).close()
-        self._done = stop
-        return map(self._live[node.inputs[0]].take, self._parts)
+        self._done, x = stop, node.inputs[0]
+        return (part.real(x, self._live[x][i]) for i, part in enumerate(self._parts))
 
     def close(self) -> None:
         for spool in self._live.values():

@@ -13,7 +13,7 @@ from intone.options import LayerOptions
 from intone.plan.activations import power_of_two
 from intone.plan.feedback import PAIR_LIMIT, Grid, round_with_feedback
 from intone.plan.moments import Moments
-from intone.plan.plan import Rounding, Weights, by_channel
+from intone.plan.plan import Rounding, Weights, by_channel, input_scale
 
 # The weights' scale is at least 2^-bits of the bias and of the output's range, so that both fit the
 # accumulator: 32 bits wide for 8-bit operands, and 64 otherwise.
@@ -31,12 +31,11 @@ class Layer:
     reads: Rounding
     writes: Rounding | None  # what its sums become, where that has the same channels
     is_rectified: bool  # its sums pass a ReLU or another activation
+    step_power: float = 1.0  # the mean square of its rows' steps, in codes
 
     @property
     def input_scale(self) -> Array:
-        """Laid out to broadcast against the weight matrix."""
-        groups, _, _, depth = weight_matrix(self.node).shape
-        return channels.spread(self.reads.encoding.scale, groups * depth).reshape(groups, 1, 1, depth)
+        return input_scale(self.reads, weight_matrix(self.node))
 
     @property
     def width(self) -> int:
@@ -194,7 +193,7 @@ def _with_feedback(
     best = errors[:, :free].argmin(1)
     if count > free:
         unlimited, limited = errors[:, :free].min(1).sum(), errors[:, free:].min(1).sum()
-        from_inputs = np.square(matrix).sum() / 12
+        from_inputs = np.square(matrix).sum() * layer.step_power / 12
         if limited - unlimited <= _PAIR_TOLERANCE * (unlimited + from_inputs):
             best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
@@ -207,4 +206,4 @@ def _could_pair(layer: Layer, matrix: Array) -> bool:
     groups, outputs, taps, depth = matrix.shape
     is_depthwise = groups > 1 and outputs == depth == 1
     plain = layer.options.weight_scheme == "symmetric" and layer.width == depth
-    return plain and layer.bits == layer.reads.bits == 8 and taps * depth > 1 and not is_depthwise
+    return plain and layer.bits == layer.reads.product_bits == 8 and taps * depth > 1 and not is_depthwise

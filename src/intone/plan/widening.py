@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from intone.calibrate import Part
 from intone.calibrate.executor import Chunk, in_parallel
 from intone.calibrate.patches import weight_matrix
 from intone.channels import Array
@@ -17,7 +18,7 @@ from intone.frontend import Node, Tensor
 from intone.plan.decide import Planner
 from intone.plan.idle import warn_of_idle_options
 from intone.plan.plan import Plan
-from intone.plan.simulate import rounded_inputs, simulate, with_weights
+from intone.plan.simulate import Simulation, with_weights
 from intone.progress import track
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ _GOOD = 10**-3.0  # 30 dB: in between, widen only the few that cause most of the
 _FEW = 2
 _MOST = 0.7
 _SUSPECTS = 6
+_SCREENING = 16  # one in so many of the probes, at least, picks them
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _ROUNDS = 3
 
@@ -39,9 +41,10 @@ def make_plan(planner: Planner) -> Plan:
     warn_of_idle_options(planner.graph, planner.sites, planner.options)
     widened: list[Source] = []
     plan = planner.plan()
-    total = _total_noise(planner, plan) if _candidates(planner, plan) else 0
+    total = _total_noise(planner, plan) if _candidates(planner, plan, True) else 0
+    log.debug("simulated noise: %.2g of the worst output's variance", total)
     for _ in range(_ROUNDS):
-        sources = _candidates(planner, plan)
+        sources = _candidates(planner, plan, total > _FAILING)
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
         chosen = _choose(_own_noise(planner, plan, sources, is_failing=total > _FAILING), total)
@@ -56,13 +59,14 @@ def make_plan(planner: Planner) -> Plan:
     return dataclasses.replace(plan, widened=names)
 
 
-def _candidates(planner: Planner, plan: Plan) -> list[Source]:
-    """What has 8 bits that the user did not ask for."""
+def _candidates(planner: Planner, plan: Plan, is_failing: bool) -> list[Source]:
+    """What has few bits that the user did not ask for. The operands of attention have more, but can fail."""
     free = (x for x, wish in planner.wishes.items() if not wish.is_given and x not in planner.exact_inputs)
-    unset = (node for node in plan.weights if planner.options.for_layer(node.names).weight_bits is None)
+    rounded = plan.rounded
+    unset = (node for node in rounded if planner.options.for_layer(node.names).weight_bits is None)
     return [
-        *(x for x in free if plan.roundings[x].bits <= 8),
-        *(n for n in unset if plan.weights[n].bits <= 8),
+        *(x for x in free if plan.roundings[x].product_bits <= (13 if is_failing else 8)),
+        *(node for node in unset if rounded[node].bits <= 8),
     ]
 
 
@@ -82,32 +86,39 @@ def _choose(noise: Mapping[Source, float], total: float) -> list[Source]:
     return ranked[:count]
 
 
-def _errors(expected: Chunk, actual: Chunk, outputs: Sequence[Tensor]) -> Array:
-    return np.array([np.square(actual[y] - expected[y], dtype=np.float64).sum() for y in outputs])
+def _errors(planner: Planner, part: Part, expected: Chunk, actual: Chunk) -> Array:
+    differences = (part.real(y, actual[y] - expected[y]) for y in planner.statistics.expected)
+    return np.array([np.square(x, dtype=np.float64).sum() for x in differences])
 
 
-def _worst(planner: Planner, errors: Array) -> Array:
-    """From squared errors [..., outputs] to the largest share of an output's variance."""
-    expected = planner.statistics.expected.values()
-    power = np.array(
-        [y.size * (y.var(dtype=np.float64) or np.square(y, dtype=np.float64).mean()) for y in expected]
-    )
-    return np.asarray((errors / np.where(power > 0, power, np.inf)).max(-1, initial=0))
+def _expected(planner: Planner, part: Part) -> Chunk:
+    return {y: np.stack([rows[i] for i in part.positions]) for y, rows in planner.statistics.expected.items()}
+
+
+def _powers(planner: Planner) -> Array:
+    """Each output's variance, summed over the probes."""
+    parts, powers = planner.samples.parts(planner.statistics.probed), []
+    for y in planner.statistics.expected:
+        values = np.concatenate([part.real(y, _expected(planner, part)[y]).ravel() for part in parts])
+        powers.append(
+            values.size * (values.var(dtype=np.float64) or np.square(values, dtype=np.float64).mean())
+        )
+    return np.array([power or np.inf for power in powers])
 
 
 def _total_noise(planner: Planner, plan: Plan) -> float:
-    nodes = [
-        with_weights(node, plan.weights[node]) if node in plan.weights else node
-        for node in planner.graph.nodes
-    ]
-    expected, samples = planner.statistics.expected, planner.samples
+    rounded = {node: with_weights(node, own) for node, own in plan.rounded.items()}
+    reads = {node: weights.reads for node, weights in plan.weights.items()}
+    simulation = Simulation(planner.run, plan.roundings, reads, rounded)
 
-    def run(chunk: Chunk) -> Chunk:
-        return simulate(planner.run, nodes, plan.roundings, rounded_inputs(chunk, plan.roundings), expected)
+    def errors(work: tuple[Part, Chunk]) -> Array:
+        part, inputs = work
+        expected = _expected(planner, part)
+        actual = simulation.forward(planner.graph.nodes, part, simulation.rounded(inputs), expected)
+        return _errors(planner, part, expected, actual)
 
-    results = list(in_parallel(run, samples.chunks(planner.statistics.probed)))
-    actual = {y: np.concatenate([result[y] for result in results]) for y in expected}
-    return float(_worst(planner, _errors(expected, actual, list(expected))))
+    total = np.sum(list(in_parallel(errors, planner.samples.chunks(planner.statistics.probed))), axis=0)
+    return float((total / _powers(planner)).max(initial=0))
 
 
 def _own_noise(
@@ -118,29 +129,36 @@ def _own_noise(
     This is slow for a large model, so unless that is failing, the first samples pick the suspects.
     """
     graph, outputs, samples = planner.graph, list(planner.statistics.expected), planner.samples
-    position = {node.output: index for index, node in enumerate(graph.nodes)}
-    rounded = {node: _alone(planner, plan, node) for node in sources if isinstance(node, Node)}
+    position, powers = {node.output: index for index, node in enumerate(graph.nodes)}, _powers(planner)
+    simulations = {source: _only(planner, plan, source) for source in sources}
     total, seen = np.zeros((len(sources), len(outputs))), np.zeros((len(sources), 1))
     suspects = np.arange(len(sources))
     for part in track(samples.parts(planner.statistics.probed), "Measuring each layer"):
-        exact = simulate(planner.run, graph.nodes, {}, samples.take(part), graph.users)
+        exact = Simulation(planner.run).forward(graph.nodes, part, samples.take(part), graph.users)
 
-        def measure(source: Source, exact: Chunk = exact) -> Array:
-            if isinstance(source, Node):
-                tensor, changed = source.output, planner.run.run(rounded[source], exact)
-            else:
-                tensor, changed = source, plan.roundings[source].apply(exact[source])
-            later = graph.nodes[position.get(tensor, -1) + 1 :]
+        def measure(source: Source, part: Part = part, exact: Chunk = exact) -> Array:
+            own = simulations[source]
+            first = position[source.output] if isinstance(source, Node) else position.get(source, -1) + 1
             return _errors(
-                exact, simulate(planner.run, later, {}, {**exact, tensor: changed}, outputs), outputs
+                planner, part, exact, own.forward(graph.nodes[first:], part, own.rounded(exact), outputs)
             )
 
         total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects.tolist()]))
-        seen[suspects] += len(part)
-        if not is_failing:
-            suspects = np.argsort(-_worst(planner, total / seen), kind="stable")[:_SUSPECTS]
-    return dict(
-        zip(sources, _worst(planner, total / seen * len(planner.statistics.probed)).tolist(), strict=True)
+        seen[suspects] += len(part.positions)
+        if not is_failing and seen.max() >= len(planner.statistics.probed) / _SCREENING:
+            suspects = np.argsort(-(total / seen / powers).max(1), kind="stable")[:_SUSPECTS]
+    noise = (total / seen * len(planner.statistics.probed) / powers).max(1)
+    return dict(zip(sources, noise.tolist(), strict=True))
+
+
+def _only(planner: Planner, plan: Plan, source: Source) -> Simulation:
+    if isinstance(source, Node):
+        table = plan.embeddings.get(source)
+        rounded = with_weights(source, table) if table else _alone(planner, plan, source)
+        return Simulation(planner.run, replaced={source: rounded})
+    readers = (use.node for use in planner.sites[source].uses if use.node in plan.weights)
+    return Simulation(
+        planner.run, {source: plan.roundings[source]}, {x: plan.weights[x].reads for x in readers}
     )
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
-from intone.ir import Value, dims
+from intone.ir import Value
 from intone.model import Batch, Port
 from intone.runtime.bindings import ffi
 

@@ -56,9 +56,9 @@ def _copies(value: Value, operands: Operands) -> list[Copy]:
             return [fill, copy(operands.read(x), x.shape, strides(x.shape), corner=before)]
         case ops.Transpose(order):
             return [copy(operands.read(x), shape, [strides(x.shape)[axis] for axis in order])]
-        case ops.Slice(corner, _, by):
+        case ops.Slice(_, _, by):
             steps = [operands.size([n, *x.shape[axis + 1 :]]) for axis, n in enumerate(by)]
-            return [copy(operands.read(x), shape, steps, at(corner, x.shape))]
+            return [copy(operands.read(x), shape, steps, at(op.corner(x.shape), x.shape))]
         case ops.Gather(axis):
             source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
             outer, picks, inner = map(

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import Dot, choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.operands import Operands, literal, wrapped
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
-from intone.ir import Value, dims, ops
+from intone.ir import Value, ops
 from intone.ir.interval import exact
 
 _NEAR_BYTES = 8 << 10  # of terms that stay in the first cache while every panel passes them

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from intone import dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
-from intone.ir import Value, dims, ops
+from intone.ir import Value, ops
 
 
 def rows_kernel(group: Group, target: Target, operands: Operands) -> Kernel:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
-from intone.ir import Value, dims, ops
+from intone.ir import Value, ops
 
 _MOST_UNROLLED_TAPS = 25
 

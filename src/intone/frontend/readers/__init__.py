@@ -1,5 +1,14 @@
 """One reader for each ONNX operator. Importing this package registers them."""
 
-from intone.frontend.readers import arithmetic, functions, movement, products, reductions
+from intone.frontend.readers import (
+    arithmetic,
+    attention,
+    functions,
+    logic,
+    movement,
+    norms,
+    products,
+    reductions,
+)
 
-__all__ = ["arithmetic", "functions", "movement", "products", "reductions"]
+__all__ = ["arithmetic", "attention", "functions", "logic", "movement", "norms", "products", "reductions"]

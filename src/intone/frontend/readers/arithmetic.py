@@ -1,4 +1,4 @@
-"""Elementwise operators, and Softmax."""
+"""Elementwise arithmetic."""
 
 import functools
 import math
@@ -6,29 +6,48 @@ import math
 import numpy as np
 import onnx_ir
 
-from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.frontend.readers.norms import quotient
+from intone.frontend.reading import Operand, Reading, RefusedError, constant, operand, reads
 
 
-@reads("Add", "Sub", "Mul", "Sum")
-def binary(node: Reading) -> Operand:
+@reads("Add", "Sub", "Sum", integers="wide")
+def add(node: Reading) -> Operand:
     op = "Add" if node.source.op_type == "Sum" else node.source.op_type
     return functools.reduce(functools.partial(node.binary, op), map(node.input, range(len(node.inputs))))
 
 
+@reads("Mul", integers="wide")
+def multiply(node: Reading) -> Operand:
+    a, b = node.input(0), node.input(1)
+    for x, factor in ((a, b), (b, a)):
+        division = node.producer(factor.tensor, "Div")
+        dividend = division.inputs[0].data if division else None
+        if division and x.data is None and dividend is not None and np.array_equal(dividend.ravel(), [1]):
+            return quotient(node, x, operand(division.inputs[1]))
+    return node.binary("Mul", a, b)
+
+
 @reads("Div")
 def divide(node: Reading) -> Operand:
-    divisor = node.constant(1, "divisor")
-    if not divisor.all():
+    x, divisor = node.input(0), node.input(1)
+    if divisor.data is None:
+        return quotient(node, x, divisor)
+    if not divisor.data.all():
         raise RefusedError("it divides by zero")
-    return node.binary("Mul", node.input(0), constant(1 / divisor.astype(np.float64)))
+    return node.binary("Mul", x, constant(1 / divisor.data.astype(np.float64)))
 
 
-@reads("Neg")
+@reads("Reciprocal")
+def reciprocal(node: Reading) -> Operand:
+    return quotient(node, constant(1.0), node.input(0))
+
+
+@reads("Neg", integers="wide")
 def negate(node: Reading) -> Operand:
     return node.binary("Mul", node.input(0), constant(-1.0))
 
 
-@reads("Relu", "Clip")
+@reads("Relu", "Clip", integers="wide")
 def clip(node: Reading) -> Operand:
     x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
     low, high = (
@@ -49,28 +68,34 @@ def batch_norm(node: Reading) -> Operand:
     return node.binary("Add", scaled, constant((offset - mean * factor).reshape(shape)))
 
 
-@reads("Identity", "Dropout", integers=True)
+@reads("Identity", "Dropout", integers="any")
 def identity(node: Reading) -> Operand:
     if node.get("training_mode", False, 2):
         raise RefusedError("it is in training mode; export the model in evaluation mode")
     return node.input(0)
 
 
-@reads("Cast", integers=True)
+@reads("Max", "Min", integers="any")
+def limit(node: Reading) -> Operand:
+    variables = [x for x in node.inputs if x and x.data is None]
+    numbers = [x.data for x in node.inputs if x and x.data is not None]
+    if len(variables) != 1 or any(x.min() != x.max() for x in numbers):
+        raise RefusedError("all of its inputs but one must be single constant numbers")
+    x, limits = variables[0], [float(x.flat[0]) for x in numbers]
+    low = max(limits, default=-math.inf) if node.source.op_type == "Max" else -math.inf
+    high = min(limits, default=math.inf) if node.source.op_type == "Min" else math.inf
+    shape = np.broadcast_shapes(*(own.shape for own in numbers))
+    return node.expand(node.emit("Clip", [x], x.shape, min=low, max=high), shape)
+
+
+@reads("Cast", integers="any")
 def cast(node: Reading) -> Operand:
-    x = node.input(0)
-    if (
-        not onnx_ir.DataType(node.get("to")).is_floating_point()
-        or onnx_ir.DataType(node.get("to")).bitwidth < 16
-    ):
-        raise RefusedError("only casts to a float of 16 bits or more are supported")
-    return Operand(x.tensor, x.shape)
-
-
-@reads("Softmax")
-def softmax(node: Reading) -> Operand:
-    x = node.input(0)
-    axis = axis_in(node.get("axis", -1 if node.opset >= 13 else 1), x.rank)
-    # Before opset 13, the axis and all after it count as one.
-    rows = x if node.opset >= 13 else node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    return node.reshape(node.emit("Softmax", [rows], rows.shape, axis=axis), x.shape)
+    x, to, given = node.input(0), onnx_ir.DataType(node.get("to")), node.source.inputs[0]
+    own = given.dtype if given else None
+    if to == onnx_ir.DataType.BOOL:
+        return x if own == to else node.negated(node.negated(x))
+    if to.is_floating_point() and to.bitwidth >= 16:
+        return Operand(x.tensor, x.shape)
+    if to.is_integer() and x.is_integer and (to.bitwidth >= 32 or own in (to, onnx_ir.DataType.BOOL)):
+        return x
+    raise RefusedError("it must give a float of 16 bits or more, a bool, or from integers, 32 bits or more")

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from intone import channels
 from intone.channels import Array
 from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, reads
 
 
-@reads("Reshape", integers=True)
+@reads("Reshape", integers="any")
 def reshape(node: Reading) -> Operand:
     x, sizes = node.input(0), node.constant(1, "shape").tolist()
     if not node.get("allowzero", 0):
@@ -19,13 +20,13 @@ def reshape(node: Reading) -> Operand:
     return node.reshape(x, [rest if size == -1 else size for size in sizes])
 
 
-@reads("Flatten", integers=True)
+@reads("Flatten", integers="any")
 def flatten(node: Reading) -> Operand:
     x, axis = node.input(0), node.get("axis", 1)
     return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@reads("Squeeze", integers=True)
+@reads("Squeeze", integers="any")
 def squeeze(node: Reading) -> Operand:
     x = node.input(0)
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
@@ -33,7 +34,7 @@ def squeeze(node: Reading) -> Operand:
     return node.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-@reads("Unsqueeze", integers=True)
+@reads("Unsqueeze", integers="any")
 def unsqueeze(node: Reading) -> Operand:
     x, given = node.input(0), np.ravel(node.get("axes", None, 1))
     sizes = list(x.shape)
@@ -42,21 +43,18 @@ def unsqueeze(node: Reading) -> Operand:
     return node.reshape(x, sizes)
 
 
-@reads("Transpose", integers=True)
+@reads("Transpose", integers="any")
 def transpose(node: Reading) -> Operand:
     x = node.input(0)
     return node.transpose(x, node.get("perm", range(x.rank)[::-1]))
 
 
-@reads("Expand", integers=True)
+@reads("Expand", integers="any")
 def expand(node: Reading) -> Operand:
-    x = node.input(0)
-    shape = np.broadcast_shapes(x.shape, node.constant(1, "shape").tolist())
-    x = node.reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
-    return x if x.shape == shape else node.emit("Expand", [x], shape)
+    return node.expand(node.input(0), node.constant(1, "shape").tolist())
 
 
-@reads("Concat")
+@reads("Concat", integers="wide")
 def concat(node: Reading) -> Operand:
     parts = [x for x in map(node.input, range(len(node.inputs))) if 0 not in x.shape]
     axis, shape = axis_in(node.get("axis"), parts[0].rank), list(parts[0].shape)
@@ -66,7 +64,7 @@ def concat(node: Reading) -> Operand:
     return node.emit("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
 
 
-@reads("Slice", integers=True)
+@reads("Slice", integers="any")
 def slice_(node: Reading) -> Operand:
     x, starts, ends = node.input(0), node.get("starts", None, 1), node.get("ends", None, 2)
     axes, steps = node.get("axes", range(len(starts)), 3), node.get("steps", [1] * len(starts), 4)
@@ -77,7 +75,7 @@ def slice_(node: Reading) -> Operand:
     return _slice(node, x, picks)
 
 
-@reads("Split", integers=True)
+@reads("Split", integers="any")
 def split(node: Reading) -> list[Operand]:
     x, count = node.input(0), len(node.source.outputs)
     axis = axis_in(node.get("axis", 0), x.rank)
@@ -93,19 +91,44 @@ def _slice(node: Reading, x: Operand, picks: Mapping[int, range]) -> Operand:
     return node.emit("Slice", [x], list(map(len, ranges)), starts=starts, steps=steps)
 
 
-@reads("Gather", integers=True)
+@reads("Gather", integers="any")
 def gather(node: Reading) -> Operand:
-    x = node.input(0)
-    return _gather(node, x, axis_in(node.get("axis", 0), x.rank), node.constant(1, "indices"))
+    x, indices = node.input(0), node.input(1)
+    axis = axis_in(node.get("axis", 0), x.rank)
+    if indices.data is not None:
+        return _gather(node, x, axis, indices.data)
+    if x.data is None or x.is_integer or axis:
+        raise RefusedError(
+            "its indices must be constant, unless it picks rows from a constant table of reals"
+        )
+    table = node.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    rows = node.emit("Embedding", [indices, table], (*indices.tensor.shape, table.shape[1]))
+    return node.reshape(rows, (*indices.shape, *x.shape[1:]))
+
+
+@reads("GatherND", integers="any")
+def gather_nd(node: Reading) -> Operand:
+    x, indices = node.input(0), node.constant(1, "indices")
+    if node.get("batch_dims", 0):
+        raise RefusedError("batch_dims is not supported")
+    outer, inner = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
+    flat = np.ravel_multi_index(tuple(np.moveaxis(indices + (indices < 0) * outer, -1, 0)), outer)
+    return _gather(node, node.reshape(x, (math.prod(outer), *inner)), 0, np.asarray(flat))
 
 
 def _gather(node: Reading, x: Operand, axis: int, indices: Array) -> Operand:
+    """Exporters also gather to reshape and to slice. Those work with a batch and at any length."""
     size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
     if indices.min() < -size or indices.max() >= size:
         raise RefusedError(f"an index is out of bounds on an axis of {size}")
-    flat = constant(indices.ravel().astype(np.int64) % size)
-    picked = node.emit("Gather", [x, flat], (*before, indices.size, *after), axis=axis)
-    return node.reshape(picked, (*before, *indices.shape, *after))
+    indices, shape = np.asarray(indices.astype(np.int64) % size), (*before, *indices.shape, *after)
+    if indices.size == 1:
+        return node.reshape(_slice(node, x, {axis: range(indices.item(), indices.item() + 1)}), shape)
+    distinct = channels.compact(indices)
+    if distinct.ndim == indices.ndim and np.array_equal(distinct.ravel(), np.arange(size)):
+        return node.expand(node.reshape(x, (*before, *distinct.shape, *after)), shape)
+    picked = node.emit("Gather", [x, constant(indices.ravel())], (*before, indices.size, *after), axis=axis)
+    return node.reshape(picked, shape)
 
 
 @reads("Pad")
@@ -127,7 +150,7 @@ def pad(node: Reading) -> Operand:
     return node.emit("Pad", [x], amounts.sum(0) + x.shape, pads=pads, value=value) if any(pads) else x
 
 
-@reads("SpaceToDepth", integers=True)
+@reads("SpaceToDepth", integers="any")
 def space_to_depth(node: Reading) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape
@@ -138,7 +161,7 @@ def space_to_depth(node: Reading) -> Operand:
     )
 
 
-@reads("DepthToSpace", integers=True)
+@reads("DepthToSpace", integers="any")
 def depth_to_space(node: Reading) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape[0], x.shape[1] // block**2, *x.shape[2:]

@@ -1,9 +1,9 @@
-"""Conv, Gemm and MatMul."""
+"""Sums of products."""
 
 import numpy as np
 
 from intone.frontend.readers.window import read_window
-from intone.frontend.reading import Operand, Reading, RefusedError, constant, reads
+from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, operand, reads
 
 
 @reads("Conv")
@@ -28,8 +28,8 @@ def gemm(node: Reading) -> Operand:
     def scaled(x: Operand, name: str) -> Operand:
         return x if node.get(name, 1.0) == 1 else node.binary("Mul", x, constant(node.get(name)))
 
-    product, addend = scaled(_product(node, a, b), "alpha"), node.optional(2)
-    return node.binary("Add", product, scaled(addend, "beta")) if addend else product
+    y, addend = scaled(product(node, a, b), "alpha"), node.optional(2)
+    return node.binary("Add", y, scaled(addend, "beta")) if addend else y
 
 
 @reads("MatMul")
@@ -37,11 +37,11 @@ def matmul(node: Reading) -> Operand:
     a, b = node.input(0), node.input(1)
     left = node.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = node.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    y = _product(node, left, right)
+    y = product(node, left, right)
     return node.reshape(y, y.shape[:-2] + y.shape[-2:-1] * (a.rank > 1) + y.shape[-1:] * (b.rank > 1))
 
 
-def _product(node: Reading, a: Operand, b: Operand) -> Operand:
+def product(node: Reading, a: Operand, b: Operand) -> Operand:
     if a.shape[-1] != b.shape[-2]:
         raise RefusedError(f"the shapes {list(a.shape)} and {list(b.shape)} do not match")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -49,10 +49,26 @@ def _product(node: Reading, a: Operand, b: Operand) -> Operand:
         inputs = [a, node.reshape(b, b.shape[-2:]), constant(np.zeros(b.shape[-1]))]
         return node.reshape(node.emit("Dense", inputs, (*a.shape[:-1], b.shape[-1])), shape)
     if a.data is not None and b.data is None and max(a.shape[:-2], default=1) == 1:
-        return _swapped(node, _product(node, _swapped(node, b), _swapped(node, a)))
-    return node.emit(
-        "MatMul", [node.reshape(x, (1,) * (len(shape) - x.rank) + x.shape) for x in (a, b)], shape
-    )
+        return _swapped(node, product(node, _swapped(node, b), _swapped(node, a)))
+    softmax = node.producer(a.tensor, "Softmax")
+    if softmax and softmax.attributes["axis"] == a.rank - 1:
+        operands = [*map(operand, softmax.inputs), b]
+        return node.emit("Attend", [node.with_rank(x, len(shape)) for x in operands], shape)
+    return node.emit("MatMul", [node.with_rank(x, len(shape)) for x in (a, b)], shape)
+
+
+@reads("CumSum", integers="wide")
+def running_sum(node: Reading) -> Operand:
+    """A product with a triangle of ones. Models count positions so."""
+    x, axis = node.input(0), axis_in(int(node.constant(1, "axis").item()), node.input(0).rank)
+    if not x.is_integer:
+        raise RefusedError("only integers are supported")
+    order = (*(other for other in range(x.rank) if other != axis), axis)
+    rows = node.with_rank(node.transpose(x, order), 2)
+    ones = np.tri(x.shape[axis], k=-node.get("exclusive", 0), dtype=np.int8)
+    triangle = node.with_rank(constant(ones if node.get("reverse", 0) else ones.T), rows.rank)
+    sums = node.reshape(node.emit("MatMul", [rows, triangle], rows.shape), [x.shape[i] for i in order])
+    return node.transpose(sums, np.argsort(order).tolist())
 
 
 def _swapped(node: Reading, x: Operand) -> Operand:

@@ -25,12 +25,17 @@ def global_pool(node: Reading) -> Operand:
     return _reduce(node, _WHOLE[node.source.op_type.removeprefix("Global")], x, range(2, x.rank))
 
 
-@reads("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin")
+@reads("ReduceSum", "ReduceMax", "ReduceMin", integers="wide")
+@reads("ReduceMean", "ReduceL2", "ReduceSumSquare")
 def reduce(node: Reading) -> Operand:
-    x = node.input(0)
+    x, op = node.input(0), node.source.op_type
     default = () if node.get("noop_with_empty_axes", 0) else range(x.rank)
     axes = {axis_in(axis, x.rank) for axis in node.get("axes", None, 1) or default}
-    y = _reduce(node, node.source.op_type, x, axes)
+    if op in ("ReduceL2", "ReduceSumSquare"):
+        y = _reduce(node, "ReduceSum", node.binary("Mul", x, x), axes)
+        y = node.emit("Sqrt", [y], y.shape) if op == "ReduceL2" else y
+    else:
+        y = _reduce(node, op, x, axes)
     return (
         y if node.get("keepdims", 1) else node.reshape(y, [n for a, n in enumerate(x.shape) if a not in axes])
     )

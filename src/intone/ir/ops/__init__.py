@@ -1,6 +1,19 @@
 """The closed set of integer operators."""
 
-from intone.ir.ops.elementwise import Add, Div, Elementwise, Max, Min, Mul, Shift, Sub
+from intone.ir.ops.elementwise import (
+    Add,
+    BitLength,
+    Compare,
+    Div,
+    Elementwise,
+    Isqrt,
+    Max,
+    Min,
+    Mul,
+    Select,
+    Shift,
+    Sub,
+)
 from intone.ir.ops.leaves import Constant, Input, constant, data_of
 from intone.ir.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from intone.ir.ops.products import Conv, MatMul
@@ -12,7 +25,7 @@ from intone.ir.value import Operator
 _ALL: tuple[type[Operator], ...] = (
     *(Input, Constant),
     *(Conv, MatMul),
-    *(Add, Sub, Mul, Div, Min, Max, Shift),
+    *(Add, Sub, Mul, Div, Min, Max, Shift, Isqrt, BitLength, Compare, Select),
     *(Requantize, Lookup),
     *(Reduce, Pool),
     *(Reshape, Transpose, Slice, Concat, Pad, Gather, Broadcast),
@@ -22,7 +35,9 @@ OPERATORS = {operator.name: operator for operator in _ALL}
 __all__ = [
     "OPERATORS",
     "Add",
+    "BitLength",
     "Broadcast",
+    "Compare",
     "Concat",
     "Constant",
     "Conv",
@@ -30,6 +45,7 @@ __all__ = [
     "Elementwise",
     "Gather",
     "Input",
+    "Isqrt",
     "Lookup",
     "MatMul",
     "Max",
@@ -41,6 +57,7 @@ __all__ = [
     "Reduce",
     "Requantize",
     "Reshape",
+    "Select",
     "Shift",
     "Slice",
     "Sub",

@@ -1,5 +1,6 @@
 """Arithmetic on tensors of one rank, which broadcast."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
+from intone import dims
 from intone.channels import Array
-from intone.ir import dims
-from intone.ir.dims import Shape
+from intone.dims import Shape
 from intone.ir.interval import Interval
 from intone.ir.value import Operator, Value, require
 
@@ -104,3 +105,66 @@ class Shift(Binary):
 
     def check(self, b: Interval) -> None:
         require(b.least >= 0 and b.most <= 62, f"the shift's range {b} is not within [0, 62]")
+
+
+@dataclass(frozen=True, eq=False)
+class Compare(Elementwise):
+    """1 where the relation holds between the first input and the second, and 0 elsewhere."""
+
+    name = "compare"
+    arity = 2
+    relation: Literal["equal", "less"]
+
+    def bounds(self, inputs: Sequence[Value]) -> Interval:
+        return Interval(0, 1)
+
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        return np.asarray((np.equal if self.relation == "equal" else np.less)(*arrays))
+
+
+class Select(Elementwise):
+    """The second input where the first is not 0, and the third elsewhere."""
+
+    name = "select"
+    arity = 3
+
+    def bounds(self, inputs: Sequence[Value]) -> Interval:
+        axis = max((x.range.axis for x in inputs[1:] if x.range.axis is not None), default=None)
+        a, b = (x.range.on(axis) for x in inputs[1:])
+        return Interval.spanning(a.low, a.high, b.low, b.high)
+
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        return np.where(*arrays)
+
+
+class Rising(Elementwise):
+    """A function of one number that is not negative, which never falls."""
+
+    @abstractmethod
+    def of(self, number: int) -> int: ...
+
+    def bounds(self, inputs: Sequence[Value]) -> Interval:
+        x = inputs[0].range
+        require(x.least >= 0, f"its input's range {x} can be negative")
+        return Interval(self.of(x.least), self.of(x.most))
+
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        return np.asarray(np.frompyfunc(self.of, 1, 1)(arrays[0]), np.int64)
+
+
+class Isqrt(Rising):
+    """The square root, rounded down."""
+
+    name = "isqrt"
+
+    def of(self, number: int) -> int:
+        return math.isqrt(number)
+
+
+class BitLength(Rising):
+    """The least `n` with `x < 2**n`."""
+
+    name = "bit_length"
+
+    def of(self, number: int) -> int:
+        return number.bit_length()

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from intone.channels import Array, Ints
-from intone.ir.dims import Shape
+from intone.dims import Shape
 from intone.ir.interval import Interval
 from intone.ir.value import NO_ORIGIN, Operator, Origin, Value, require
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array, Ints
-from intone.ir import dims
-from intone.ir.dims import Dim, Shape
+from intone.dims import Dim, Open, Shape
 from intone.ir.interval import MOST_CHANNELS, Interval
 from intone.ir.ops.leaves import data_of
 from intone.ir.value import Operator, Value, require
@@ -89,7 +88,10 @@ class Transpose(Movement):
 
 @dataclass(frozen=True, eq=False)
 class Slice(Movement):
-    """Along each axis, `size` elements from `start`, `stride` apart. A stride may be negative."""
+    """Along each axis, `size` elements from `start`, `stride` apart.
+
+    A stride may be negative. So may a start on an open axis, which then counts from its end.
+    """
 
     name = "slice"
     starts: tuple[int, ...]
@@ -102,12 +104,17 @@ class Slice(Movement):
         require(
             {len(x) for x in lists} == {len(shape)}, "it needs a start, a size and a stride for each axis"
         )
-        for dim, start, size, stride in zip(shape, *lists, strict=True):
+        for dim, start, size, stride in zip(shape, self.corner(shape), *lists[1:], strict=True):
             require(0 < abs(stride) <= dims.most(dim), "a stride is out of range")
             ends: tuple[Dim, Dim] = (start, (size + -1) * stride + start)
             inside = all(dims.least(end) >= 0 and dims.least(dim + end * -1) >= 1 for end in ends)
             require(inside, "it can index out of bounds")
         return self.sizes
+
+    def corner(self, shape: Shape) -> Shape:
+        """Where it starts in an input of this shape."""
+        pairs = zip(shape, self.starts, strict=True)
+        return tuple(dim + start if start < 0 and isinstance(dim, Open) else start for dim, start in pairs)
 
     def _picks(self, axis: int, size: int) -> Array:
         return self.starts[axis] + self.strides[axis] * np.arange(size)

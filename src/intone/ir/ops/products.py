@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array, Ints
-from intone.ir import dims
-from intone.ir.dims import Shape
+from intone.dims import Shape
 from intone.ir.interval import Interval, exact
 from intone.ir.ops.leaves import data_of
 from intone.ir.ops.window import Window

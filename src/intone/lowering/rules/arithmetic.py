@@ -7,9 +7,11 @@ import numpy as np
 from intone import channels
 from intone.encoding import Encoding
 from intone.frontend import Node
-from intone.ir import Operator, ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.ir import Operator, Value, ops
+from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.plan import Rounding
+
+_QUOTIENT_BITS = 16  # below those of the dividend
 
 
 @lowers("Add", "Sub")
@@ -17,13 +19,22 @@ def add(build: Builder, node: Node, a: Quantized, b: Quantized | None = None) ->
     if b is not None:
         return add_at_one_scale(build, a, b, subtract=node.op == "Sub")
     a, reals = _expanded(build, a, node), node.inputs[1].constant
-    if encoding := a.encoding.plus(reals):  # a constant for each channel only moves the zero point
+    # A constant for each channel only moves the zero point.
+    if not node.inputs[1].varies_with_length and (encoding := a.encoding.plus(reals)):
         return Quantized(a.codes, encoding)
-    a = _with_room(build, build.refined(a), np.abs(reals).max(keepdims=True).ravel())
+    a = with_room(build, build.refined(a), np.abs(reals).max(keepdims=True).ravel())
     return Quantized(build.arithmetic(ops.Add(), a.codes, reals / a.scale), a.encoding)
 
 
 def add_at_one_scale(build: Builder, a: Quantized, b: Quantized, subtract: bool = False) -> Quantized:
+    a, b = at_one_scale(build, a, b)
+    zero_point = a.zero_point - b.zero_point if subtract else a.zero_point + b.zero_point
+    return Quantized(
+        build.apply(ops.Sub() if subtract else ops.Add(), a.codes, b.codes), Encoding(a.scale, zero_point)
+    )
+
+
+def at_one_scale(build: Builder, a: Quantized, b: Quantized) -> tuple[Quantized, Quantized]:
     """The narrower operand goes to the scale of the wider, so a skip connection joins the accumulator."""
     if len({a.encoding.axis, b.encoding.axis} - {None}) > 1:
         a = build.one_scale(a)
@@ -36,16 +47,12 @@ def add_at_one_scale(build: Builder, a: Quantized, b: Quantized, subtract: bool 
         sizes = other.codes.shape
         wider = tuple(base.codes.shape[i] if i == base.encoding.axis else dim for i, dim in enumerate(sizes))
         other = build.move(ops.Broadcast(wider), other)
-    base = _with_room(build, build.refined(base), other.extent())
+    base = with_room(build, build.refined(base), other.extent())
     other = _to_scale(build, other, base.scale)
-    a, b = (other, base) if swapped else (base, other)
-    zero_point = a.zero_point - b.zero_point if subtract else a.zero_point + b.zero_point
-    return Quantized(
-        build.apply(ops.Sub() if subtract else ops.Add(), a.codes, b.codes), Encoding(base.scale, zero_point)
-    )
+    return (other, base) if swapped else (base, other)
 
 
-def _with_room(build: Builder, x: Quantized, addend: channels.Array) -> Quantized:
+def with_room(build: Builder, x: Quantized, addend: channels.Array) -> Quantized:
     """`x` at a scale at which reals up to `addend` can be added without outgrowing its lanes."""
     room = 2.0**30 if x.codes.range.magnitude < 2**30 else 2.0**52
     excess = np.ceil(np.log2(np.maximum(addend / x.scale / room, 1)))
@@ -63,11 +70,12 @@ def multiply(build: Builder, node: Node, a: Quantized, b: Quantized | None = Non
     if b is None:
         a, reals = _expanded(build, a, node), channels.compact(node.inputs[1].constant)
         signs = np.sign(reals)
-        if encoding := a.encoding.times(np.where(signs, np.abs(reals), 1)):
+        encoding = a.encoding.times(np.where(signs, np.abs(reals), 1))
+        if encoding and not node.inputs[1].varies_with_length:
             # A constant for each channel only changes the scale, apart from its sign.
             codes = a.codes if signs.min() > 0 else build.arithmetic(ops.Mul(), a.codes, signs)
             return Quantized(codes, Encoding(encoding.scale, encoding.zero_point * signs))
-        b = build.constant(node.inputs[1].constant)
+        b = build.constant(node.inputs[1])
     if len({a.encoding.axis, b.encoding.axis} - {None}) > 1:
         b = build.one_scale(b)
     a, b = (multiplicand(build, x) for x in (a, b))
@@ -78,6 +86,23 @@ def multiplicand(build: Builder, x: Quantized) -> Quantized:
     """Centred, and so short that sums of products of two such fit 64 bits."""
     x = build.centred(x)
     return x if x.codes.range.magnitude < 2**24 else build.one_scale(x, bits=25)
+
+
+@lowers("Div")
+def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    a, b = operands(build, node, variables)
+    return by_count(build, build.centred(a), build.whole(b))
+
+
+def by_count(build: Builder, a: Quantized, divisor: Value) -> Quantized:
+    """Divides centred codes by whole numbers, such as a count of tokens. Dividing by 0 gives 0."""
+    bits = max(0, min(_QUOTIENT_BITS, 62 - a.codes.range.magnitude.bit_length()))
+    codes = build.arithmetic(ops.Shift("left"), a.codes, bits)
+    if divisor.range.least < 1:
+        sign = build.clamp(divisor, -1, 1)
+        codes, divisor = build.apply(ops.Mul(), codes, sign), build.apply(ops.Mul(), divisor, sign)
+    quotient = build.apply(ops.Div(), codes, build.clamp(divisor, 1, max(divisor.range.most, 1)))
+    return Quantized(quotient, Encoding(a.scale / 2**bits))
 
 
 @lowers("Clip")
@@ -102,4 +127,4 @@ def _binds(x: Quantized, op: Operator, limit: float) -> bool:
 
 
 def _expanded(build: Builder, x: Quantized, node: Node) -> Quantized:
-    return x if x.shape == node.output.shape else build.move(ops.Broadcast(node.output.shape), x)
+    return x if x.shape == node.output.shape else build.move(ops.Broadcast(node.output.dims), x)

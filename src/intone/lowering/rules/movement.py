@@ -5,19 +5,21 @@ import numpy as np
 from intone import channels
 from intone.channels import Array
 from intone.encoding import Encoding
+from intone.errors import IntoneError
 from intone.frontend import Node
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized, lowers, operands
+from intone.plan import Rounding
 
 
 @lowers("Reshape")
 def reshape(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Reshape(node.output.shape), x)
+    return build.move(ops.Reshape(node.output.dims), x)
 
 
 @lowers("Expand")
 def expand(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Broadcast(node.output.shape), x)
+    return build.move(ops.Broadcast(node.output.dims), x)
 
 
 @lowers("Transpose")
@@ -27,12 +29,31 @@ def transpose(build: Builder, node: Node, x: Quantized) -> Quantized:
 
 @lowers("Slice")
 def slice_(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Slice(node.attributes["starts"], node.output.shape, node.attributes["steps"]), x)
+    return build.move(ops.Slice(node.attributes["starts"], node.output.dims, node.attributes["steps"]), x)
 
 
 @lowers("Gather")
 def gather(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Gather(node.attributes["axis"]), x, build.integers(node.inputs[1].constant))
+    indices = build.cut(build.integers(node.inputs[1].constant), node.inputs[1].dims)
+    return build.move(ops.Gather(node.attributes["axis"]), x, indices)
+
+
+@lowers("Embedding")
+def embedding(build: Builder, node: Node, ids: Quantized) -> Quantized:
+    table, indices = build.plan.embeddings[node], build.whole(ids)
+    if indices.range.least < 0 or indices.range.most >= len(table.codes):
+        raise IntoneError(
+            f'node "{node.name}" has a table of {len(table.codes)} rows, but its indices can be anywhere in '
+            f"{indices.range}. Narrow them with a range in the option inputs, or a lower bound in shapes."
+        )
+    rows = build.apply(ops.Gather(0), build.integers(table.codes), indices)
+    if len(table.factors) > 1:
+        rows = build.apply(
+            ops.Mul(), rows, build.apply(ops.Gather(0), build.integers(table.factors), indices)
+        )
+    elif table.factors.item() > 1:
+        rows = build.arithmetic(ops.Mul(), rows, table.factors.item())
+    return Quantized(rows, Encoding(channels.along(table.scales, -1, rows.rank)))
 
 
 @lowers("Concat")
@@ -50,6 +71,10 @@ def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
 
     if joined() is None:
         parts = [part if part.encoding.axis in (None, axis) else build.one_scale(part) for part in parts]
+    if joined() is None:  # an open axis has no scale for each position
+        reach = max(part.extent().max() for part in parts)
+        scale = max(min(part.scale.min() for part in parts) / 256, reach / 2**30)
+        parts = [build.round(x, Rounding(Encoding(scale), -(2**30), 2**30, build.mode)) for x in parts]
     encoding = joined()
     assert encoding is not None
     return Quantized(build.apply(ops.Concat(axis), *(part.codes for part in parts)), encoding)

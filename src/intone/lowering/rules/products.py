@@ -5,14 +5,15 @@ import logging
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.frontend.simplify import channel_axis
-from intone.ir import Value, dims, ops
+from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.lowering.rules.arithmetic import add_at_one_scale, multiplicand
+from intone.lowering.rules.rows import Rows
 from intone.lowering.rules.window import places, window_of
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
     x = build.round(x, weights.reads)
     groups, _, _, depth = weights.codes.shape
     zero_points = channels.spread(x.zero_point, groups * depth).reshape(groups, 1, 1, depth)
-    partial_sums = []
+    rows = weights.reads.rows and Rows.of(build, x.codes, weights.reads.rows)
+    terms, partial_sums = rows.codes if rows else x.codes, []
     for index, start in enumerate(range(0, depth, weights.width)):
         own = slice(start, min(start + weights.width, depth))
         codes, zeros, scale = (
@@ -33,10 +35,13 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
             zero_points[..., own],
             weights.scales[..., index].ravel(),
         )
-        sums = (_conv if node.op == "Conv" else _dense)(build, node, x.codes, own, codes, zeros)
+        sums = (_conv if node.op == "Conv" else _dense)(build, node, terms, own, codes, zeros)
         if not sums.range.fits("int32"):
             log.info('node "%s": its sums can reach %s, so they take 64 bits', node.name, sums.range)
         zero_point = (codes * zeros).sum((2, 3)).ravel() - (0 if index else weights.bias / scale)
+        if rows:
+            sums, bits = rows.restored(build, sums, codes.sum((2, 3), np.int64).ravel(), weights.bits)
+            scale, zero_point = scale * 2**bits, zero_point / 2**bits
         partial_sums.append(
             Quantized(sums, Encoding(*(channels.along(v, axis, sums.rank) for v in (scale, zero_point))))
         )

@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from intone import channels
+from intone import channels, dims
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
 from intone.ir.ops.reductions import Kind
 from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.rules.arithmetic import by_count
 from intone.lowering.rules.window import places, window_of
 
 _KINDS: dict[str, Kind] = {"ReduceSum": "sum", "ReduceMean": "sum", "ReduceMax": "max", "ReduceMin": "min"}
@@ -22,9 +23,21 @@ _MOST_EXACT_FACTOR = 1 << 16
 def reduce(build: Builder, node: Node, x: Quantized) -> Quantized:
     axes, kind = node.attributes["axes"], _KINDS[node.op]
     x = build.uniform_along(x, axes)
+    if kind == "sum" and not dims.is_fixed([x.codes.shape[axis] for axis in axes]):
+        return _over_open_axes(build, node, build.centred(x), axes)
     terms = math.prod(x.shape[axis] for axis in axes) if kind == "sum" else 1
     scale = x.scale / terms if node.op == "ReduceMean" else x.scale
     return Quantized(build.apply(ops.Reduce(kind, axes), x.codes), Encoding(scale, x.zero_point * terms))
+
+
+def _over_open_axes(build: Builder, node: Node, x: Quantized, axes: tuple[int, ...]) -> Quantized:
+    """The number of terms is known only at run time, where summing ones finds it."""
+    total = Quantized(build.apply(ops.Reduce("sum", axes), x.codes), x.encoding)
+    if node.op == "ReduceSum":
+        return total
+    shape = tuple(dim if axis in axes else 1 for axis, dim in enumerate(x.codes.shape))
+    ones = build.apply(ops.Broadcast(shape), build.integers(1, len(shape)))
+    return by_count(build, total, build.apply(ops.Reduce("sum", axes), ones))
 
 
 @lowers("MaxPool")

@@ -1,11 +1,18 @@
-"""Softmax: a table of exponentials on the distance from the maximum, then one division a row."""
+"""Softmax: a table of exponentials on the distance from the maximum, then one division a row.
+
+In attention that division comes after the product with the values, so the exponentials keep all their bits.
+"""
+
+import math
 
 import numpy as np
 
+from intone import dims
 from intone.encoding import Encoding
 from intone.frontend import Node
-from intone.ir import ops
+from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.rules.logic import condition
 from intone.plan import Rounding
 
 LOGIT_BITS = 12  # of a logit's fraction
@@ -14,6 +21,11 @@ _FARTHEST = 16 << LOGIT_BITS
 _INTERPOLATED_BITS = 6
 _RECIPROCAL_BITS = 52
 _RESULT_BITS = 24
+WEIGHT_ONE = 2**15 - 1  # attention's exp(0), the most that a 16-bit word holds
+_NEGLIGIBLE = math.log(2 * WEIGHT_ONE) + 0.05  # from this distance on, its exponential rounds to 0
+_WEIGHT_ENTRY_BITS = 10  # its table has between 512 and 1,024 entries
+_FINEST_LOGIT = 2.0**-24  # with finer codes, interpolating would outgrow 32 bits
+_MEAN_BITS = 2  # that an average of values has below theirs
 
 
 def exponential() -> ops.Lookup:
@@ -22,16 +34,78 @@ def exponential() -> ops.Lookup:
     return ops.Lookup(np.rint(2**EXP_BITS * np.exp(-distances)).astype(np.int32), _INTERPOLATED_BITS)
 
 
+def attention_exponential(scale: float) -> tuple[ops.Lookup, int]:
+    """From a distance in codes of this scale to `WEIGHT_ONE * exp(-d)`; and the least that gives 0."""
+    farthest = math.ceil(_NEGLIGIBLE / scale)
+    bits = max(0, farthest.bit_length() - _WEIGHT_ENTRY_BITS)
+    distances = np.arange((farthest >> bits) + 2) * 2.0**bits * scale
+    return ops.Lookup(np.rint(WEIGHT_ONE * np.exp(-distances)).astype(np.int32), bits), farthest
+
+
+def _powers(
+    build: Builder, logits: Value, keep: Value | None, axis: int, table: ops.Lookup, farthest: int
+) -> Value:
+    """A masked position neither decides the maximum nor has a weight."""
+
+    def masked(x: Value, number: int) -> Value:
+        return build.apply(ops.Select(), keep, x, build.integers(number, x.rank)) if keep else x
+
+    logits = masked(logits, logits.range.least)
+    distance = build.apply(ops.Sub(), build.apply(ops.Reduce("max", (axis,)), logits), logits)
+    # The proof cannot see that no distance is negative. The clamp tells it.
+    return masked(build.apply(table, build.clamp(distance, 0, farthest)), 0)
+
+
+def _logits_and_keep(
+    build: Builder, node: Node, variables: list[Quantized]
+) -> tuple[Quantized, Value | None]:
+    """Takes those two from the front of the variables."""
+    x, keep = node.inputs[:2]
+    logits = variables.pop(0) if x.data is None else build.constant(x)
+    if keep.data is not None and keep.data.all():
+        return logits, None
+    return logits, condition(build, keep, variables.pop(0) if keep.data is None else None)
+
+
+def _at_scale(build: Builder, x: Quantized, scale: float) -> Value:
+    limit = min(math.ceil((x.extent().max() + 1) / scale), 2**50)
+    return build.round(x, Rounding(Encoding(scale), -limit, limit, build.mode)).codes
+
+
+def _reciprocal(build: Builder, powers: Value, axis: int, one: int, bits: int) -> Value:
+    """Of each row's sum. That has the maximum's `one` in it, unless the whole row is masked and stays 0."""
+    total = build.arithmetic(ops.Max(), build.apply(ops.Reduce("sum", (axis,)), powers), one)
+    return build.apply(ops.Div(), build.integers(1 << bits, total.rank), total)
+
+
 @lowers("Softmax")
-def softmax(build: Builder, node: Node, x: Quantized) -> Quantized:
-    axes, limit = (node.attributes["axis"],), min(int(x.extent().max() + 1) << LOGIT_BITS, 2**50)
-    logits = build.round(x, Rounding(Encoding(2.0**-LOGIT_BITS), -limit, limit, build.mode)).codes
-    distance = build.apply(ops.Sub(), build.apply(ops.Reduce("max", axes), logits), logits)
-    # The proof cannot see that no distance is negative, or that one is zero. The clamps tell it.
-    distance = build.arithmetic(ops.Min(), build.arithmetic(ops.Max(), distance, 0), _FARTHEST)
-    powers = build.apply(exponential(), distance)
-    total = build.arithmetic(ops.Max(), build.apply(ops.Reduce("sum", axes), powers), 2**EXP_BITS)
-    reciprocal = build.apply(ops.Div(), build.integers(2**_RECIPROCAL_BITS, total.rank), total)
-    shares = build.apply(ops.Mul(), powers, reciprocal)
+def softmax(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    (x, keep), axis = _logits_and_keep(build, node, list(variables)), node.attributes["axis"]
+    powers = _powers(build, _at_scale(build, x, 2.0**-LOGIT_BITS), keep, axis, exponential(), _FARTHEST)
+    shares = build.apply(ops.Mul(), powers, _reciprocal(build, powers, axis, 2**EXP_BITS, _RECIPROCAL_BITS))
     result = Rounding(Encoding(2.0**-_RESULT_BITS), 0, 2**_RESULT_BITS, "shift")
     return build.round(Quantized(shares, Encoding(2.0**-_RECIPROCAL_BITS)), result)
+
+
+@lowers("Attend")
+def attend(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    (x, keep), axis = _logits_and_keep(build, node, list(variables)), node.output.rank - 1
+    values = build.one_scale(
+        variables[-1] if node.inputs[2].data is None else build.constant(node.inputs[2]), 17
+    )
+    # The table is made for the logits' own codes. Their zero point cancels in the distance.
+    is_usable = x.encoding.axis is None and x.scale.item() >= _FINEST_LOGIT
+    scale = x.scale.item() if is_usable else 2.0**-LOGIT_BITS
+    logits = x.codes if is_usable else _at_scale(build, x, scale)
+    powers = _powers(build, logits, keep, axis, *attention_exponential(scale))
+    reciprocal = _reciprocal(build, powers, axis, WEIGHT_ONE, bits := _late_bits(powers, values.codes))
+    mean = build.apply(ops.Mul(), build.apply(ops.MatMul(), powers, values.codes), reciprocal)
+    limit = values.codes.range.magnitude << _MEAN_BITS
+    result = Rounding(Encoding(values.scale / 2**_MEAN_BITS), -limit, limit, "shift")
+    return build.round(Quantized(mean, Encoding(values.scale / 2.0**bits)), result)
+
+
+def _late_bits(powers: Value, values: Value) -> int:
+    """For the reciprocal: as many as the proof allows, which takes every weight for the largest."""
+    largest = dims.most(powers.shape[-1]) * max(values.range.magnitude, 1)
+    return 61 - largest.bit_length()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from intone.errors import VerificationError
+from intone.errors import IntoneError, VerificationError
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,16 @@ def resolve(shape: Sequence[Dim], lengths: Mapping[str, int]) -> tuple[int, ...]
     return tuple(d if isinstance(d, int) else d.factor * lengths[d.symbol] + d.offset for d in shape)
 
 
+def lengths_in(shape: Sequence[Dim], sizes: Sequence[int]) -> dict[str, int]:
+    """The length of each symbol, from the sizes that a tensor of this shape has."""
+    pairs = zip(shape, sizes, strict=True)
+    return {dim.symbol: (size - dim.offset) // dim.factor for dim, size in pairs if isinstance(dim, Open)}
+
+
+def is_fixed(shape: Sequence[Dim]) -> bool:
+    return all(isinstance(dim, int) for dim in shape)
+
+
 def fixed(shape: Sequence[Dim]) -> tuple[int, ...]:
     """The shape as integers, for the axes that an operator cannot have open."""
     sizes = tuple(dim for dim in shape if isinstance(dim, int))
@@ -92,3 +102,11 @@ def broadcast(shapes: Sequence[Shape]) -> Shape:
 
 def format_shape(shape: Sequence[Dim]) -> str:
     return f"[{','.join(map(str, shape))}]"
+
+
+def too_long(what: str, dim: Open, size: int) -> IntoneError:
+    advice = " Shorten it, or quantize with a higher bound in the option shapes." * (size > most(dim))
+    return IntoneError(
+        f'{what} has the length {size} along "{dim.symbol}", '
+        f"but the model takes {least(dim)} to {most(dim)}.{advice}"
+    )

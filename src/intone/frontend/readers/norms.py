@@ -1,0 +1,113 @@
+"""LayerNorm, RMSNorm and L2 normalisation: as operators, and as exporters spell them out."""
+
+import math
+from collections.abc import Sequence
+
+from intone import channels
+from intone.frontend.graph import Node, Step, Tensor
+from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, operand, reads
+
+_NEGLIGIBLE = 1e-5  # a floor or an addend on a norm, up to which it acts as its square would under the root
+
+
+@reads("LayerNormalization", "RMSNormalization")
+def layer_norm(node: Reading) -> Operand:
+    x, centred = node.input(0), node.source.op_type == "LayerNormalization"
+    axes = range(axis_in(node.get("axis", -1), x.rank), x.rank)
+    y = node.binary("Mul", _normalized(node, x, axes, node.get("epsilon", 1e-5), centred), node.input(1))
+    return node.binary("Add", y, node.input(2)) if node.optional(2) else y
+
+
+@reads("LpNormalization")
+def lp_norm(node: Reading) -> Operand:
+    if node.get("p", 2) != 2:
+        raise RefusedError("only p=2 is supported")
+    x = node.input(0)
+    return _to_unit_length(node, x, [axis_in(node.get("axis", -1), x.rank)], 0.0, centred=False)
+
+
+@reads("Sqrt")
+def square_root(node: Reading) -> Operand:
+    """It must turn out to be part of a normalisation."""
+    return node.emit("Sqrt", [node.input(0)], node.input(0).shape)
+
+
+def _normalized(node: Reading, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:
+    if not 0 <= epsilon < math.inf:
+        raise RefusedError(f"its epsilon is {epsilon}")
+    return node.emit("Normalize", [x], x.shape, axes=tuple(axes), epsilon=epsilon, centred=centred)
+
+
+def _to_unit_length(node: Reading, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return node.binary("Mul", _normalized(node, x, axes, epsilon / count, centred), constant(count**-0.5))
+
+
+def quotient(node: Reading, x: Operand, divisor: Operand) -> Operand:
+    """By a variable. It is a normalisation if that is the root of the mean or the sum of `x` squared."""
+    return _normalisation(node, x, divisor) or node.elementwise("Div", x, divisor)
+
+
+def _normalisation(node: Reading, x: Operand, divisor: Operand) -> Operand | None:
+    spread = _before(node, divisor.tensor, "Expand")
+    tensor, floor = _without_guard(node, spread)
+    root = node.producer(tensor, "Sqrt")
+    if root is None or floor > _NEGLIGIBLE:
+        return None
+    tensor, epsilon = _without_guard(node, root.inputs[0])
+    total = node.producer(tensor, "ReduceMean", "ReduceSum")
+    squared = _squared(node, total.inputs[0]) if total else None
+    if total is None or squared is None or spread.shape != total.output.shape:
+        return None
+    axes = total.attributes["axes"]
+    own, other = (_uncentred(node, tensor, axes) for tensor in (x.tensor, squared))
+    if own != other or x.shape != squared.shape:
+        return None
+    spell = _normalized if total.op == "ReduceMean" else _to_unit_length
+    return spell(node, operand(own[0]), axes, epsilon + floor**2, own[1])
+
+
+def _before(node: Reading, tensor: Tensor, *ops: str) -> Tensor:
+    while producer := node.producer(tensor, *ops):
+        tensor = producer.inputs[0]
+    return tensor
+
+
+def _without_guard(node: Reading, tensor: Tensor) -> tuple[Tensor, float]:
+    """Before the small number that keeps it from zero, and that number."""
+    tensor = _before(node, tensor, "Reshape")
+    guard = node.producer(tensor, "Add", "Clip")
+    number = _guard(guard) if guard else None
+    return (_before(node, guard.inputs[0], "Reshape"), number) if guard and number else (tensor, 0.0)
+
+
+def _guard(guard: Node) -> float | None:
+    if guard.op == "Clip":
+        low, high = guard.attributes["min"], guard.attributes["max"]
+        return low if 0 < low <= _NEGLIGIBLE and high > 1e38 else None
+    addend = guard.inputs[1].data
+    is_one = addend is not None and channels.compact(addend).size == 1 and addend.flat[0] > 0
+    return float(guard.inputs[1].constant.flat[0]) if is_one else None
+
+
+def _squared(node: Reading, tensor: Tensor) -> Tensor | None:
+    """What the tensor is the square of."""
+    if product := node.producer(tensor, "Mul"):
+        return product.inputs[0] if product.inputs[0] is product.inputs[1] else None
+    power = _step(node, tensor, Step("Pow", (0, 2.0)))
+    return power and (_step(node, power, Step("Abs", (0,))) or power)
+
+
+def _step(node: Reading, tensor: Tensor, step: Step) -> Tensor | None:
+    function = node.producer(tensor, "Function")
+    return function.inputs[0] if function and function.attributes["steps"] == (step,) else None
+
+
+def _uncentred(node: Reading, tensor: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, bool]:
+    """The tensor before its mean was taken from it, and whether it was."""
+    if difference := node.producer(tensor, "Sub"):
+        x, spread = difference.inputs[0], _before(node, difference.inputs[1], "Expand")
+        mean = node.producer(_before(node, spread, "Reshape"), "ReduceMean")
+        if mean and (mean.inputs[0], mean.attributes["axes"], mean.output.shape) == (x, axes, spread.shape):
+            return x, True
+    return tensor, False

@@ -1,0 +1,65 @@
+"""Comparisons and Where."""
+
+import numpy as np
+
+from intone import channels
+from intone.encoding import Encoding
+from intone.frontend import Node, Tensor
+from intone.ir import Value, ops
+from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.rules.arithmetic import add_at_one_scale, at_one_scale, with_room
+
+_SLACK = 1e-6  # of a code: float rounding in a threshold that lies on one
+
+
+@lowers("Equal", "Less")
+def compare(build: Builder, node: Node, x: Quantized, other: Quantized | None = None) -> Quantized:
+    """A constant becomes a threshold on the codes."""
+    is_first = node.inputs[0].data is None
+    reals = np.zeros(1) if other else node.inputs[1 if is_first else 0].constant
+    x = add_at_one_scale(build, x, other, subtract=True) if other else x
+    own = x.codes.range
+    code = np.clip(reals.astype(np.float64) / x.scale + x.zero_point, own.least - 1, own.most + 1)
+    code = code if node.op == "Equal" else np.ceil(code - _SLACK) if is_first else np.floor(code + _SLACK)
+    pair = (x.codes, build.beside(code, node.output.dims))
+    holds = build.apply(
+        ops.Compare("equal" if node.op == "Equal" else "less"), *pair[:: 1 if is_first else -1]
+    )
+    return _filling(build, node, holds, Encoding(1.0))
+
+
+def condition(build: Builder, tensor: Tensor, x: Quantized | None) -> Value:
+    return build.whole(x) if x else build.beside(tensor.constant.astype(np.uint8), tensor.dims)
+
+
+@lowers("Where")
+def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    remaining = iter(variables)
+    test, *choices = (next(remaining) if x.data is None else None for x in node.inputs)
+    given = [x for x in choices if x]
+    constants = [x.data.astype(np.float64) for x in node.inputs[1:] if x.data is not None]
+    if len(given) == 2:
+        a, b = at_one_scale(build, *given)
+        b = Quantized(build.arithmetic(ops.Add(), b.codes, a.zero_point - b.zero_point), a.encoding)
+        encoding, codes = a.encoding, iter([a.codes, b.codes])
+    elif given:
+        x = given[0] if given[0].shape == node.output.shape else build.one_scale(given[0])
+        x = build.refined(x) if constants[0].any() else build.with_whole_zero(x)
+        if node in build.plan.masks:  # the constant only has to lose against every other value
+            constants = [np.clip(constants[0], -x.extent().max(), x.extent().max())]
+        x = with_room(build, x, np.abs(constants[0]).max(keepdims=True).ravel())
+        encoding, codes = x.encoding, iter([x.codes])
+    else:
+        largest = max(np.abs(x).max() for x in constants)
+        encoding, codes = Encoding(2.0 ** (np.frexp(largest)[1] - 30)), iter([])
+    numbers = (channels.compact(x) / encoding.scale + encoding.zero_point for x in constants)
+    values = [next(codes) if x else build.beside(next(numbers), node.output.dims) for x in choices]
+    return _filling(
+        build, node, build.apply(ops.Select(), condition(build, node.inputs[0], test), *values), encoding
+    )
+
+
+def _filling(build: Builder, node: Node, codes: Value, encoding: Encoding) -> Quantized:
+    """A constant that is the same along an axis has lost it."""
+    shape = node.output.dims
+    return Quantized(codes if codes.shape == shape else build.apply(ops.Broadcast(shape), codes), encoding)

@@ -1,0 +1,49 @@
+"""LayerNorm, RMSNorm and L2 normalisation: one square root and one division a row."""
+
+import math
+
+from intone.encoding import Encoding
+from intone.frontend import Node
+from intone.ir import Value, ops
+from intone.lowering.builder import Builder, Quantized, lowers
+
+_MANTISSA_BITS = 29  # of the reciprocal, which then fits 32
+_MOST_FRACTION_BITS = 7  # of the root; the result has the rest of the mantissa's
+_SUM_BITS = 61  # of the squares, which leaves as much again for the epsilon
+_LEAST_FRACTION_BITS = 2
+
+
+@lowers("Normalize")
+def normalize(build: Builder, node: Node, x: Quantized) -> Quantized:
+    axes = node.attributes["axes"]
+    count = math.prod(x.shape[axis] for axis in axes)
+    x = build.one_scale(x, min(24, (_SUM_BITS - count.bit_length()) // 2 - _LEAST_FRACTION_BITS))
+    codes = x.codes
+    if node.attributes["centred"]:
+        total = build.arithmetic(ops.Add(), build.apply(ops.Reduce("sum", axes), codes), count // 2)
+        mean = build.clamp(build.arithmetic(ops.Div(), total, count), codes.range.least, codes.range.most)
+        codes = build.apply(ops.Sub(), codes, mean)
+    unit = unit_length(build, codes, axes, count * node.attributes["epsilon"] / x.scale.item() ** 2)
+    return Quantized(unit.codes, Encoding(unit.scale * math.sqrt(count)))
+
+
+def unit_length(build: Builder, x: Value, axes: tuple[int, ...], epsilon: float) -> Quantized:
+    """`x / sqrt(sum(x * x) + epsilon)`. The reciprocal is a mantissa and a shift, so any size works."""
+    squares = build.apply(ops.Reduce("sum", axes), build.apply(ops.Mul(), x, x))
+    squares = build.clamp(squares, 0, squares.range.most)
+    # The root gets as many fractional bits as there is room for. A huge epsilon takes bits away.
+    room = (_SUM_BITS - max(squares.range.most, int(epsilon)).bit_length()) // 2
+    fraction = min(room, _MOST_FRACTION_BITS)
+    squares = build.arithmetic(
+        ops.Shift("left" if fraction >= 0 else "right"), squares, min(2 * abs(fraction), 62)
+    )
+    root = build.apply(
+        ops.Isqrt(), build.arithmetic(ops.Add(), squares, max(round(epsilon * 4.0**fraction), 1))
+    )
+    exponent = build.apply(ops.BitLength(), root)
+    power = build.apply(ops.Shift("left"), build.integers(1 << _MANTISSA_BITS, root.rank), exponent)
+    mantissa = build.clamp(build.apply(ops.Div(), power, root), 1, 2 << _MANTISSA_BITS)
+    # The result is x * mantissa / 2**(exponent + _MANTISSA_BITS - fraction).
+    bits, limit = _MANTISSA_BITS - fraction, 1 << (_MANTISSA_BITS - max(fraction, 0))
+    scaled = build.apply(ops.Shift("right"), build.apply(ops.Mul(), x, mantissa), exponent)
+    return Quantized(build.clamp(scaled, -limit, limit), Encoding(2.0**-bits))
