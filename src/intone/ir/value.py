@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -132,3 +132,10 @@ class Value:
     def cost(self) -> int:
         """Operations at the bound of every open dimension. A multiply-accumulate is one."""
         return dims.capacity(self.shape) * self.op.steps(self.inputs)
+
+    def cost_at(self, lengths: Mapping[str, int]) -> int:
+        """Operations where the open dimensions have these lengths."""
+        inputs = [source.annotated(source.origin) for source in self.inputs]
+        for copy in inputs:
+            copy.shape = dims.resolve(copy.shape, lengths)
+        return dims.capacity(dims.resolve(self.shape, lengths)) * self.op.steps(inputs)
