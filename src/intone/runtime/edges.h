@@ -68,3 +68,19 @@ static void decode(const intone_edge *edge, const void *codes, float *y)
         if (edge->run) decode_run(edge, codes, y, start, count, run % edge->period, 0);
         else decode_run(edge, codes, y, start, count, 0, 1);
 }
+
+/* Returns whether there was a value out of range. */
+static int narrow(const intone_edge *edge, const int64_t *restrict x, void *restrict codes)
+{
+    const int64_t count = edge->count, least = edge->least, most = edge->most;
+    int outside = 0;
+#define NARROW(name, type)                             \
+    case name:                                         \
+        for (int64_t i = 0; i < count; i++) {          \
+            outside |= (x[i] < least) | (x[i] > most); \
+            ((type *)codes)[i] = (type)x[i];           \
+        }                                              \
+        break;
+    switch (edge->type) { EACH_TYPE(NARROW) }
+    return outside;
+}

@@ -24,11 +24,12 @@ class Edge:
     port: Port
     value: Value
     is_real: bool
+    is_wide: bool  # the caller has int64, as tokenizers give, whatever the type of its codes
     offset: int  # of its codes in the workspace
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32) if self.is_real else self.value.dtype
+        return np.dtype(np.float32 if self.is_real else np.int64 if self.is_wide else self.value.dtype)
 
     @property
     def interleaved(self) -> bool:
@@ -55,6 +56,11 @@ def describe(edges: Sequence[Edge], batch: Batch) -> tuple[Any, list[Array]]:
         record.type, record.is_real = _TYPES.index(edge.value.dtype.name), edge.is_real
         record.count, record.offset = math.prod(shape), edge.offset
         record.stride = 0 if edge.port.batch_axis is None else record.count * edge.dtype.itemsize
+        record.is_wide, record.least, record.most = (
+            edge.is_wide,
+            edge.value.range.least,
+            edge.value.range.most,
+        )
         if not edge.is_real:
             continue
         axis = encoding.axis

@@ -38,8 +38,9 @@ static int run_samples(const intone_call *call, void *const *arrays, uint8_t *wo
         for (int i = 0; i < edges; i++) {
             const intone_edge *const edge = &call->edge[i];
             void *const own = (uint8_t *)arrays[i] + sample * edge->stride;
-            codes[i] = edge->is_real ? workspace + edge->offset : own;
+            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : own;
             if (i < call->inputs && edge->is_real && encode(edge, own, codes[i])) return 1 + i;
+            if (edge->is_wide && narrow(edge, own, codes[i])) return 1 + i;
         }
         const int status = network((const void *const *)codes, codes + call->inputs, call->length,
                                    call->constants, workspace, dispatch, &c);

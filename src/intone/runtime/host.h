@@ -6,6 +6,7 @@ enum { INTONE_U8, INTONE_I8, INTONE_U16, INTONE_I16, INTONE_I32, INTONE_I64 };
 typedef struct {
     int type;       /* of its codes */
     int is_real;    /* the caller has float32, and the codes lie in the workspace; else the caller has codes */
+    int is_wide;    /* the caller has those as int64, and they are narrowed into the workspace */
     int64_t count;  /* elements in a sample */
     int64_t stride; /* bytes from one sample to the next in the caller's array; 0 without a batch axis */
     int64_t offset; /* of its codes in the workspace */
@@ -13,6 +14,7 @@ typedef struct {
     int64_t period; /* entries in those arrays, after which they repeat */
     const float *divisor, *before, *after; /* to encode */
     float low, high;
+    int64_t least, most; /* to narrow */
     const double *scale, *zero_point; /* to decode */
 } intone_edge;
 

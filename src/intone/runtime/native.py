@@ -63,7 +63,7 @@ class Runner:
         self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
         values = (*model.program.inputs.values(), *model.program.outputs.values())
         self._edges = [
-            Edge(port.as_codes(), value, reals and port.is_real, offset)
+            Edge(port.as_codes(), value, reals and port.is_real, reals and port.dtype == "int64", offset)
             for port, value, offset in zip(
                 model.inputs + model.outputs, values, native.code_offsets, strict=True
             )
@@ -152,7 +152,7 @@ class Runner:
 def _converted(given: Any, edge: Edge) -> Array:
     array = edge.port.coerce(given, integers=not edge.is_real)
     if not edge.is_real:
-        return ports.checked_codes(edge.port.name, array, edge.value)
+        return ports.checked_codes(edge.port.name, array, edge.value).astype(edge.dtype, copy=False)
     with np.errstate(over="ignore"):
         return np.require(array, np.float32, ["C", "A"])
 
