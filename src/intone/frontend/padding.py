@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from intone.frontend.graph import ELEMENTWISE, Graph, Node, Tensor
+from intone.frontend.inputs import is_additive_mask
 
 _Place = tuple[Tensor, int]
 
@@ -28,6 +29,8 @@ def find_paddings(graph: Graph) -> list[Padding]:
             if a[0].dims[a[1]] == b[0].dims[b[1]] != 1 and a[0].data is None and b[0].data is None:
                 neighbours[a].append(b)
                 neighbours[b].append(a)
+    # At its padded positions an additive mask holds just what its encoding must cover.
+    masks = {x.tensor for x in graph.inputs if is_additive_mask(graph, x.tensor)}
     paddings: list[Padding] = []
     reached: set[_Place] = set()
     for node in (node for node in graph.nodes if node.op in ("Softmax", "Attend")):
@@ -40,7 +43,7 @@ def find_paddings(graph: Graph) -> list[Padding]:
                 reached.add(place)
                 axes[place[0]].append(place[1])
                 waiting += neighbours[place]
-        paddings.append(Padding(keep, axis, dict(axes)))
+        paddings.append(Padding(keep, axis, {x: own for x, own in axes.items() if x not in masks}))
     return paddings
 
 
