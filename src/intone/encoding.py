@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from intone import channels
 from intone.channels import Array, Reals
 
+MASKING = 1000.0  # a constant that lowers a logit by this much or more is a mask
+
 
 @dataclass(frozen=True, eq=False, init=False)
 class Encoding:

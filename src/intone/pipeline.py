@@ -20,10 +20,9 @@ from intone.dims import Shape
 from intone.errors import IntoneError
 from intone.files import PathLike
 from intone.frontend import Graph, Source, Terminal
-from intone.frontend.graph import MASKING
 from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
-from intone.model import Model
+from intone.model import Embedding, Model
 from intone.options import ImagePreparation, Options, matches, suggestion
 from intone.plan import Planner, make_plan
 from intone.progress import track
@@ -80,15 +79,29 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
         probes = [_probe(graph, samples, statistics, position) for position in statistics.probed.tolist()]
     classes = data.class_names(calibration)
     named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
-    model = dataclasses.replace(lower(graph, plan), images=options.images, classes=tuple(classes) * named)
+    model = _described(lower(graph, plan), graph, options, tuple(classes) * named)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     return Outcome(model, source.files, samples.count, probes, fixed, list(plan.widened))
 
 
+def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...]) -> Model:
+    """With what the other commands need to read samples, and to compare it with the original."""
+    pairs, outputs = zip(model.inputs, graph.inputs, strict=True), model.outputs
+    inputs = tuple(dataclasses.replace(port, is_mask=_is_mask(graph, x)) for port, x in pairs)
+    if options.pooling or options.normalize:
+        embedding = Embedding(options.pooling, options.normalize)
+        outputs = (*outputs[:-1], dataclasses.replace(outputs[-1], embedding=embedding))
+    return Model(model.program, inputs, outputs, options.images, classes)
+
+
+def _is_mask(graph: Graph, terminal: Terminal) -> bool:
+    return terminal.tensor not in graph.integers and is_additive_mask(graph, terminal.tensor)
+
+
 def _slot(graph: Graph, terminal: Terminal) -> data.Slot:
-    is_mask = terminal.tensor not in graph.integers and is_additive_mask(graph, terminal.tensor)
-    floor = -2 * MASKING if is_mask else -math.inf
-    return data.Slot(terminal.name, terminal.dtype, terminal.shape, terminal.batch_axis, floor)
+    return data.Slot(
+        terminal.name, terminal.dtype, terminal.shape, terminal.batch_axis, _is_mask(graph, terminal)
+    )
 
 
 def _probe(graph: Graph, samples: SampleSet, statistics: Statistics, position: int) -> Probe:

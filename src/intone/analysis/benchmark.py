@@ -1,6 +1,7 @@
 """Timing a model, beside its peers and kernel by kernel."""
 
 import itertools
+import math
 import statistics
 import tempfile
 import time
@@ -11,10 +12,10 @@ from typing import Any
 
 from intone.analysis.samples import made_up_inputs, read_samples
 from intone.channels import Array
-from intone.dims import format_shape
+from intone.dims import format_shape, resolve
 from intone.errors import IntoneError
-from intone.ir import ops
 from intone.model import Model
+from intone.model.cost import is_product
 from intone.progress import track
 from intone.runtime import Session
 from intone.runtime.session import profile
@@ -40,6 +41,7 @@ class Benchmark:
     threads: int
     milliseconds: dict[str, float]  # for one call from Python with one sample, by engine
     kernels: list[KernelTime]
+    lengths: dict[str, int]  # of each open dimension in that sample
 
 
 def benchmark(
@@ -50,11 +52,9 @@ def benchmark(
     kernels: bool = False,
 ) -> Benchmark:
     session = Session(model, threads)
-    samples = [made_up_inputs(model)]
-    if source is not None:
-        samples = [sample.arrays for sample in itertools.islice(read_samples(model, source), _MOST_SAMPLES)]
-        if not samples:
-            raise IntoneError(f"{source} holds no samples.")
+    samples, lengths = (
+        ([made_up_inputs(model)], model.program.symbols) if source is None else _typical(model, source)
+    )
     engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
     with tempfile.TemporaryDirectory() as scratch:
         if against:
@@ -71,8 +71,18 @@ def benchmark(
             engine, own, batch = engines[name]
             best[name] = min(best[name], _median_milliseconds(engine, own) / batch)
     repeats = max(5, min(int(1000 / best["intone"]), 1000))
-    times = _kernel_times(model, samples[0], session.threads, repeats) if kernels else []
-    return Benchmark(session.target, session.threads, best, times)
+    times = _kernel_times(model, samples[0], lengths, session.threads, repeats) if kernels else []
+    return Benchmark(session.target, session.threads, best, times, lengths)
+
+
+def _typical(model: Model, source: Any) -> tuple[list[dict[str, Array]], dict[str, int]]:
+    """The samples of the median length, so that every engine does the same work in every call."""
+    samples = list(itertools.islice(read_samples(model, source), _MOST_SAMPLES))
+    if not samples:
+        raise IntoneError(f"{source} holds no samples.")
+    lengths = sorted((sample.lengths for sample in samples), key=lambda own: math.prod(own.values()))
+    median = dict(lengths[len(lengths) // 2])
+    return [sample.arrays for sample in samples if sample.lengths == median], median
 
 
 def _median_milliseconds(engine: Any, feeds: Sequence[Mapping[str, Array]]) -> float:
@@ -86,12 +96,13 @@ def _median_milliseconds(engine: Any, feeds: Sequence[Mapping[str, Array]]) -> f
     return 1000 * statistics.median(times)
 
 
-def _kernel_times(model: Model, sample: Mapping[str, Array], threads: int, repeats: int) -> list[KernelTime]:
+def _kernel_times(
+    model: Model, sample: Mapping[str, Array], lengths: Mapping[str, int], threads: int, repeats: int
+) -> list[KernelTime]:
     times = []
     for step, seconds in profile(model, sample, threads, repeats):
         first = step.values[0]
-        speed = (
-            first.cost / seconds / 1e9 if isinstance(first.op, ops.Conv | ops.MatMul) and seconds else None
-        )
-        times.append(KernelTime(step.node, step.kind, format_shape(first.shape), 1000 * seconds, speed))
+        speed = first.cost_at(lengths) / seconds / 1e9 if is_product(first) and seconds else None
+        shape = format_shape(resolve(first.shape, lengths))
+        times.append(KernelTime(step.node, step.kind, shape, 1000 * seconds, speed))
     return times

@@ -7,6 +7,7 @@ import numpy as np
 
 from intone.analysis.fidelity import Fidelity, Meter
 from intone.analysis.original import Original
+from intone.analysis.running import run_sample
 from intone.analysis.samples import labelled_samples
 from intone.analysis.saturation import Saturation
 from intone.errors import IntoneError
@@ -20,12 +21,11 @@ def evaluate(model: Model, against: Path, source: Any, threads: int | None = Non
     original = Original(model, against, session.threads)
     saturation = Saturation(model)
     for sample in track(labelled_samples(model, source), "Evaluating"):
-        expected, actual = original.run(sample.arrays), session.run(sample.arrays)
+        actual = original.without_padding(sample, run_sample(session, sample))
+        expected = original.without_padding(sample, original.run(sample))
         for name, array in expected.items():
-            if array.size != actual[name].size or not np.isfinite(array).all():
-                raise IntoneError(
-                    f'{sample.name}: {against} gives NaN, infinity or another shape for "{name}".'
-                )
+            if not np.isfinite(array).all():
+                raise IntoneError(f'{sample.name}: {against} gives NaN or infinity for "{name}".')
         meter.add(expected, actual, sample.label)
         saturation.add(sample.arrays)
     result = meter.result()

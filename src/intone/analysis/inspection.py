@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from intone.codegen import emit
 from intone.dims import format_shape
@@ -10,6 +11,7 @@ from intone.encoding import Encoding
 from intone.ir import Value, ops
 from intone.ir.text import type_name
 from intone.model import Model, Port
+from intone.model.cost import batch_of, bytes_at, cost_of, is_product
 from intone.runtime.processor import pick_target
 
 
@@ -63,11 +65,15 @@ class ModelFacts:
     constant_bytes: int
     multiply_accumulates: int
     operations: int  # those and all others
+    bytes: int  # of every result, as if no operators were fused
+    samples: int  # in the call that these figures are for
+    lengths: dict[str, int]  # of each open dimension in it
 
 
-def inspect_model(model: Model) -> ModelFacts:
+def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
     program, target = model.program, pick_target(None)
-    emitted = emit(program, target)
+    batch = batch_of(program, model.inputs, shapes)
+    emitted, cost = emit(program, target), cost_of(program, batch)
     layers = []
     for step in emitted.steps:
         first, last = step.values[0], step.values[-1]
@@ -77,12 +83,12 @@ def inspect_model(model: Model) -> ModelFacts:
                 step.node,
                 [value.op.name for value in step.values],
                 _codes(last),
-                _range(first) if _is_product(first) else None,
+                _range(first) if is_product(first) else None,
                 _range(last),
                 Scales.of(last.origin.encoding) if last.origin.encoding else None,
-                sum(value.cost for value in step.values),
+                batch.count * sum(value.cost_at(batch.lengths) for value in step.values),
                 sum(x.nbytes for x in constants),
-                last.nbytes,
+                batch.count * bytes_at(last, batch.lengths),
             )
         )
     return ModelFacts(
@@ -92,14 +98,13 @@ def inspect_model(model: Model) -> ModelFacts:
         target.name,
         emitted.arena_bytes,
         emitted.scratch_bytes,
-        sum(value.nbytes for value in program.values if isinstance(value.op, ops.Constant)),
-        sum(value.cost for value in program.values if _is_product(value)),
-        sum(value.cost for value in program.values),
+        cost.constant_bytes,
+        cost.multiply_accumulates,
+        cost.operations,
+        cost.bytes,
+        batch.count,
+        dict(batch.lengths),
     )
-
-
-def _is_product(value: Value) -> bool:
-    return isinstance(value.op, ops.Conv | ops.MatMul)
 
 
 def _codes(value: Value) -> str:

@@ -1,13 +1,17 @@
 """The original ONNX model, run on the samples of a quantized one."""
 
+import functools
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from intone import frontend
+from intone import dims, frontend
+from intone.analysis.tokens import Tokens, has_tokens
 from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
+from intone.data import Sample
 from intone.errors import IntoneError
 from intone.model import Model
 
@@ -15,14 +19,15 @@ from intone.model import Model
 class Original:
     def __init__(self, model: Model, path: Path, threads: int) -> None:
         source = frontend.read_source(path)
-        own = {port.name for port in model.inputs}, {port.name for port in model.outputs}
+        self._outputs = [port for port in model.outputs if not port.embedding]
+        own = {port.name for port in model.inputs}, {port.name for port in self._outputs}
         theirs = set(source.shapes), {str(value.name) for value in source.model.graph.outputs}
         if own != theirs:
             raise IntoneError(
                 f"{path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
                 f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
             )
-        self._model, self._path = model, path
+        self._model, self._path, self._source = model, path, source
         self.session = float_session(path, str(path), threads)
         sizes = (
             shape[p.batch_axis]
@@ -39,10 +44,24 @@ class Original:
             for name, x in sample.items()
         }
 
-    def run(self, sample: Mapping[str, Array]) -> dict[str, Array]:
-        ports = self._model.outputs
+    @functools.cached_property
+    def _tokens(self) -> Tokens | None:
+        return Tokens(self._model, self._source) if has_tokens(self._model, self._source) else None
+
+    def run(self, sample: Sample) -> dict[str, Array]:
+        """Every output that the quantized model has."""
+        ports, last = self._outputs, self._model.outputs[-1]
         try:
-            arrays = self.session.run([port.name for port in ports], self.feed(sample))
+            arrays = self.session.run([port.name for port in ports], self.feed(sample.arrays))
         except Exception as error:  # its errors share no narrower base
             raise IntoneError(f"{self._path} does not take the quantized model's inputs: {error}") from None
-        return {port.name: port.sample(array, 0) for port, array in zip(ports, arrays, strict=True)}
+        outputs = {port.name: port.sample(array, 0) for port, array in zip(ports, arrays, strict=True)}
+        for port in ports:
+            if outputs[port.name].size != math.prod(dims.resolve(port.shape, sample.lengths)):
+                raise IntoneError(f'{sample.name}: {self._path} gives another shape for "{port.name}".')
+        if last.embedding and self._tokens:
+            outputs[last.name] = self._tokens.embedding(sample, outputs[ports[0].name])
+        return outputs
+
+    def without_padding(self, sample: Sample, outputs: dict[str, Array]) -> dict[str, Array]:
+        return self._tokens.without_padding(sample, outputs) if self._tokens else outputs

@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from intone.options import ImagePreparation
 
 log = logging.getLogger(__name__)
 
+_EMBEDDING = re.compile("embed|pooler_output|hidden_state", re.IGNORECASE)  # as exporters name them
+
 
 def read_samples(model: Model, source: Any) -> Iterator[data.Sample]:
     """Photos are prepared as they were for calibration."""
-    slots = [data.Slot(p.name, p.dtype, tuple(map(dims.most, p.shape)), p.batch_axis) for p in model.inputs]
+    slots = [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask) for p in model.inputs]
     integers = not any(port.is_real for port in model.inputs)
-    shapes = {slot.name: slot.shape for slot in slots}
+    shapes = {slot.name: tuple(map(dims.most, slot.shape)) for slot in slots}
     warned = integers or model.images is not None
     for item in data.read_items(source, shapes, model.images or ImagePreparation(), integers):
         if item.is_picture and not warned:
@@ -45,17 +48,22 @@ def labelled_samples(model: Model, source: Any) -> Iterator[data.Sample]:
 
 def class_count(model: Model) -> int | None:
     """The length of the first output, if that is one list of scores for each sample."""
-    shape = tuple(map(dims.most, model.outputs[0].shape))
+    first = model.outputs[0]
+    if not dims.is_fixed(first.shape) or model.outputs[-1].embedding or _EMBEDDING.search(first.name):
+        return None
+    shape = dims.fixed(first.shape)
     return math.prod(shape) if math.prod(shape) == max(shape, default=1) > 1 else None
 
 
-def made_up_codes(model: Model, count: int) -> Iterator[dict[str, Array]]:
+def made_up_codes(
+    model: Model, count: int, lengths: Mapping[str, int] | None = None
+) -> Iterator[dict[str, Array]]:
     """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
-    rng = np.random.default_rng(0)
+    rng, lengths = np.random.default_rng(0), lengths or model.program.symbols
     for index in range(count):
         codes = {}
         for port in model.inputs:
-            value, shape = model.program.inputs[port.name], tuple(map(dims.most, port.as_codes().shape))
+            value, shape = model.program.inputs[port.name], dims.resolve(port.as_codes().shape, lengths)
             low, high = value.range.least, value.range.most
             ends = {1: [low], 2: [high], 3: [low, high]}.get(index)
             array = rng.choice(ends, shape) if ends else rng.integers(low, high, shape, endpoint=True)

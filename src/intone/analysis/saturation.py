@@ -4,7 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
+
 from intone.channels import Array
+from intone.encoding import MASKING
 from intone.model import Model
 
 log = logging.getLogger(__name__)
@@ -18,8 +21,10 @@ class Saturation:
 
     def add(self, sample: Mapping[str, Array]) -> None:
         for port in self._model.inputs:
-            own = self._model.program.inputs[port.name].range
-            codes = sample[port.name] / port.encoding.scale + port.encoding.zero_point
+            own, reals = self._model.program.inputs[port.name].range, sample[port.name]
+            if port.is_mask:  # anything lower means the same
+                reals = np.maximum(reals, -MASKING)
+            codes = reals / port.encoding.scale + port.encoding.zero_point
             self._seen[port.name] += codes.size
             self._beyond[port.name] += int(((codes < own.least - 1) | (codes > own.most + 1)).sum())
 

@@ -1,5 +1,6 @@
 """Checking that every target this machine can run gives the reference's bits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from intone.runtime import Session, runnable_targets
 
 _INPUTS = 4
 _THREADS = (1, 3)
+_SHORT = (1, 7)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Verification:
 def verify(model: Model) -> Verification:
     """The proof has been repeated already: a model cannot be loaded without it."""
     reference, inputs = Session(model, backend="reference"), list(made_up_codes(model, _INPUTS))
+    inputs += [next(made_up_codes(model, 1, lengths)) for lengths in _shorter(model.program.symbols)]
     expected = [reference.run_integer(codes) for codes in track(inputs, "Interpreting")]
 
     def agrees(target: str, threads: int) -> bool:
@@ -38,3 +41,13 @@ def verify(model: Model) -> Verification:
         name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")
     }
     return Verification(len(model.program.values), len(inputs), targets)
+
+
+def _shorter(bounds: Mapping[str, int]) -> list[dict[str, int]]:
+    """Lengths that leave the kernels other remainders than the bounds do, for one dimension at a time."""
+    return [
+        {**bounds, symbol: length}
+        for symbol, bound in bounds.items()
+        for length in sorted({*_SHORT, bound // 2 + 1, bound - 1})
+        if 0 < length < bound
+    ]

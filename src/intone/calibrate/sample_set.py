@@ -1,7 +1,6 @@
 """The calibration samples, spooled to disk because they are read several times."""
 
 import collections
-import functools
 import hashlib
 import logging
 import math
@@ -10,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.calibrate.executor import Chunk, Executor, forward
+from intone.calibrate.executor import Executor
+from intone.calibrate.real import RealPositions, chunk_of, without_padding
 from intone.channels import Array
 from intone.data import Sample, Spool
 from intone.errors import IntoneError
 from intone.frontend import Graph, Tensor
 from intone.frontend.inputs import integer_limit
-from intone.frontend.padding import Padding, find_paddings
+from intone.frontend.padding import Padding
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +39,7 @@ class Part:
 
     def real(self, tensor: Tensor, chunk: Array) -> Array:
         """Without the padding."""
-        for padding, picks in self.reals:
-            for axis in padding.axes.get(tensor, ()):
-                if picks.shape[1] < chunk.shape[axis + 1]:
-                    chunk = np.stack([x.take(own, axis) for x, own in zip(chunk, picks, strict=True)])
-        return chunk
+        return without_padding(tensor, chunk, self.reals)
 
     def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
         """Of what `real` gives."""
@@ -57,29 +53,23 @@ class SampleSet:
 
     def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
-        self._paddings = find_paddings(graph)
+        real = RealPositions(graph, run)
+        self._paddings = real.paddings
         self._lengths: list[Mapping[str, int]] = []
         self._reals: list[list[Array]] = []
         self.names: list[str] = []
         hashes, limits = [], _integer_limits(graph)
-        masking = [graph.ancestors(padding.keep) for padding in self._paddings]
         try:
             for sample in samples:
                 _check_ranges(sample, limits)
-                chunk = {
-                    x.tensor: np.array(sample.arrays[x.name], np.float32, ndmin=1)[None] for x in graph.inputs
-                }
+                chunk = chunk_of(graph, sample)
                 for tensor, spool in self._spools.items():
                     spool.append(chunk[tensor])
                 data = [repr(sorted(sample.lengths.items())).encode(), *(x.tobytes() for x in chunk.values())]
                 hashes.append(hashlib.sha256(b"".join(data)).digest())
                 self.names.append(sample.name)
                 self._lengths.append(sample.lengths)
-                step = functools.partial(run.run, lengths=sample.lengths)
-                pairs = zip(self._paddings, masking, strict=True)
-                self._reals.append(
-                    [_real(own, forward(nodes, chunk, [own.keep], step)) for own, nodes in pairs]
-                )
+                self._reals.append(real.of(chunk, sample.lengths))
             if not self.names:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
         except BaseException:
@@ -132,13 +122,6 @@ class SampleSet:
     def close(self) -> None:
         for spool in self._spools.values():
             spool.close()
-
-
-def _real(padding: Padding, live: Chunk) -> Array:
-    """The positions of one sample that some query sees. If there is none, all count."""
-    keep = np.moveaxis(live[padding.keep][0], padding.axis, 0)
-    seen = keep.reshape(len(keep), -1).any(1)
-    return np.flatnonzero(seen | ~seen.any())
 
 
 def _integer_limits(graph: Graph) -> dict[str, tuple[int, str]]:

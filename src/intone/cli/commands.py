@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from intone.cli import text
+from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, ModelFile, Threads, app
-from intone.errors import VerificationError
+from intone.errors import IntoneError, VerificationError
 from intone.files import check_writable
 from intone.ir import format_program
 from intone.model import load
@@ -92,17 +92,27 @@ def bench(
 def inspect(
     model: Annotated[Path, typer.Argument(metavar="MODEL.intone | MODEL.onnx")],
     program: Annotated[bool, typer.Option("--program", help="Print the whole integer program.")] = False,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT=1,32", help="The cost at these shapes. Default: one sample, at its longest."
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Show a model's layers and cost, or whether an ONNX file's operators are supported."""
     from intone.analysis.inspection import inspect_model, inspect_onnx
 
-    if model.suffix.lower() == ".onnx":
+    is_onnx = model.suffix.lower() == ".onnx"
+    if shapes and (is_onnx or program):
+        raise IntoneError("--shapes gives the cost of a .intone file, and does not go with --program.")
+    if is_onnx:
         text.show(inspect_onnx(model), text.onnx_facts, json)
     elif program:
         text.show(format_program(load(model).program).splitlines(), list, json)
     else:
-        text.show(inspect_model(load(model)), text.model_facts, json)
+        sizes = settings.combined(None, {"shapes": shapes}).get("shapes")
+        text.show(inspect_model(load(model), sizes), text.model_facts, json)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -51,6 +51,10 @@ def _size(number: int) -> str:
         pair for pair in (("MB", 10**6), ("kB", 10**3), ("B", 1)) if number >= pair[1] or pair[1] == 1
     )
     return f"{number / factor:.{int(factor > 1)}f} {unit}"
+
+
+def _lengths(lengths: Mapping[str, int]) -> str:
+    return ", ".join(f"{symbol}={length}" for symbol, length in lengths.items())
 
 
 def _short(name: str) -> str:
@@ -108,7 +112,8 @@ def result(own: "Result") -> Iterator[str]:
 
 
 def benchmark(own: "Benchmark") -> Iterator[str]:
-    yield f"one call with one sample, on {count(own.threads, 'thread')}; intone's target is {own.target}"
+    sample = f"one sample ({_lengths(own.lengths)})" if own.lengths else "one sample"
+    yield f"one call with {sample}, on {count(own.threads, 'thread')}; intone's target is {own.target}"
     base = own.milliseconds["intone"]
     rows = [(name, f"{time:.4g} ms", f"{time / base:.2f}x") for name, time in own.milliseconds.items()]
     yield from _table([("engine", "time", "of intone's"), *rows], right=(1, 2))
@@ -166,9 +171,11 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
     yield from _table(
         [
             (
-                "one sample",
+                "one sample" if own.samples == 1 else count(own.samples, "sample"),
                 f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates",
             ),
+            *(("lengths", _lengths(own.lengths)),) * bool(own.lengths),
+            ("results", f"{_size(own.bytes)}, if no operators were fused"),
             ("weights", _size(own.constant_bytes)),
             (
                 "arena",

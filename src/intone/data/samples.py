@@ -12,6 +12,7 @@ from intone import dims
 from intone.channels import Array
 from intone.data.sources import Item
 from intone.dims import Open, Shape
+from intone.encoding import MASKING
 from intone.errors import IntoneError
 
 
@@ -23,7 +24,9 @@ class Slot:
     dtype: str
     shape: Shape
     batch_axis: int | None
-    floor: float = -math.inf  # of a mask that is added to logits, where anything lower means the same
+    is_mask: bool = (
+        False  # it is added to logits, and may hold -inf, which means the same as any huge negative number
+    )
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ def _checked(name: str, slot: Slot, given: Any) -> Array:
     if array.dtype.kind not in "biuf":
         raise IntoneError(f"{where} must hold numbers, not {array.dtype}.")
     with np.errstate(over="ignore", invalid="ignore"):
-        array = np.asarray(np.maximum(array, slot.floor)) if slot.floor > -math.inf else array
+        array = np.asarray(np.maximum(array, -2 * MASKING)) if slot.is_mask else array
         cast = array.astype(slot.dtype, order="C")
         finite = np.isfinite(array).all() and np.isfinite(cast.astype(np.float32, copy=False)).all()
     if not finite:

@@ -36,11 +36,11 @@ import numpy as np
 from intone import channels, dims
 from intone.channels import Array
 from intone.dims import Shape
+from intone.encoding import MASKING as MASKING
 
 PRODUCTS = ("Conv", "Dense")
 MOVEMENTS = ("Reshape", "Expand", "Transpose", "Slice", "Gather")
 ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Where", "Clip", "Function")
-MASKING = 1000.0  # a constant that lowers a logit by this much or more is a mask
 
 _KEEP_WHOLE = (
     *MOVEMENTS,

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 Shapes = Mapping[str, tuple[int, ...]]
 
-_GUESSED_SIZE = 224  # for an open dimension, where there are no samples
+_GUESSED_SIZES = (224, 8)  # for an open dimension, where there are no samples: of a photo, of a sentence
 
 
 def requested_shapes(source: Source, wanted: Mapping[str, DeclaredShape]) -> dict[str, DeclaredShape | None]:
@@ -127,15 +127,20 @@ def _fixed_graph(
 
 def survey(source: Source, declared: Declared) -> list[Refusal]:
     """The nodes that cannot be lowered, as far as that shows without samples."""
-    shapes = {
-        name: tuple(
-            n if isinstance(n, int) else 1 if axis == batch_axis(shape) else _GUESSED_SIZE
-            for axis, n in enumerate(shape)
-        )
-        for name, shape in declared.items()
-        if shape is not None
-    }
-    return refusals(source, shapes)
+
+    def guessed(size: int) -> Shapes:
+        return {
+            name: tuple(
+                n if isinstance(n, int) else 1 if axis == batch_axis(shape) else size
+                for axis, n in enumerate(shape)
+            )
+            for name, shape in declared.items()
+            if shape is not None
+        }
+
+    photo, sentence = map(guessed, _GUESSED_SIZES)
+    found = refusals(source, photo)
+    return min(found, refusals(source, sentence), key=len) if found and photo != sentence else found
 
 
 def check_supported(source: Source, declared: Declared) -> None:

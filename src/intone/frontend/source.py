@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir
 from onnx_ir.passes import common
@@ -39,7 +40,8 @@ class Source:
 
     def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
         """A copy for these input shapes, with every constant expression and decided `If` folded."""
-        with _blaming(self.path, "is malformed"):
+        # Exporters compute such as log(0) in branches that they then discard.
+        with _blaming(self.path, "is malformed"), np.errstate(all="ignore"):
             model = self.model.clone()
             for node in model.graph.all_nodes():
                 for value in node.outputs:

@@ -1,16 +1,19 @@
 """A quantized model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from intone.channels import Array
+from intone.errors import IntoneError
 from intone.files import PathLike, as_path, replacing
 from intone.ir import Program
 from intone.ir.value import require
 from intone.model import file, ports
+from intone.model.cost import Cost, batch_of, cost_of
 from intone.model.ports import Batch, Port
 from intone.options import ImagePreparation
 
@@ -58,6 +61,10 @@ class Model:
             outputs[port.name] = port.encoding.decode(array).reshape(array.shape).astype(port.dtype)
         return outputs
 
+    def cost(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Cost:
+        """Of a call with inputs of these shapes. By default, of one sample at every bound: the worst case."""
+        return cost_of(self.program, batch_of(self.program, self.inputs, shapes))
+
     def save(self, path: PathLike) -> None:
         """Write a .intone file. An earlier file at `path` stays whole unless this succeeds."""
         data = file.dumps(file.Contents(self.program, self.inputs, self.outputs, self.images, self.classes))
@@ -71,7 +78,20 @@ class Model:
         return f"<intone.Model ({inputs}) -> ({outputs})>"
 
 
-def load(path: PathLike) -> Model:
-    """Read a .intone file, infer every shape and prove every range again."""
+def load(path: PathLike, max_cost: float | None = None) -> Model:
+    """Read a .intone file, infer every shape and prove every range again.
+
+    A model is refused if one sample can take more than `max_cost` operations.
+    """
+    is_count = isinstance(max_cost, Real) and not isinstance(max_cost, bool) and max_cost >= 0
+    if max_cost is not None and not is_count:
+        raise IntoneError(f"max_cost cannot be {max_cost!r}: it must be a number of operations.")
     with file.blaming(path):
-        return Model(*file.read(as_path(path)))
+        model = Model(*file.read(as_path(path)))
+    if max_cost is not None and (worst := model.cost().operations) > max_cost:
+        advice = ", or quantize it with a lower bound in the option shapes" * bool(model.program.symbols)
+        raise IntoneError(
+            f"{path} can take {worst:,} operations for one sample, but max_cost is {int(max_cost):,}. "
+            f"Raise max_cost{advice}."
+        )
+    return model

@@ -12,9 +12,18 @@ from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.ir import Open, Shape, Value
 from intone.ir.value import require
+from intone.options import Pooling
 
 DType = Literal["float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"]
 _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """How an output that the original model lacks is made from its first one."""
+
+    pooling: Pooling | None
+    normalize: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,8 @@ class Port:
     batch_axis: int | None  # along which samples are concatenated
     encoding: Encoding
     code_axes: tuple[int, ...] | None = None  # the codes are the tensor transposed so; None: as it is
+    is_mask: bool = False  # a real input that is added to logits, where any huge negative number masks
+    embedding: Embedding | None = None
 
     @property
     def is_real(self) -> bool:
@@ -154,7 +165,10 @@ def select(ports: Sequence[Port], given: Any, kind: str = "input") -> list[Any]:
 
 
 def out_of_range(name: str, value: Value) -> IntoneError:
-    return IntoneError(f'input "{name}" has a value outside {value.range}, the range that the proof covers.')
+    return IntoneError(
+        f'input "{name}" has a value outside {value.range}, the range that the proof covers. Check how it is '
+        "prepared, or quantize with a wider range in the option inputs."
+    )
 
 
 def has_nan(name: str) -> IntoneError:
