@@ -115,3 +115,49 @@ def test_a_name_cannot_reach_the_code():
     model = model_of(Value(ops.Add(), x, x, origin=Origin('*/\n#error "\\ ??/ é')))
     assert "#error" not in emit(model.program, TARGETS["portable"]).source
     check(model, "portable")
+
+
+def attention(tokens, heads=3, depth=10, limit=4095):
+    q, k, v = (variable(name, [heads, tokens, depth], -limit, limit) for name in "qkv")
+    logits = Value(ops.MatMul(), q, Value(ops.Transpose((0, 2, 1)), k))
+    distance = Value(ops.Sub(), Value(ops.Reduce("max", (2,)), logits), logits)
+    index = Value(requantize(shift=2 * limit.bit_length() - 8, y_min=0, y_max=1023), distance)
+    powers = Value(ops.Lookup(np.linspace(32767, 0, 66).astype(int), 4), index)
+    powers = Value(ops.Select(), variable("keep", [1, 1, tokens], 0, 1), powers, ops.constant(0, 3))
+    total = Value(ops.Max(), Value(ops.Reduce("sum", (2,)), powers), ops.constant(1, 3))
+    return Value(ops.Div(), Value(ops.MatMul(), powers, v), total), powers
+
+
+@every_target
+@pytest.mark.parametrize(
+    ("tokens", "depth", "limit"),
+    [(1, 1, 127), (37, 64, 4095), (Open("n", 83), 33, 32767), (Open("n", 21), 5, 2**20)],
+    ids=str,
+)
+def test_attention_is_one_kernel(target, tokens, depth, limit):
+    model = model_of(attention(tokens, depth=depth, limit=limit)[0])
+    emitted = emit(model.program, TARGETS[target])
+    assert [step.kind for step in emitted.steps if step.kind != "transpose"] == ["matmul reduce"]
+    assert ("panels" in emitted.source) == (limit < 2**15)
+    for threads in (1, 4):
+        check(model, target, threads)
+
+
+@every_target
+def test_a_chain_stores_what_others_need_and_ends_where_rows_mix(target):
+    mean, powers = attention(Open("n", 50))
+    across = Value(ops.Sub(), mean, Value(ops.Reduce("min", (1,)), mean))
+    again = Value(ops.MatMul(), powers, Value(ops.Min(), across, ops.constant(9, 3)))
+    check(model_of(again, powers, Value(ops.Reduce("sum", (2,)), mean)), target, threads=3)
+
+
+@every_target
+@pytest.mark.parametrize("ends", [(-32768, 32767), (32767, 32767), (-32768, -32767), (32767, -4095)])
+def test_long_sums_of_two_variables_never_wrap(target, ends):
+    a, b = (
+        variable(name, shape, min(end, 0), max(end, 0))
+        for name, shape, end in zip("ab", ([2, 999], [999, 3]), ends, strict=True)
+    )
+    codes = {"a": np.full((2, 999), ends[0]), "b": np.full((999, 3), ends[1])}
+    got = Session(model_of(Value(ops.MatMul(), a, b)), target=target).run_integer(codes)["y0"]
+    assert (got == 999 * ends[0] * ends[1]).all()

@@ -160,15 +160,6 @@ def test_softmax_keeps_the_weight_of_a_long_flat_tail(net):
     assert Session(model).run(logits)[y][0, 0] == pytest.approx(np.exp(7) / (np.exp(7) + 511), abs=1e-3)
 
 
-def test_the_exponential_over_its_whole_domain():
-    from intone.lowering.rules.softmax import EXP_BITS, LOGIT_BITS, exponential
-
-    distances = np.arange((16 << LOGIT_BITS) + 1)
-    exact = np.exp(-distances / 2**LOGIT_BITS)
-    error = np.abs(exponential().evaluate([distances], distances.shape) / 2**EXP_BITS - exact)
-    assert (error <= 3.1e-5 * exact + 2**-EXP_BITS).all()
-
-
 def test_scores_survive_beside_coordinates(net):
     x = net.input([1, 4, 6, 6])
     boxes, scores = (

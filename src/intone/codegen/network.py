@@ -9,7 +9,8 @@ import numpy as np
 
 from intone.channels import Array
 from intone.codegen import memory
-from intone.codegen.fusion import Group, fuse, storage
+from intone.codegen.chains import Chain, link
+from intone.codegen.fusion import fuse, storage
 from intone.codegen.kernels import Kernel, build_kernel
 from intone.codegen.operands import Operand, Operands, literal
 from intone.codegen.targets import Target
@@ -53,16 +54,16 @@ class Emitted:
 def emit(program: Program, target: Target) -> Emitted:
     program = _with_own_outputs(program)
     symbols = list(program.symbols)
-    groups = fuse(program)
-    kernels = [build_kernel(group, target, Operands(symbols)) for group in groups]
+    chains = link(fuse(program))
+    kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]
     places = _Places(program, kernels)
-    scratch = memory.aligned(max(kernel.scratch for kernel in kernels))
+    scratch = max(kernel.operands.scratch_bytes for kernel in kernels)
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
             f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
         )
     functions: dict[str, str] = {}
-    steps = [_step(group, kernel, functions, places) for group, kernel in zip(groups, kernels, strict=True)]
+    steps = [_step(chain, kernel, functions, places) for chain, kernel in zip(chains, kernels, strict=True)]
     source = render(
         "network.c.j2",
         target=target,
@@ -77,11 +78,13 @@ def emit(program: Program, target: Target) -> Emitted:
     return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, steps)
 
 
-def _step(group: Group, kernel: Kernel, functions: dict[str, str], places: "_Places") -> Step:
+def _step(chain: Chain, kernel: Kernel, functions: dict[str, str], places: "_Places") -> Step:
     """Layers of the same shape share one function, which keeps compiling short."""
     function = functions.setdefault(kernel.text(_PLACEHOLDER), f"{kernel.kind.split()[0]}_{len(functions)}")
-    arguments = [places.address(operand) for operand in kernel.operands.all]
-    return Step(kernel.kind, group.values, function, arguments, kernel.shares)
+    arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
+    return Step(
+        kernel.kind, [value for group in chain for value in group.values], function, arguments, kernel.shares
+    )
 
 
 def _with_own_outputs(program: Program) -> Program:
@@ -114,8 +117,9 @@ class _Places:
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
 
     def address(self, operand: Operand) -> str:
-        if not isinstance(operand.content, Value):
+        if isinstance(operand.content, np.ndarray):
             return self._constant(operand.content)
+        assert isinstance(operand.content, Value)
         value = storage(operand.content)
         if isinstance(value.op, ops.Constant) and value not in self._known:
             self._known[value] = self._constant(value.op.data.astype(value.dtype, copy=False))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from intone.channels import Array
+from intone.codegen.memory import aligned
 from intone.ir import Dim, Value
 
 
@@ -16,12 +18,14 @@ class Operand:
     """A pointer that a kernel takes."""
 
     name: str
-    content: Value | Array
+    dtype: np.dtype[Any]
+    content: Value | Array | int  # a tensor, a constant, or an offset in the thread's scratch
     written: bool = False
+    stride: int = 0  # of a tensor in the scratch, which holds the rows of one block
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.content.dtype
+    def is_scratch(self) -> bool:
+        return isinstance(self.content, int)
 
     @property
     def ctype(self) -> str:
@@ -41,20 +45,45 @@ class Operands:
 
     def __init__(self, symbols: Sequence[str]) -> None:
         self.all: list[Operand] = []
+        self.scratch_bytes = 0
         self._symbols = list(symbols)
+        self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
-        return self._add(name, value, written=False)
+        if value not in self._values:
+            self._values[value] = self._add(name, value.dtype, value)
+        return self._values[value]
 
     def write(self, value: Value) -> Operand:
-        return self._add("out", value, written=True)
+        if value not in self._values:
+            self._values[value] = self._add("out", value.dtype, value, written=True)
+        return self._values[value]
 
     def constant(self, name: str, array: Array) -> Operand:
-        return self._add(name, array, written=False)
+        return self._add(name, array.dtype, array)
 
-    def _add(self, name: str, content: Value | Array, written: bool) -> Operand:
-        self.all.append(Operand(f"{name}{len(self.all)}", content, written))
+    def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
+        offset = self.scratch_bytes
+        self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize)
+        return self._add(name, np.dtype(dtype), offset, written=True, stride=stride)
+
+    def keep_in_scratch(self, value: Value, rows: int, stride: int) -> None:
+        self._values[value] = self.scratch("rows", value.dtype, rows, stride)
+
+    def _add(
+        self,
+        name: str,
+        dtype: np.dtype[Any],
+        content: Value | Array | int,
+        written: bool = False,
+        stride: int = 0,
+    ) -> Operand:
+        self.all.append(Operand(f"{name}{len(self.all)}", dtype, content, written, stride))
         return self.all[-1]
+
+    def row_of(self, operand: Operand, own: Sequence[Dim], rows: Sequence[Dim]) -> str:
+        """Like `row_start`, for an operand that may lie in the scratch."""
+        return f"(row - block) * {operand.stride}" if operand.is_scratch else self.row_start(own, rows)
 
     def size(self, dims: Sequence[Dim]) -> str:
         """The product of dimensions."""

@@ -38,12 +38,17 @@ def tail_statements(group: Group, operands: Operands, acc_width: int = 32) -> li
     if group.anchor:
         tail.registers[group.anchor] = Vector("acc", acc_width)
     for value in group.tail:
-        tail.registers[value] = tail.compute(value)
+        tail.registers[value] = tail.narrowed(tail.compute(value), value.range)
     for value in group.stored:
         out, vector = operands.write(value), tail.registers[value]
-        width = width_of(value.range)
-        tail.lines.append(f"store_{out.suffix}({out} + {tail.place(value.shape)}, {vector.at(width)}, n);")
+        place, text = tail.place(out, value.shape), vector.at(width_of(value.range))
+        tail.lines.append(f"store_{out.suffix}({out} + {place}, {text}, {_lanes(out)});")
     return tail.lines
+
+
+def _lanes(operand: Operand) -> str:
+    """Rows in the scratch are whole vectors long."""
+    return "LANES" if operand.stride > 1 else "n"
 
 
 class _Tail:
@@ -61,18 +66,29 @@ class _Tail:
         texts = (x if isinstance(x, str) else x.at(width) for x in arguments)
         return self.let(width, f"{function}{width}({', '.join(texts)})")
 
-    def place(self, shape: Shape) -> str:
+    def narrowed(self, x: Vector, own: Interval) -> Vector:
+        return self.let(32, x.at(32)) if x.width > width_of(own) else x
+
+    def shifted_right(self, x: Vector, amount: Vector, amounts: Interval, result: Interval) -> Vector:
+        """Few processors shift 64-bit lanes with their sign. A result of 32 bits needs none of its copies."""
+        if x.width == 32 or not result.fits("int32"):
+            return self.call("shr", x.width, x, amount)
+        first = amount if amounts.most <= 32 else self.call("min", 32, amount, "splat32(32)")
+        x = self.let(32, f"shr_narrow({x.text}, {first.at(64)})")
+        return x if first is amount else self.call("shr", 32, x, self.call("sub", 32, amount, first))
+
+    def place(self, operand: Operand, shape: Shape) -> str:
         """The offset of this vector in a tensor that broadcasts to the kernel's shape."""
-        start = self.operands.row_start(shape, self.shape[:-1])
+        start = self.operands.row_of(operand, shape, self.shape[:-1])
         if shape[-1] == 1:
             return start
         return "c" if start == "0" else f"{start} + c"
 
     def load(self, operand: Operand, shape: Shape, place: str | None = None) -> Vector:
-        width, place = 64 if operand.dtype == np.int64 else 32, place or self.place(shape)
+        width, place = 64 if operand.dtype == np.int64 else 32, place or self.place(operand, shape)
         if shape[-1] == 1:
             return Vector(f"splat{width}({operand}[{place}])", width)
-        return Vector(f"load_{operand.suffix}({operand} + {place}, n)", width)
+        return Vector(f"load_{operand.suffix}({operand} + {place}, {_lanes(operand)})", width)
 
     def numbers(self, name: str, array: Array) -> Vector:
         """A constant. A per-channel one is stored at the lanes' width, where loading it is free."""
@@ -111,21 +127,23 @@ class _Tail:
             case ops.Shift(direction):
                 width = width if ranges[1].most < 32 else 64
                 # Lanes past `n` hold anything, and C leaves a shift by too much undefined.
-                amount = self.call("and", width, inputs[1], f"splat{width}({width - 1})")
-                return self.call("shl" if direction == "left" else "shr", width, inputs[0], amount)
+                amount = self.call("and", 32, inputs[1], f"splat32({width - 1})")
+                if direction == "left":
+                    return self.call("shl", width, inputs[0], amount)
+                return self.shifted_right(Vector(inputs[0].at(width), width), amount, ranges[1], value.range)
             case ops.Add() | ops.Sub() | ops.Mul():  # these wrap, so only the result has to fit
                 return self.call(op.name, width_of(value.range), *inputs)
         return self.call(op.name, width, *inputs)
 
     def clamp(self, x: Vector, before: Interval, low: Array, high: Array) -> Vector:
         before = before.on(channels.axis_of(low, high)) if low.size + high.size > 2 else before
-        ends = (np.minimum(np.maximum(end, exact(low)), exact(high)) for end in (before.low, before.high))
+        ends = [np.minimum(np.maximum(end, exact(low)), exact(high)) for end in (before.low, before.high)]
         both = Interval.spanning(before.low, before.high, *ends)
         for function, limit, binds in (("max", low, before.low < low), ("min", high, before.high > high)):
             if binds.any():
                 numbers = self.numbers(function, np.clip(limit, both.least, both.most))
                 x = self.call(function, width_of(both), x, numbers)
-        return x
+        return self.narrowed(x, Interval(*ends))
 
     def requantize(self, op: ops.Requantize, x: Vector, before: Interval) -> Vector:
         """At most: clamp, multiply, add, shift, add, clamp. The other constants fold into the first add."""
@@ -152,7 +170,8 @@ class _Tail:
                 odd = self.call("and", width, self.call("shr", width, x, shift), self.numbers("odd", rounds))
                 x = self.call("add", width, x, self.numbers("half", ((1 << op.shift) >> 1) - rounds))
                 x = self.call("add", width, x, odd)
-            x = self.call("shr", width, x, shift)
+            unmoved = Interval(rounded.low - zero_point, rounded.high - zero_point)
+            x = self.shifted_right(Vector(x.at(width), width), shift, Interval.of(op.shift), unmoved)
         if zero_point.any():
             last = width_of(rounded)
             x = self.call("add", last, x, self.numbers("zero_point", wrapped(zero_point, last)))
@@ -166,9 +185,9 @@ class _Tail:
             return self.call("lookup", width, table.name, x, "n")
         index = self.call("shr", width, x, f"splat{width}({bits})")
         fraction = self.call("and", width, x, f"splat{width}({(1 << bits) - 1})")
-        here, there = (
-            self.call("lookup", width, start, index, "n") for start in (f"{table}", f"{table} + 1")
-        )
-        rise = self.call("mul", width, self.call("sub", width, there, here), fraction)
+        step = f"step{len(self.lines)}"
+        self.lines.append(f"v{width} {step};")
+        here = self.call("lookup_step", width, table.name, index, f"&{step}", "n")
+        rise = self.call("mul", width, step, fraction)
         rise = self.call("add", width, rise, f"splat{width}({1 << (bits - 1)})")
         return self.call("add", width, here, self.call("shr", width, rise, f"splat{width}({bits})"))

@@ -41,7 +41,7 @@ def exact_input(
     if given.range:
         low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
         return covering(low, high, wish, codes)
-    if not codes and is_additive_mask(graph, terminal.tensor) and observed.low.min() <= -MASKING:
+    if not codes and is_additive_mask(graph, terminal.tensor) and _shows_a_mask(observed):
         return _ADDITIVE_MASK
     is_affine = wish.options.activation_scheme == "affine"
     if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
@@ -59,6 +59,11 @@ def exact_input(
         )
         return covering(low, high, wish, codes)
     return None
+
+
+def _shows_a_mask(observed: Observed) -> bool:
+    """Samples without padding show only zeros. Anything else is a bias, with a range of its own."""
+    return bool(observed.low.min() <= -MASKING or not (observed.low.any() or observed.high.any()))
 
 
 def _integers(graph: Graph, terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:

@@ -16,10 +16,10 @@ from intone.plan.plan import Rounding, RowScale
 from intone.plan.wishes import Wish
 
 _LIMIT = 2**15 - 1
-_HEADROOM = 2
+_HEADROOM = 8  # a channel that no sample excited can be the largest for a new one
 _EXPONENT = 0.5  # the share of the channels' differences that goes to the weights
 _MOMENT = 4  # a channel's spread is this norm of its values, so that its rare peaks count
-_PULL = 0.25  # of the mean spread, added to each channel's
+_PULL = 1.0  # of the mean spread, added to each channel's
 
 
 def row_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> Rounding:

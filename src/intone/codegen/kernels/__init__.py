@@ -1,6 +1,6 @@
-"""Choosing the kind of kernel for a fused group."""
+"""Choosing the kind of kernel for a chain of fused groups."""
 
-from intone.codegen.fusion import Group
+from intone.codegen.chains import Chain, goes_by_rows, inner_values
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.product import product_kernel
@@ -8,30 +8,23 @@ from intone.codegen.kernels.rows import rows_kernel
 from intone.codegen.kernels.window import window_kernel
 from intone.codegen.operands import Operands
 from intone.codegen.targets import Target
-from intone.ir import Value, ops
+from intone.ir import Program, Value, ops
 
 __all__ = ["Kernel", "build_kernel"]
 
 
-def build_kernel(group: Group, target: Target, operands: Operands) -> Kernel:
-    anchor = group.anchor
-    if anchor is None:
-        return rows_kernel(group, target, operands)
+def build_kernel(chain: Chain, program: Program, target: Target, operands: Operands) -> Kernel:
+    group, anchor = chain[0], chain[0].anchor
+    if anchor is None or goes_by_rows(group):
+        return rows_kernel(chain, inner_values(chain, program), target, operands)
     if group.only_moves:
         return move_kernel(anchor, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):
         return window_kernel(anchor, group, target, operands)
-    if isinstance(anchor.op, ops.Conv) or _has_constant_matrix(anchor):
-        return product_kernel(anchor, group, target, operands)
-    return rows_kernel(group, target, operands)
+    return product_kernel(anchor, group, target, operands)
 
 
 def _is_depthwise(value: Value) -> bool:
     return (
         isinstance(value.op, ops.Conv) and 1 < value.op.groups == value.shape[-1] == value.inputs[0].shape[-1]
     )
-
-
-def _has_constant_matrix(value: Value) -> bool:
-    right = value.inputs[-1]
-    return isinstance(value.op, ops.MatMul) and right.rank == 2 and ops.data_of(right) is not None

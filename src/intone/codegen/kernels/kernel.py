@@ -20,7 +20,6 @@ class Kernel:
     context: Mapping[str, Any]
     operands: Operands
     shares: int = 1  # the most threads that it pays to use
-    scratch: int = 0  # bytes for each thread
 
     def text(self, name: str) -> str:
         return render(self.template, name=name, operands=self.operands.all, **self.context)

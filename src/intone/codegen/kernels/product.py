@@ -100,7 +100,9 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "panels": panels,
         "chunk": chunk,
         "block": block,
-        "in_place": in_place,
+        "rows_of_terms": None
+        if in_place
+        else operands.scratch("terms", dot.activation, block, steps * dot.depth),
         "by_columns": by_columns,
         "window": window,
         "tail": tail,
@@ -111,7 +113,6 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         context,
         operands,
         shares(cycles, panels if by_columns else -(-rows // tile.rows)),
-        0 if in_place else block * row_bytes,
     )
 
 

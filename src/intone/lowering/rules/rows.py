@@ -7,7 +7,7 @@ from intone.ir import Value, ops
 from intone.lowering.builder import Builder
 from intone.plan.plan import RowScale
 
-_RECIPROCAL_BITS = 24
+_RECIPROCAL_BITS = 30
 _SUM_BITS = 30  # of a rescaled sum, which leaves 32-bit lanes room for a skip connection
 _KEPT_BITS = 2  # of a weight: shifting a sum by the others adds far less noise than its terms have
 

@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from intone import dims
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
@@ -26,6 +25,7 @@ _NEGLIGIBLE = math.log(2 * WEIGHT_ONE) + 0.05  # from this distance on, its expo
 _WEIGHT_ENTRY_BITS = 10  # its table has between 512 and 1,024 entries
 _FINEST_LOGIT = 2.0**-24  # with finer codes, interpolating would outgrow 32 bits
 _MEAN_BITS = 2  # that an average of values has below theirs
+_IDLE_BITS = 11  # of a weighted sum: they make up a quarter of the last bit of that average, at most
 
 
 def exponential() -> ops.Lookup:
@@ -81,10 +81,14 @@ def _reciprocal(build: Builder, powers: Value, axis: int, one: int, bits: int) -
 @lowers("Softmax")
 def softmax(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     (x, keep), axis = _logits_and_keep(build, node, list(variables)), node.attributes["axis"]
-    powers = _powers(build, _at_scale(build, x, 2.0**-LOGIT_BITS), keep, axis, exponential(), _FARTHEST)
-    shares = build.apply(ops.Mul(), powers, _reciprocal(build, powers, axis, 2**EXP_BITS, _RECIPROCAL_BITS))
+    return shares(build, _at_scale(build, x, 2.0**-LOGIT_BITS), keep, axis)
+
+
+def shares(build: Builder, logits: Value, keep: Value | None, axis: int) -> Quantized:
+    powers = _powers(build, logits, keep, axis, exponential(), _FARTHEST)
+    exact = build.apply(ops.Mul(), powers, _reciprocal(build, powers, axis, 2**EXP_BITS, _RECIPROCAL_BITS))
     result = Rounding(Encoding(2.0**-_RESULT_BITS), 0, 2**_RESULT_BITS, "shift")
-    return build.round(Quantized(shares, Encoding(2.0**-_RECIPROCAL_BITS)), result)
+    return build.round(Quantized(exact, Encoding(2.0**-_RECIPROCAL_BITS)), result)
 
 
 @lowers("Attend")
@@ -98,14 +102,14 @@ def attend(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     scale = x.scale.item() if is_usable else 2.0**-LOGIT_BITS
     logits = x.codes if is_usable else _at_scale(build, x, scale)
     powers = _powers(build, logits, keep, axis, *attention_exponential(scale))
-    reciprocal = _reciprocal(build, powers, axis, WEIGHT_ONE, bits := _late_bits(powers, values.codes))
-    mean = build.apply(ops.Mul(), build.apply(ops.MatMul(), powers, values.codes), reciprocal)
+    return weighted_mean(build, powers, values)
+
+
+def weighted_mean(build: Builder, weights: Value, values: Quantized) -> Quantized:
+    """Of the rows of `values`, for each row of weights. Its greatest is `WEIGHT_ONE`, or all are 0."""
+    sums = build.arithmetic(ops.Shift("right"), build.apply(ops.MatMul(), weights, values.codes), _IDLE_BITS)
+    bits = WEIGHT_ONE.bit_length() + min(30, 61 - sums.range.magnitude.bit_length())
+    mean = build.apply(ops.Mul(), sums, _reciprocal(build, weights, weights.rank - 1, WEIGHT_ONE, bits))
     limit = values.codes.range.magnitude << _MEAN_BITS
     result = Rounding(Encoding(values.scale / 2**_MEAN_BITS), -limit, limit, "shift")
-    return build.round(Quantized(mean, Encoding(values.scale / 2.0**bits)), result)
-
-
-def _late_bits(powers: Value, values: Value) -> int:
-    """For the reciprocal: as many as the proof allows, which takes every weight for the largest."""
-    largest = dims.most(powers.shape[-1]) * max(values.range.magnitude, 1)
-    return 61 - largest.bit_length()
+    return build.round(Quantized(mean, Encoding(values.scale / 2.0 ** (bits - _IDLE_BITS))), result)
