@@ -96,7 +96,7 @@ def test_a_few_huge_residual_channels_leave_the_others_their_precision(net):
         )
     y = net.Gather(net.LayerNormalization(x, np.ones(WIDTH)), np.flatnonzero(gains == 1), axis=2)
     model = net.quantize(y, samples=[{"ids": net.rng.integers(0, 40, (1, 6))} for _ in range(24)])
-    assert net.sqnr(model) > 33  # one 8-bit scale for all channels would give about 10
+    assert net.sqnr(model) > 33  # one 8-bit scale for all channels would give under 10
 
 
 def test_an_embedding_has_the_rows_that_no_sample_shows(net):
