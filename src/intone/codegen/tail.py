@@ -26,6 +26,7 @@ def width_of(*ranges: Interval) -> int:
 class Vector:
     text: str
     width: int
+    terms: tuple[str, ...] = ()  # where it is the product of two 32-bit vectors, perhaps plus a third
 
     def at(self, width: int) -> str:
         if width == self.width:
@@ -66,15 +67,31 @@ class _Tail:
         texts = (x if isinstance(x, str) else x.at(width) for x in arguments)
         return self.let(width, f"{function}{width}({', '.join(texts)})")
 
+    def multiplied(self, width: int, a: Vector, b: Vector) -> Vector:
+        """A wide product stays an expression, because a shift that follows does better from its terms."""
+        if width == 64 and a.width == b.width == 32:
+            return Vector(f"mul64({a.at(64)}, {b.at(64)})", 64, (a.text, b.text))
+        return self.call("mul", width, a, b)
+
+    def added(self, width: int, a: Vector, b: Vector) -> Vector:
+        if width == 64 and len(a.terms) == 2:
+            return Vector(f"add64({a.text}, {b.at(64)})", 64, (*a.terms, b.at(64)))
+        return self.call("add", width, a, b)
+
     def narrowed(self, x: Vector, own: Interval) -> Vector:
         return self.let(32, x.at(32)) if x.width > width_of(own) else x
 
-    def shifted_right(self, x: Vector, amount: Vector, amounts: Interval, result: Interval) -> Vector:
+    def shifted_right(
+        self, width: int, x: Vector, amount: Vector, amounts: Interval, result: Interval
+    ) -> Vector:
         """Few processors shift 64-bit lanes with their sign. A result of 32 bits needs none of its copies."""
-        if x.width == 32 or not result.fits("int32"):
-            return self.call("shr", x.width, x, amount)
+        if width == 32 or not result.fits("int32"):
+            return self.call("shr", width, x, amount)
         first = amount if amounts.most <= 32 else self.call("min", 32, amount, "splat32(32)")
-        x = self.let(32, f"shr_narrow({x.text}, {first.at(64)})")
+        if x.terms:
+            x = self.call("mul_add_shr", 32, *(*x.terms, "splat64(0)")[:3], first)
+        else:
+            x = self.let(32, f"shr_narrow({x.at(64)}, {first.at(64)})")
         return x if first is amount else self.call("shr", 32, x, self.call("sub", 32, amount, first))
 
     def place(self, operand: Operand, shape: Shape) -> str:
@@ -130,8 +147,12 @@ class _Tail:
                 amount = self.call("and", 32, inputs[1], f"splat32({width - 1})")
                 if direction == "left":
                     return self.call("shl", width, inputs[0], amount)
-                return self.shifted_right(Vector(inputs[0].at(width), width), amount, ranges[1], value.range)
-            case ops.Add() | ops.Sub() | ops.Mul():  # these wrap, so only the result has to fit
+                return self.shifted_right(width, inputs[0], amount, ranges[1], value.range)
+            case ops.Mul():  # these three wrap, so only the result has to fit
+                return self.multiplied(width_of(value.range), *inputs)
+            case ops.Add():
+                return self.added(width_of(value.range), *inputs)
+            case ops.Sub():
                 return self.call(op.name, width_of(value.range), *inputs)
         return self.call(op.name, width, *inputs)
 
@@ -160,9 +181,9 @@ class _Tail:
 
         x = self.clamp(x, before, op.lo, op.hi)
         if (op.multiplier != 1).any():
-            x = self.call("mul", width, x, self.numbers("multiplier", wrapped(op.multiplier, width)))
+            x = self.multiplied(width, x, self.numbers("multiplier", wrapped(op.multiplier, width)))
         if addend.any():
-            x = self.call("add", width, x, self.numbers("addend", wrapped(addend, width)))
+            x = self.added(width, x, self.numbers("addend", wrapped(addend, width)))
         if op.shift.any():
             shift = self.numbers("shift", op.shift)
             if op.ties == "even":
@@ -171,7 +192,7 @@ class _Tail:
                 x = self.call("add", width, x, self.numbers("half", ((1 << op.shift) >> 1) - rounds))
                 x = self.call("add", width, x, odd)
             unmoved = Interval(rounded.low - zero_point, rounded.high - zero_point)
-            x = self.shifted_right(Vector(x.at(width), width), shift, Interval.of(op.shift), unmoved)
+            x = self.shifted_right(width, x, shift, Interval.of(op.shift), unmoved)
         if zero_point.any():
             last = width_of(rounded)
             x = self.call("add", last, x, self.numbers("zero_point", wrapped(zero_point, last)))

@@ -124,7 +124,8 @@ class Builder:
             x = self._within_a_shift_of(x, target)
         rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
         op = rescaling.by_shift() if rounding.mode == "shift" else None
-        op = rescaling.narrow(x.codes.range) if rounding.mode == "narrow" else op
+        if rounding.mode == "narrow":
+            op = rescaling.narrow(x.codes.range) or rescaling.upper_half()
         return Quantized(self.apply(op or rescaling.wide(), x.codes), target)
 
     def _within_a_shift_of(self, x: Quantized, target: Encoding) -> Quantized:

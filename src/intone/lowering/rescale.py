@@ -78,13 +78,21 @@ class Rescaling:
         """
         longest = self._longest_shift(32)
         for shift in (longest.min(keepdims=True), longest):  # one shift for all channels is cheaper
-            scaled = self.ratio * 2.0**shift
-            error = (np.abs(np.rint(scaled) - scaled) * self.reach + 0.5) / 2.0**shift
-            if shift.min() >= 0 and (error < _NARROW_ERROR * np.maximum(self.ratio, 1)).all():
+            if self._is_precise(shift):
                 op = self._at(shift)
                 if all(stage.fits("int32") for stage in op.stage_bounds(x).values()):
                     return op
         return None
+
+    def _is_precise(self, shift: Array) -> bool:
+        scaled = self.ratio * 2.0**shift
+        error = (np.abs(np.rint(scaled) - scaled) * self.reach + 0.5) / 2.0**shift
+        return bool(shift.min() >= 0 and (error < _NARROW_ERROR * np.maximum(self.ratio, 1)).all())
+
+    def upper_half(self) -> ops.Requantize | None:
+        """With a shift of up to 32, which is the cheapest for a 64-bit product, if that is as precise."""
+        shift = np.minimum(self._longest_shift(63).min(keepdims=True), 32)
+        return self._at(shift) if self._is_precise(shift) else None
 
     def wide(self) -> ops.Requantize:
         """With the longest multiplier, up to 31 bits, whose product fits 64."""

@@ -20,6 +20,7 @@ from intone.plan.plan import Rounding, Weights, by_channel, input_scale
 _ROOM_BITS = {False: 26, True: 44}
 _SMALLEST_SCALE = 1e-200
 _PAIR_TOLERANCE = 0.12  # half a decibel: the growth of a layer's own noise that faster products are worth
+_ROW_PAIR_TOLERANCE = 1.0  # with row scales: three decibels, in layers whose noise is far lower to begin with
 _NARROW_PRODUCT_BITS = 30
 
 
@@ -194,7 +195,8 @@ def _with_feedback(
     if count > free:
         unlimited, limited = errors[:, :free].min(1).sum(), errors[:, free:].min(1).sum()
         from_inputs = np.square(matrix).sum() * layer.step_power / 12
-        if limited - unlimited <= _PAIR_TOLERANCE * (unlimited + from_inputs):
+        tolerance = _ROW_PAIR_TOLERANCE if layer.reads.rows else _PAIR_TOLERANCE
+        if limited - unlimited <= tolerance * (unlimited + from_inputs):
             best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
     chosen = np.take_along_axis(np.array([own for own, _ in candidates]), best[None, :, :, None], 0)[0]
