@@ -45,7 +45,8 @@ def _sink(born: Mapping[Value, int], value: Value, inputs: Sequence[Value]) -> V
 
 def _through_reshape(value: Value, source: Value, transpose: ops.Transpose) -> Value | None:
     """If it only merges axes that were neighbours before the transpose too, as when patches become tokens."""
-    firsts, start = [], 0
+    firsts: list[int] = []
+    start = 0
     for dim in value.shape:
         stops = range(start + 1, source.rank + 1)
         stop = next((n for n in stops if dims.same_size(source.shape[start:n], (dim,))), None)
