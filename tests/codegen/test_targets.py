@@ -102,7 +102,7 @@ def test_long_sums_never_wrap(target, codes, weight, terms, dot):
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_every_target_compiles_even_where_it_cannot_run(target):
-    if target.features and "avx2" not in {own.name for own in runnable_targets()}:
+    if target.features and not any(target.features & own.features for own in runnable_targets()):
         pytest.skip("the bundled compiler builds for this machine's architecture")
     for seed in range(3):
         assert (

@@ -28,6 +28,10 @@ class Operand:
         return isinstance(self.content, int)
 
     @property
+    def is_tensor(self) -> bool:
+        return isinstance(self.content, Value)
+
+    @property
     def ctype(self) -> str:
         return f"{self.dtype.name}_t"
 

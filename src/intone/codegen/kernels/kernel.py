@@ -20,6 +20,7 @@ class Kernel:
     context: Mapping[str, Any]
     operands: Operands
     shares: int = 1  # the most threads that it pays to use
+    rows_at_once: int = 0  # on one thread it finishes its rows in order, so many at a time; 0 if it does not
 
     def text(self, name: str) -> str:
         return render(self.template, name=name, operands=self.operands.all, **self.context)

@@ -25,6 +25,7 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
     has_product = any(isinstance(anchor.op, ops.MatMul) for anchor in anchors)
     unit = TILE_ROWS if has_product else 1
     block = max(1, min(_BLOCK_BYTES // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
+    block = unit if target.is_small else block
     for value, stride in strides.items():
         operands.keep_in_scratch(value, block, stride)
     stages = [_stage(group, block, target, operands) for group in chain]
@@ -38,7 +39,8 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
         dims.capacity(group.shape) * len(stage["tail"]) for group, stage in zip(chain, stages, strict=True)
     )
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
-    return Kernel(kind, "rows.c.j2", context, operands, shares(cycles / target.lanes, dims.capacity(leading)))
+    most_threads = shares(cycles / target.lanes, dims.capacity(leading))
+    return Kernel(kind, "rows.c.j2", context, operands, most_threads, block)
 
 
 def _stride(count: int, target: Target) -> int:
