@@ -24,7 +24,7 @@ from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.options import ImagePreparation, Options, matches, suggestion
-from intone.plan import Planner, make_plan
+from intone.plan import Planner, make_plan, plan_without_samples
 from intone.progress import track
 
 log = logging.getLogger(__name__)
@@ -64,6 +64,9 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
     with ExitStack() as stack:
         graph, first, items = _graph_and_items(source, calibration, options, stack)
         _check_names(graph, options)
+        if first is None:
+            model = lower(graph, plan_without_samples(graph, find_sites(graph), options))
+            return Outcome(_described(model, graph, options, ()), source.files, 0, [], {}, [])
         if options.images and max(options.images.mean) > 1:
             log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
         if first.is_picture and not options.images:
@@ -121,7 +124,7 @@ def _probe(graph: Graph, samples: SampleSet, statistics: Statistics, position: i
 
 def _graph_and_items(
     source: Source, calibration: Any, options: Options, stack: ExitStack
-) -> tuple[Graph, data.Item, Iterable[data.Item]]:
+) -> tuple[Graph, data.Item | None, Iterable[data.Item]]:
     """Unless the samples' sizes matter, only the first is read before the graph is known to be supported."""
     shapes = frontend.requested_shapes(source, options.shapes)
     preparation = options.images or ImagePreparation()
@@ -131,17 +134,20 @@ def _graph_and_items(
     first = next(rest, None)
     if first is None:
         frontend.check_supported(source, shapes)
+    if first is None and not source.is_quantized:
         raise IntoneError(
             f"{source.path} is a float model, and there are no calibration samples. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    items: Iterable[data.Item] = itertools.chain([first], rest)
-    seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
-    if frontend.may_vary(shapes):
-        items = data.Preview(
-            track(items, "Finding the samples' sizes"), stack.enter_context(closing(data.Spool()))
-        )
+    items: Iterable[data.Item] = itertools.chain([first] if first else [], rest)
+    if first is None:
+        seen = frontend.shapes_without_samples(shapes)
+    elif frontend.may_vary(shapes):
+        spool = stack.enter_context(closing(data.Spool()))
+        items = data.Preview(track(items, "Finding the samples' sizes"), spool)
         seen = items.shapes
+    else:
+        seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
     graph = frontend.with_embedding(
         frontend.load_graph(source, shapes, seen), options.pooling, options.normalize
     )

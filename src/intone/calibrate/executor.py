@@ -16,6 +16,7 @@ from intone.channels import Array
 from intone.cores import available_cores
 from intone.errors import IntoneError
 from intone.frontend import Node, Tensor
+from intone.frontend.quantizer import Quantizer
 from intone.frontend.to_onnx import node_model
 
 T = TypeVar("T")
@@ -35,6 +36,9 @@ class Executor:
         fixed, count = node.at(lengths), next((len(live[x]) for x in node.variables), 1)
         if node.op == "Reshape":
             return live[node.inputs[0]].reshape(count, *fixed.output.shape)
+        if node.op == "Quantize":
+            quantizer: Quantizer = node.attributes["quantizer"]
+            return quantizer.codes(live[node.inputs[0]], [x.constant for x in fixed.inputs[1:]])
         constants = {
             str(position): x.data if node.op == "Gather" else x.data.astype(np.float32, copy=False)
             for position, x in enumerate(fixed.inputs)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone import channels
+from intone.calibrate.given import find_given
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.frontend import Graph, Node, Tensor
@@ -61,7 +62,8 @@ class Site:
 
 def find_sites(graph: Graph) -> dict[Tensor, Site]:
     """In the order of the graph."""
-    reads = [(node, x) for node in graph.nodes for x in _multiplied(graph, node)]
+    given = find_given(graph)
+    reads = [(node, x) for node in graph.nodes for x in _multiplied(graph, node) if x not in given.tight]
     uses: dict[Tensor, list[Use]] = {terminal.tensor: [] for terminal in graph.inputs}
     chains = [(node, _sources(graph, node, x)) for node, x in reads]
     wanted = {*uses, *(_relabelled(node, chain)[0] for node, chain in chains)}
@@ -75,13 +77,21 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
         if producer and (producer.op in _GIVE_TOKENS or tokens.intersection(producer.inputs)):
             tokens.add(tensor)
         is_read = any(user.op in ("Function", "Normalize") for user in graph.users[tensor])
-        if tensor in uses or is_read or (not follows and _goes_to_memory(graph, tensor)):
+        is_kept = is_read or (not follows and _goes_to_memory(graph, tensor))
+        if tensor in uses or (is_kept and tensor not in given.known):
             own = tuple(uses.get(tensor, ()))
-            by_row = tensor in tokens and {use.node.op for use in own} == {"Dense"}
+            by_row = (
+                tensor in tokens and {use.node.op for use in own} == {"Dense"} and not has_given_weights(own)
+            )
             sites[tensor] = Site(tensor, _axis(tensor, own), own, by_row)
         if tensor in sites or follows:
             narrow.add(tensor)
     return sites
+
+
+def has_given_weights(uses: Sequence[Use]) -> bool:
+    """Those can take up no differences between channels."""
+    return any(use.node.op in PRODUCTS and use.node.inputs[1].grid is not None for use in uses)
 
 
 def accumulates(graph: Graph, tensor: Tensor, node: Node) -> bool:

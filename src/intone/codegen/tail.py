@@ -137,6 +137,8 @@ class _Tail:
                 return self.requantize(op, inputs[0], ranges[0])
             case ops.Lookup():
                 return self.lookup(op, inputs[0], ranges[0])
+            case ops.Threshold():
+                return self.threshold(op, inputs[0], ranges[0], value.range)
             case ops.Div() | ops.Isqrt() | ops.BitLength():  # lane by lane
                 return self.call(op.name, width, *inputs, "n")
             case ops.Compare(relation):
@@ -197,6 +199,18 @@ class _Tail:
             last = width_of(rounded)
             x = self.call("add", last, x, self.numbers("zero_point", wrapped(zero_point, last)))
         return self.clamp(x, rounded, op.y_min, op.y_max)
+
+    def threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
+        """Counts the limits that lie above `x`, which takes one comparison each."""
+        limits = np.clip(exact(op.limits), before.least, before.most + 1)
+        width = width_of(Interval(before.least, max(before.most, int(limits.max()))))
+        above = self.call("less", width, x, self.numbers("limit", limits[0]))
+        for limit in limits[1:]:
+            above = self.call("add", width, above, self.call("less", width, x, self.numbers("limit", limit)))
+        width, top = width_of(result), exact(op.start) + exact(op.direction) * len(limits)
+        if op.direction.min() < 0:
+            above = self.call("mul", width, above, self.numbers("direction", op.direction))
+        return self.call("sub", width, self.numbers("top", wrapped(top, width)), above)
 
     def lookup(self, op: ops.Lookup, x: Vector, before: Interval) -> Vector:
         bits, entries = op.fraction_bits, Interval(op.table.min(), op.table.max())

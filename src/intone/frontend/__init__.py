@@ -1,7 +1,7 @@
 """An ONNX file into one canonical float graph."""
 
 from intone.frontend.graph import Graph, Node, Tensor, Terminal
-from intone.frontend.load import check_supported, load_graph, requested_shapes, survey
+from intone.frontend.load import check_supported, load_graph, requested_shapes, shapes_without_samples, survey
 from intone.frontend.pooling import with_embedding
 from intone.frontend.source import Source, read_source
 from intone.frontend.symbols import may_vary
@@ -17,6 +17,7 @@ __all__ = [
     "may_vary",
     "read_source",
     "requested_shapes",
+    "shapes_without_samples",
     "survey",
     "with_embedding",
 ]

@@ -12,13 +12,16 @@ from onnx_ir.convenience import get_const_tensor
 
 from intone.errors import IntoneError
 from intone.frontend import readers  # noqa: F401  (registers them)
+from intone.frontend.folding import fold
 from intone.frontend.graph import Graph, Node, Tensor, Terminal, gives_integers, needed
-from intone.frontend.reading import ON_INTEGERS, READERS, Operand, Reading, RefusedError, constant
+from intone.frontend.reading import READERS, Integers, Operand, Reading, RefusedError, constant
 from intone.frontend.source import Source
 
 _REALS = ("float16", "float32", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 _UNSUPPORTED = "the operator is not supported"
+_DYNAMIC_OPERATORS = ("DynamicQuantize", "MatMulIntegerToFloat")
+_DYNAMIC = "the model finds its scales at run time, in float; give intone the float model that it came from"
 _MOST_NAMES_LISTED = 8
 
 
@@ -96,9 +99,13 @@ class _Walk:
     def _read(self, node: onnx_ir.Node) -> None:
         if node.op_type == "Constant" and not node.domain:
             return
-        if node.domain or node.op_type not in READERS:
-            raise RefusedError(_UNSUPPORTED)
+        reader = READERS.get((node.domain, node.op_type))
         inputs = [self._operand(value) if value else None for value in node.inputs]
+        if node.op_type != "DequantizeLinear" and (folded := fold(node, inputs, self._opset)):
+            self._operands |= zip(node.outputs, folded, strict=False)
+            return
+        if reader is None:
+            raise RefusedError(_DYNAMIC if node.op_type.startswith(_DYNAMIC_OPERATORS) else _UNSUPPORTED)
         for value, operand in zip(node.inputs, inputs, strict=True):
             if value and not operand:
                 if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
@@ -106,10 +113,10 @@ class _Walk:
                 raise RefusedError(f'nothing defines its input "{value.name}"')
         reading = Reading(node, inputs, self._opset, self.producers)
         try:
-            result = READERS[node.op_type](reading)
+            result = reader.read(reading)
         except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
             raise RefusedError(f"its inputs or attributes are malformed ({error})") from error
-        _check_integers(node, inputs)
+        _check_integers(node, inputs, reader.integers)
         results = [result] if isinstance(result, Operand) else result
         if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
             raise RefusedError("only its first output is supported")
@@ -120,7 +127,7 @@ class _Walk:
                 self.names[operand.tensor] = str(value.name)
 
     def terminal(self, name: str, value: onnx_ir.Value, kind: str) -> Terminal:
-        operand, allowed = self._operand(value), _REALS + _INTEGERS * (kind == "input")
+        operand, allowed = self._operand(value), _REALS + _INTEGERS
         dtype = np.dtype(value.dtype.numpy()).name if value.dtype else "unknown"
         if operand is None:
             raise IntoneError(f'nothing defines the {kind} "{name}". Export the model again.')
@@ -135,8 +142,7 @@ def _is_integer(value: onnx_ir.Value) -> bool:
     return value.dtype is not None and (value.dtype.is_integer() or value.dtype == onnx_ir.DataType.BOOL)
 
 
-def _check_integers(node: onnx_ir.Node, operands: Sequence[Operand | None]) -> None:
-    allowed = ON_INTEGERS[node.op_type]
+def _check_integers(node: onnx_ir.Node, operands: Sequence[Operand | None], allowed: Integers) -> None:
     for value, x in zip(node.inputs, operands, strict=True):
         if value and x and x.is_integer and x.data is None and allowed != "any":
             if allowed == "none":
@@ -159,6 +165,8 @@ def explained(source: Source, found: Sequence[Refusal]) -> IntoneError:
     kinds: dict[tuple[str, str], list[str]] = {}
     for refusal in found:
         kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')
+    if dynamic := {kind: names for kind, names in kinds.items() if kind[1] == _DYNAMIC}:
+        return IntoneError(f"{source.path} is quantized dynamically ({next(iter(dynamic))[0]}): {_DYNAMIC}.")
     lines = [f"{source.path} has nodes that cannot run in integers:"]
     for (operator, reason), names in kinds.items():
         more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)

@@ -13,6 +13,7 @@
 | Softmax | x, keep: where that is 0 the result is 0, and x does not count | axis |
 | Attend | x, keep, v; the result is that softmax along the last axis, times the matrix v | |
 | Clip | x | min, max |
+| Quantize | x, and constants along one axis; the result is the codes | quantizer |
 | Function | x | steps: any function of one number, as ONNX operators |
 | MaxPool, AveragePool | x | kernel_shape, strides, dilations, pads, ceil_mode, count_include_pad |
 | ReduceSum, ReduceMean, ReduceMax, ReduceMin | x | axes, which stay with size 1 |
@@ -40,7 +41,7 @@ from intone.encoding import MASKING as MASKING
 
 PRODUCTS = ("Conv", "Dense")
 MOVEMENTS = ("Reshape", "Expand", "Transpose", "Slice", "Gather")
-ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Where", "Clip", "Function")
+ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Where", "Clip", "Function", "Quantize")
 
 _KEEP_WHOLE = (
     *MOVEMENTS,
@@ -63,10 +64,12 @@ class Tensor:
     name: str = ""  # in the original model, where it has one there
     data: Array | None = None  # of a constant; at a shorter length it is the start of this
     open: Shape | None = None  # the shape, if it has open dimensions
+    grid: Array | None = None  # of a constant that came quantized: each element's scale
 
     @staticmethod
-    def of(data: Array, name: str = "") -> "Tensor":
-        return Tensor(data.shape or (1,), name, data.reshape(data.shape or (1,)))
+    def of(data: Array, name: str = "", grid: Array | None = None) -> "Tensor":
+        shape = data.shape or (1,)
+        return Tensor(shape, name, data.reshape(shape), grid=None if grid is None else grid.reshape(shape))
 
     @property
     def rank(self) -> int:
@@ -177,6 +180,12 @@ class Graph:
                 found.add(node.output)
         return found
 
+    @cached_property
+    def is_quantized(self) -> bool:
+        """Whether any of it came with codes and scales of its own."""
+        has_codes = any(x.grid is not None for node in self.nodes for x in node.inputs)
+        return has_codes or any(node.op == "Quantize" for node in self.nodes)
+
     def ancestors(self, tensor: Tensor) -> list[Node]:
         """The nodes that compute it, in order."""
         return needed(self.nodes, [tensor])
@@ -215,7 +224,7 @@ def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
 
 def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
     """Whether the node's output is whole, given that these variables are."""
-    if node.op in ("Equal", "Less"):
+    if node.op in ("Equal", "Less", "Quantize"):
         return True
     operands = node.inputs[1:] if node.op == "Where" else node.inputs
     if node.op not in (*_KEEP_WHOLE, "Where") or any(x.data is None and x not in integers for x in operands):

@@ -16,6 +16,7 @@ from intone.frontend.lengths import NotOpenError, open_graph
 from intone.frontend.simplify import simplify
 from intone.frontend.source import DeclaredShape, Source
 from intone.frontend.symbols import Declared, Seen, Symbol, batch_axis, find_symbols
+from intone.frontend.tables import quantize_tables
 from intone.options import suggestion
 
 log = logging.getLogger(__name__)
@@ -73,6 +74,23 @@ def load_graph(source: Source, declared: Declared, seen: Seen) -> Graph:
     return dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
 
 
+def shapes_without_samples(declared: Declared) -> Seen:
+    """What a sample would show, if the file and the option `shapes` leave only the batch and bounded axes."""
+    seen = {}
+    for name, shape in declared.items():
+        sizes = [
+            dim if isinstance(dim, int) else 1 if "<=" in dim or axis == batch_axis(shape or ()) else 0
+            for axis, dim in enumerate(shape or ())
+        ]
+        if shape is None or not all(sizes):
+            raise IntoneError(
+                f'the model leaves the size of input "{name}" open, and there are no samples to show it. '
+                "Give it with the option shapes."
+            )
+        seen[name] = tuple(sizes)
+    return [seen]
+
+
 def _bounds(symbols: Sequence[Symbol], at: Callable[..., Graph]) -> dict[str, int]:
     """Where none is given: the longest sample's, rounded up to a power of two or as far as the model goes."""
     bounds = {symbol.name: symbol.bound or symbol.longest for symbol in symbols}
@@ -122,7 +140,7 @@ def _fixed_graph(
         }
         graph = one_sample(whole, batched, count)
         break
-    return simplify(merge_chains(graph or convert(source, pinned(None))))
+    return simplify(merge_chains(quantize_tables(graph or convert(source, pinned(None)))))
 
 
 def survey(source: Source, declared: Declared) -> list[Refusal]:

@@ -1,10 +1,11 @@
 """What a reader works with: one ONNX node, and the means to spell it in canonical ones."""
 
+import dataclasses
+import itertools
 import math
-from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, cast
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import onnx_ir
@@ -42,26 +43,41 @@ def operand(tensor: Tensor) -> Operand:
 
 def constant(data: ArrayLike, name: str = "") -> Operand:
     array = np.asarray(data)
-    is_integer = array.dtype.kind in "iub"
+    is_integer = array.dtype.kind in "iub" or "int" in array.dtype.name  # NumPy has no kind for 4 bits
     with np.errstate(over="ignore"):
         array = array if is_integer else array.astype(np.float32, copy=False)
     array = array.view(np.uint8) if array.dtype == bool else array
     return Operand(Tensor.of(array, name), array.shape, is_integer)
 
 
+def moved(x: Operand, move: Callable[[Array], Array]) -> Operand:
+    """A constant, which keeps its grid."""
+    data, grid = move(x.tensor.constant.reshape(x.shape)), x.tensor.grid
+    return Operand(
+        Tensor.of(data, grid=None if grid is None else move(grid.reshape(x.shape))), data.shape, x.is_integer
+    )
+
+
+@dataclass(frozen=True)
 class Reading:
     """Operators have moved their parameters from attributes to inputs over the opsets; this takes both."""
 
-    def __init__(
-        self, node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int, earlier: Mapping[Tensor, Node]
-    ) -> None:
-        self.source, self.inputs, self.opset = node, inputs, opset
-        self.made: dict[Tensor, Node] = {}
-        self._producers = ChainMap(self.made, cast(dict[Tensor, Node], earlier))
+    source: onnx_ir.Node
+    inputs: Sequence[Operand | None]
+    opset: int
+    earlier: Mapping[Tensor, Node]
+    made: dict[Tensor, Node] = field(default_factory=dict)
+
+    def spell(self, op: str, *inputs: Operand) -> Operand:
+        """What another operator's reader makes of these inputs and this node's attributes."""
+        kin = onnx_ir.Node("", op, [], list(self.source.attributes.values()), name=self.source.name)
+        result = READERS["", op].read(dataclasses.replace(self, source=kin, inputs=inputs))
+        assert isinstance(result, Operand)
+        return result
 
     def producer(self, tensor: Tensor, *ops: str) -> Node | None:
         """The node that gives a tensor, if it is one of these. A reader looks back to recognise a pattern."""
-        node = self._producers.get(tensor)
+        node = self.made.get(tensor) or self.earlier.get(tensor)
         return node if node and (not ops or node.op in ops) else None
 
     def optional(self, position: int) -> Operand | None:
@@ -103,7 +119,11 @@ class Reading:
             raise RefusedError(f"it cannot reshape {list(x.shape)} to {list(shape)}")
         if x.tensor.shape == (shape or (1,)):
             return Operand(x.tensor, shape, x.is_integer)
-        return self.emit("Reshape", [x], shape) if x.data is None else constant(x.data.reshape(shape))
+        return (
+            self.emit("Reshape", [x], shape)
+            if x.data is None
+            else moved(x, lambda array: array.reshape(shape))
+        )
 
     def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
         if sorted(order) != list(range(x.rank)):
@@ -111,7 +131,7 @@ class Reading:
         if list(order) == sorted(order):
             return x
         if x.data is not None:
-            return constant(x.data.transpose(order))
+            return moved(x, lambda array: array.transpose(order))
         return self.emit("Transpose", [x], [x.shape[axis] for axis in order], perm=tuple(order))
 
     def with_rank(self, x: Operand, rank: int) -> Operand:
@@ -155,17 +175,24 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 Integers = Literal["none", "wide", "any"]
-Reader = Callable[[Reading], Operand | Sequence[Operand]]
-READERS: dict[str, Reader] = {}
-ON_INTEGERS: dict[str, Integers] = {}
+Read = Callable[[Reading], Operand | Sequence[Operand]]
 
 
-def reads(*operators: str, integers: Integers = "none") -> Callable[[Reader], Reader]:
-    """`integers` says which integer variables they take. Arithmetic on narrow ones would wrap around."""
+@dataclass(frozen=True)
+class Reader:
+    read: Read
+    integers: Integers  # which integer variables it takes; arithmetic on narrow ones would wrap around
 
-    def register(reader: Reader) -> Reader:
-        READERS.update(dict.fromkeys(operators, reader))
-        ON_INTEGERS.update(dict.fromkeys(operators, integers))
-        return reader
+
+READERS: dict[tuple[str, str], Reader] = {}  # by domain and operator
+MICROSOFT = "com.microsoft"
+
+
+def reads(
+    *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",)
+) -> Callable[[Read], Read]:
+    def register(read: Read) -> Read:
+        READERS.update(dict.fromkeys(itertools.product(domains, operators), Reader(read, integers)))
+        return read
 
     return register

@@ -41,6 +41,7 @@ def _scaled(product: Node, node: Node) -> Node | None:
         node.op not in ("Add", "Mul")
         or node.inputs[1].data is None
         or node.output.shape != product.output.shape
+        or (node.op == "Mul" and product.inputs[1].grid is not None)  # its codes and scales stay as they are
     ):
         return None
     numbers = channels.compact(node.inputs[1].constant)

@@ -1,7 +1,8 @@
 """Reading an ONNX file, and folding what its input shapes decide. Protobuf stops here."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir
+from onnx.reference import ReferenceEvaluator
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
+from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import PathLike, as_path
 
@@ -37,6 +40,13 @@ class Source:
     @property
     def takes_integers(self) -> bool:
         return all(value.dtype is not None and value.dtype.is_integer() for value in self.model.graph.inputs)
+
+    @property
+    def is_quantized(self) -> bool:
+        operators = (node.op_type for node in self.model.graph.all_nodes())
+        return any(
+            re.search("Quant|^QLinear|^QGemm|Integer$|^Trunc$|^MultiThreshold$", op, re.I) for op in operators
+        )
 
     def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
         """A copy for these input shapes, with every constant expression and decided `If` folded."""
@@ -71,6 +81,8 @@ def read_source(path: PathLike) -> Source:
         advice = "Export it again with a newer one." if opset < OLDEST_OPSET else "Upgrade the onnx package."
         raise IntoneError(f"{path} has opset {opset}, which intone cannot read. {advice}")
     files = {path, *_external_files(path, model)}
+    for node in model.graph.all_nodes():  # QONNX files often leave their domain out
+        model.opset_imports.setdefault(node.domain, 1 if node.domain else opset)
     with _blaming(path, "is malformed"):
         onnx_ir.external_data.load_to_model(model)
         for run in (common.RemoveInitializersFromInputsPass, common.InlinePass, common.TopologicalSortPass):
@@ -78,6 +90,19 @@ def read_source(path: PathLike) -> Source:
     for position, node in enumerate(model.graph):
         node.name = node.name or f"{node.op_type}_{position}"
     return Source(path, model, tuple(sorted(files)))
+
+
+def evaluate(node: onnx_ir.Node, arrays: Sequence[Array | None], opset: int) -> list[Array] | None:
+    """A standard node's results, or None where ONNX's reference cannot give them."""
+    names = [f"x{i}" if array is not None else "" for i, array in enumerate(arrays)]
+    try:
+        proto = onnx.helper.make_node(node.op_type, names, [f"y{i}" for i in range(len(node.outputs))])
+        proto.attribute.extend(map(onnx_ir.serde.serialize_attribute, node.attributes.values()))
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(proto, {"": opset}).run(None, dict(zip(names, arrays, strict=True)))
+        return list(map(np.asarray, results))
+    except Exception:  # of any type; the node's reader then says what is wrong
+        return None
 
 
 def _external_files(path: Path, model: onnx_ir.Model) -> Iterator[Path]:

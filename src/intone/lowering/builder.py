@@ -1,7 +1,7 @@
 """What rules work with: codes that carry their encoding, and the means to make more."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ from intone.plan import Plan, Rounding
 
 CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise factor
 _FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale
+_GIVEN_BITS = 28  # the same, between a model's own quantizers: finer than float32
 _FACTOR_BITS = 15  # of the explicit factor that stands in for a multiplier in the mode "shift"
 
 
@@ -62,6 +63,8 @@ class Builder:
     plan: Plan
     origin: Origin
     mode: RequantizeMode
+    lowered: Mapping[Tensor, Quantized] = field(default_factory=dict)  # every tensor before the node
+    is_given: bool = False  # it lies between a model's own quantizers, whose codes must not change
 
     def apply(self, op: Operator, *inputs: Value) -> Value:
         return Value(op, *inputs, origin=self.origin)
@@ -152,12 +155,15 @@ class Builder:
 
     def refined(self, x: Quantized) -> Quantized:
         """The same reals with codes so fine that a constant can be rounded to them."""
-        bits = _FINE_BITS - x.codes.range.magnitude.bit_length() if x.is_narrow else 0
-        return self._finer(x, np.array([bits]))
+        fine = _GIVEN_BITS if self.is_given else _FINE_BITS * x.is_narrow
+        return self._finer(x, np.array([max(fine - x.codes.range.magnitude.bit_length(), 0)]))
 
     def with_whole_zero(self, x: Quantized) -> Quantized:
         """The same reals in an encoding whose zero point can be rounded without harm."""
-        return x if np.abs(x.zero_point - np.rint(x.zero_point)).max() < 1e-6 else self.refined(x)
+        for bits in range(2):  # a half is the zero point of +1 and -1
+            if np.abs((zero := x.zero_point * 2**bits) - np.rint(zero)).max() < 1e-6:
+                return self._finer(x, np.array([bits]))
+        return self.refined(x)
 
     def centred(self, x: Quantized) -> Quantized:
         """With the zero point 0, ready to be multiplied."""

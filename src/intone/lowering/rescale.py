@@ -1,5 +1,6 @@
 """The constants of a requantize that takes codes from one encoding to another."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,6 +98,34 @@ class Rescaling:
     def wide(self) -> ops.Requantize:
         """With the longest multiplier, up to 31 bits, whose product fits 64."""
         return self._at(np.maximum(self._longest_shift(63), 0))
+
+    def _exact(self) -> ops.Requantize | None:
+        """With the shortest shift at which no constant is rounded, if any. Only then is a tie sure."""
+        shift, longest = np.zeros(np.broadcast(self.ratio, self.start).shape), self._longest_shift(63)
+        while (is_rounded := ((self.ratio * 2.0**shift) % 1 + (self.start * 2.0**shift) % 1) > 0).any():
+            shift = shift + is_rounded
+            if (shift > np.minimum(longest, 31)).any():
+                return None
+        return self._at(np.maximum(shift, 1)) if longest.min() >= 1 else None
+
+    def to_even(self, zero_point: Array) -> ops.Requantize:
+        """Ties go to even results, before this much of the zero point is added."""
+        moved = dataclasses.replace(self, start=self.start - zero_point)
+        op = moved._exact() or moved.wide()
+        can_tie = (
+            (moved.ratio * 2.0 ** np.minimum(op.shift, 31) % 1 == 0) & (op.shift > 0) & (self.lo < self.hi)
+        )
+        return dataclasses.replace(
+            op, zero_point=_integers(zero_point), ties="even" if can_tie.any() else "up"
+        )
+
+    def rounding_down(self, addend: float, less_a_hair: bool) -> ops.Requantize:
+        """`floor(y + addend)`. What the constants' rounding cannot tell from a step counts as on it."""
+        op = self._exact()
+        doubt = 0 if op else _integers(self.reach // 2 + 1)
+        op = op or self.wide()
+        change = _integers((addend - 0.5) * 2.0**op.shift) + (-doubt - 1 if less_a_hair else doubt)
+        return dataclasses.replace(op, offset=exact(op.offset) + change)
 
     def by_shift(self) -> ops.Requantize | None:
         """With the multiplier 1, if each ratio is a power of two and at most 1."""

@@ -2,9 +2,13 @@
 
 import dataclasses
 import logging
+from collections.abc import Mapping
 from typing import cast
 
+import numpy as np
+
 from intone import passes
+from intone.encoding import Encoding
 from intone.frontend import Graph, Node, Tensor, Terminal
 from intone.ir import Origin, Program, Value, ops
 from intone.lowering import rules  # noqa: F401  (registers them)
@@ -21,7 +25,7 @@ def lower(graph: Graph, plan: Plan) -> Model:
     tensors = {terminal.tensor: x for terminal, (_, _, x) in zip(graph.inputs, inputs, strict=True)}
     unrounded, order = dict(tensors), [value for _, value, _ in inputs]
     for node in graph.nodes:
-        build = _builder(plan, node)
+        build = _builder(plan, node, tensors)
         variables = [tensors[x] for x in node.variables]
         y = unrounded[node.output] = _labelled(RULES[node.op](build, node, *variables), node, variables)
         if node.output in plan.roundings:
@@ -37,8 +41,10 @@ def lower(graph: Graph, plan: Plan) -> Model:
     return Model(passes.optimize(program), tuple(port for port, _, _ in inputs), outputs)
 
 
-def _builder(plan: Plan, node: Node) -> Builder:
-    return Builder(plan, Origin(node.name, node.source_op), plan.modes[node])
+def _builder(plan: Plan, node: Node, lowered: Mapping[Tensor, Quantized]) -> Builder:
+    return Builder(
+        plan, Origin(node.name, node.source_op), plan.modes[node], lowered, node.output in plan.given
+    )
 
 
 def _labelled(y: Quantized, node: Node, earlier: list[Quantized]) -> Quantized:
@@ -75,9 +81,21 @@ def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
 def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor, Quantized]) -> Quantized:
     """Wide unless the plan says otherwise, and at one scale, so that codes compare as their reals do."""
     node = graph.producers.get(terminal.tensor)
-    build = _builder(plan, node) if node else Builder(plan, Origin(), "narrow")
+    build = _builder(plan, node, unrounded) if node else Builder(plan, Origin(), "narrow")
+    is_real = terminal.dtype.startswith("float")
     if terminal.tensor.data is not None:
-        return build.constant(terminal.tensor)
-    x = unrounded[terminal.tensor]
-    y = build.round(x, plan.outputs[terminal.name]) if terminal.name in plan.outputs else build.one_scale(x)
+        data = terminal.tensor.data
+        return build.constant(terminal.tensor) if is_real else Quantized(build.integers(data), Encoding(1.0))
+    x = y = unrounded[terminal.tensor]
+    if not is_real:
+        limits = (
+            (0, 1)
+            if terminal.dtype == "bool"
+            else (np.iinfo(terminal.dtype).min, np.iinfo(terminal.dtype).max)
+        )
+        y = Quantized(build.clamp(build.whole(x), *limits), Encoding(1.0))
+    elif terminal.name in plan.outputs:
+        y = build.round(x, plan.outputs[terminal.name])
+    elif terminal.tensor not in plan.given or x.encoding.axis == (terminal.batch_axis or 0):
+        y = build.one_scale(x)
     return _labelled(y, node, [x]) if node else y

@@ -58,7 +58,11 @@ class Model:
         outputs = {}
         for port, given in zip(self.outputs, ports.select(self.outputs, codes, "output"), strict=True):
             array = port.checked_output(given)
-            outputs[port.name] = port.encoding.decode(array).reshape(array.shape).astype(port.dtype)
+            outputs[port.name] = (
+                (port.encoding.decode(array) if port.is_real else array)
+                .reshape(array.shape)
+                .astype(port.dtype)
+            )
         return outputs
 
     def cost(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Cost:

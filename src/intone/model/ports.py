@@ -10,7 +10,7 @@ from intone import dims
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.errors import IntoneError
-from intone.ir import Open, Shape, Value
+from intone.ir import Interval, Open, Shape, Value
 from intone.ir.value import require
 from intone.options import Pooling
 
@@ -65,7 +65,9 @@ class Port:
         require((self.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
         scale, zero_point = self.encoding.scale, self.encoding.zero_point
         if not self.is_real:
-            require(is_input and (scale == 1).all() and not zero_point.any(), f"{where} cannot be integer")
+            holds = Interval(0, 1) if self.dtype == "bool" else Interval(*_limits(self.dtype))
+            fits = is_input or holds.least <= value.range.least <= value.range.most <= holds.most
+            require(fits and (scale == 1).all() and not zero_point.any(), f"{where} cannot be integer")
         elif is_input:
             small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
             require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
@@ -108,6 +110,10 @@ class Port:
                 "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"
             )
         return f"[{', '.join(sizes)}]"
+
+
+def _limits(dtype: str) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,8 @@ def _before(op: Operator, order: tuple[int, ...]) -> Operator | None:
     match op:
         case ops.Requantize():
             return op.moved(lambda array: channels.transposed(array, order))
+        case ops.Threshold():
+            return op.transposed(order)
         case ops.Elementwise():
             return op
         case ops.Reduce(kind, axes):

@@ -10,22 +10,22 @@ import numpy as np
 
 from intone.calibrate import Executor, SampleSet, Site, Statistics
 from intone.calibrate.executor import in_parallel
-from intone.calibrate.sites import accumulates
+from intone.calibrate.sites import accumulates, has_given_weights
 from intone.channels import Array
 from intone.frontend import Graph, Node, Tensor
-from intone.frontend.graph import MASKING, PRODUCTS
+from intone.frontend.graph import PRODUCTS
 from intone.frontend.simplify import channel_axis
 from intone.options import Options
 from intone.plan import edges
 from intone.plan.activations import site_rounding
-from intone.plan.embeddings import round_table, table_bits
 from intone.plan.moments import Moments, measure
+from intone.plan.outline import outline
 from intone.plan.plan import Embedding, Plan, Rounding, Weights
 from intone.plan.rows import row_rounding
 from intone.plan.simulate import Simulation, Sweep
 from intone.plan.tables import MOST_INDEX_BITS, index_bits, tabulate
 from intone.plan.weights import Layer, round_weights
-from intone.plan.wishes import Wish, output_mode, wish_for
+from intone.plan.wishes import Wish, wish_for
 from intone.progress import track
 
 Widened = Collection[Tensor | Node]  # sites, and products whose weights, that get 16 bits
@@ -70,11 +70,6 @@ class Planner:
     def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
         """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
         graph, options, observed = self.graph, self.options, self.statistics.observed
-        code_axes = {
-            terminal.name: edges.code_axes(terminal, self.sites[terminal.tensor], layout)
-            for terminal in graph.inputs
-            if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
-        }
         roundings = self.roundings | {
             tensor: self._rounding(tensor, dataclasses.replace(wish, bits=16))
             for tensor, wish in self.wishes.items()
@@ -83,7 +78,9 @@ class Planner:
         outputs = {
             terminal.name: edges.output_rounding(graph, terminal, observed[terminal.tensor], options)
             for terminal in graph.outputs
-            if options.output_bits in (8, 16) and terminal.tensor.data is None
+            if options.output_bits in (8, 16)
+            and terminal.tensor.data is None
+            and terminal.dtype.startswith("float")
         }
         results = {
             terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
@@ -91,18 +88,13 @@ class Planner:
         layers = self._layers(roundings, results | roundings, widened)
         untouched = (layer for layer in layers if not self._is_changed(layer, widened))
         kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
-        embeddings = {}
-        for node in (node for node in graph.nodes if node.op == "Embedding"):
-            own = options.for_layer(node.names)
-            embeddings[node] = round_table(node, own, 16 if node in widened else table_bits(node, own))
-        weights = self._weights(layers, roundings, kept, embeddings)
-        modes = {node: output_mode(graph, node.output, options) for node in graph.nodes}
-        functions = [node for node in graph.nodes if node.op == "Function"]
+        plan = outline(graph, self.sites, options, roundings, widened)
+        weights = self._weights(layers, roundings, kept, plan.embeddings)
+        functions = [node for node in graph.nodes if node.op == "Function" and node.inputs[0] in roundings]
         tables = {
             node: tabulate(node, self._index(node.inputs[0], roundings), self.run) for node in functions
         }
-        masks = {node for node in graph.nodes if node.op == "Where" and _hides(graph, node)}
-        return Plan(roundings, weights, outputs, code_axes, modes, tables, embeddings, masks)
+        return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
 
     def _index(self, tensor: Tensor, roundings: Mapping[Tensor, Rounding]) -> Rounding:
         """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
@@ -118,7 +110,7 @@ class Planner:
     ) -> list[Layer]:
         layers = {}
         for tensor, site in self.sites.items():
-            for use in (use for use in site.uses if use.node.op in PRODUCTS):
+            for use in (use for use in site.uses if use.node.op in PRODUCTS and not has_given_weights([use])):
                 encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
                 assert encoding is not None, "a site's axis suits all of its uses"
                 reads = dataclasses.replace(roundings[tensor], encoding=encoding)
@@ -167,14 +159,6 @@ class Planner:
                 weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)
                 sweep.replace(layer.node, weights[layer.node])
         return weights
-
-
-def _hides(graph: Graph, where: Node) -> bool:
-    user = graph.sole_user(where.output)
-    sign = {"ReduceMax": -1, "ReduceMin": 1}.get(user.op if user else "", 0)
-    return any(
-        x.data is not None and (x.data.astype(np.float64) * sign >= MASKING).all() for x in where.inputs[1:]
-    )
 
 
 def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:

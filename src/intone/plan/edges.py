@@ -6,6 +6,7 @@ import numpy as np
 
 from intone import channels
 from intone.calibrate import Observed, SampleSet, Site
+from intone.calibrate.given import quantizers_of
 from intone.calibrate.lattice import find_lattice
 from intone.encoding import Encoding
 from intone.errors import IntoneError
@@ -14,11 +15,38 @@ from intone.frontend.graph import MASKING
 from intone.frontend.inputs import integer_limit, is_additive_mask
 from intone.options import InputOptions, Options
 from intone.plan.activations import covering, site_rounding
+from intone.plan.given_inputs import quantized_input
 from intone.plan.plan import Rounding
 from intone.plan.wishes import Wish, output_mode
 
 _MOST_PIXEL_CHANNELS = 16
 _ADDITIVE_MASK = Rounding(Encoding(2.0**-11), -(2**21), 2**21)  # saturates just beyond what counts as masked
+
+
+def declared_input(
+    graph: Graph,
+    terminal: Terminal,
+    site: Site,
+    wish: Wish,
+    options: Options,
+    observed: Observed | None = None,
+) -> Rounding | None:
+    """An input's encoding where its type, the options or the model's own quantizer decide it."""
+    given = options.inputs.get(terminal.name, InputOptions())
+    codes = _code_range(given)
+    if not terminal.dtype.startswith("float"):
+        return _integers(graph, terminal, given, observed)
+    if given.scale and codes:
+        return Rounding(_given_encoding(terminal, site, given), *codes)
+    if given.range:
+        low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
+        return covering(low, high, wish, codes)
+    paths = [] if codes else quantizers_of(graph, terminal.tensor)
+    return quantized_input(paths) if paths else None
+
+
+def _code_range(given: InputOptions) -> tuple[int, int] | None:
+    return (int(np.iinfo(given.dtype).min), int(np.iinfo(given.dtype).max)) if given.dtype else None
 
 
 def exact_input(
@@ -31,16 +59,9 @@ def exact_input(
     samples: SampleSet,
 ) -> Rounding | None:
     """An input's encoding where it is not a matter of calibration: given, integer, or that of pixels."""
-    given = options.inputs.get(terminal.name, InputOptions())
-    limits = np.iinfo(given.dtype) if given.dtype else None
-    codes = (int(limits.min), int(limits.max)) if limits else None
-    if not terminal.dtype.startswith("float"):
-        return _integers(graph, terminal, given, observed)
-    if given.scale and codes:
-        return Rounding(_given_encoding(terminal, site, given), *codes)
-    if given.range:
-        low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
-        return covering(low, high, wish, codes)
+    if declared := declared_input(graph, terminal, site, wish, options, observed):
+        return declared
+    codes = _code_range(options.inputs.get(terminal.name, InputOptions()))
     if not codes and is_additive_mask(graph, terminal.tensor) and _shows_a_mask(observed):
         return _ADDITIVE_MASK
     is_affine = wish.options.activation_scheme == "affine"
@@ -66,7 +87,9 @@ def _shows_a_mask(observed: Observed) -> bool:
     return bool(observed.low.min() <= -MASKING or not (observed.low.any() or observed.high.any()))
 
 
-def _integers(graph: Graph, terminal: Terminal, given: InputOptions, observed: Observed) -> Rounding:
+def _integers(
+    graph: Graph, terminal: Terminal, given: InputOptions, observed: Observed | None
+) -> Rounding | None:
     if given.scale or given.dtype not in (None, terminal.dtype):
         raise IntoneError(
             f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.'
@@ -75,8 +98,11 @@ def _integers(graph: Graph, terminal: Terminal, given: InputOptions, observed: O
         return Rounding(Encoding(1.0), 0, 1)
     limits, role = np.iinfo(terminal.dtype), integer_limit(graph, terminal.tensor)
     least, most = (0, min(role[0], limits.max)) if role else (limits.min, limits.max)
-    seen = min(observed.low.min(), 0), max(observed.high.max(), 1)
-    low, high = given.range or ((least, most) if role or limits.bits <= 16 else seen)
+    seen = (min(observed.low.min(), 0), max(observed.high.max(), 1)) if observed else None
+    ends = given.range or ((least, most) if role or limits.bits <= 16 else seen)
+    if ends is None:
+        return None
+    low, high = ends
     if role and not least <= low <= high <= role[0]:
         raise IntoneError(
             f'inputs: "{terminal.name}" is {role[1]}, so its range must lie within 0 to {role[0]}.'

@@ -9,8 +9,8 @@ import numpy as np
 from intone import channels
 from intone.channels import Array
 from intone.encoding import Encoding
-from intone.frontend import Node, Tensor
-from intone.options import RequantizeMode
+from intone.frontend import Graph, Node, Tensor
+from intone.options import Options, RequantizeMode
 
 
 @dataclass(frozen=True)
@@ -133,6 +133,9 @@ class Plan:
     tables: Mapping[Node, Table] = field(default_factory=dict)
     embeddings: Mapping[Node, Embedding] = field(default_factory=dict)
     masks: Collection[Node] = ()  # each Where that hides values from a maximum or a minimum
+    graph: Graph | None = None
+    options: Options = field(default_factory=Options)
+    given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
     widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
 
     @property

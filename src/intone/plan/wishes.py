@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from intone.calibrate import Site
+from intone.calibrate.sites import has_given_weights
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.options import LayerOptions, Options, RequantizeMode
@@ -36,6 +37,7 @@ def wish_for(graph: Graph, site: Site, options: Options) -> Wish:
         return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
 
     own = options.for_layer(max((node.names for node in readers(graph, site)), key=rank, default=()))
+    own = dataclasses.replace(own, balance=False) if has_given_weights(site.uses) else own
     given = own.activation_bits
     # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
     bits = (given or 8) if site.uses else max(given or _STORED_BITS, 8)
@@ -57,6 +59,8 @@ def _operand_bits(node: Node) -> int:
 def output_mode(graph: Graph, tensor: Tensor, options: Options) -> RequantizeMode:
     """The option `requantize` of the layer whose sums end in this tensor."""
     node = graph.producers.get(tensor)
-    while node and "requantize" not in options.overrides(node.names) and node.op not in _SUMS:
+    while (
+        node and "requantize" not in options.overrides(node.names) and node.op not in _SUMS and node.variables
+    ):
         node = graph.producers.get(max(node.variables, key=graph.order.__getitem__))
     return options.for_layer(node.names if node else ()).requantize

@@ -8,7 +8,22 @@ from intone.frontend.readers import (
     movement,
     norms,
     products,
+    qlinear,
+    qonnx,
+    quantizers,
     reductions,
 )
 
-__all__ = ["arithmetic", "attention", "functions", "logic", "movement", "norms", "products", "reductions"]
+__all__ = [
+    "arithmetic",
+    "attention",
+    "functions",
+    "logic",
+    "movement",
+    "norms",
+    "products",
+    "qlinear",
+    "qonnx",
+    "quantizers",
+    "reductions",
+]

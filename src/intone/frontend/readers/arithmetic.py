@@ -47,7 +47,7 @@ def negate(node: Reading) -> Operand:
     return node.binary("Mul", node.input(0), constant(-1.0))
 
 
-@reads("Relu", "Clip", integers="wide")
+@reads("Relu", "Clip", integers="any")
 def clip(node: Reading) -> Operand:
     x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
     low, high = (

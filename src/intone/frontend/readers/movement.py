@@ -8,6 +8,7 @@ import numpy as np
 
 from intone import channels
 from intone.channels import Array
+from intone.frontend.graph import Tensor
 from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, reads
 
 
@@ -54,7 +55,7 @@ def expand(node: Reading) -> Operand:
     return node.expand(node.input(0), node.constant(1, "shape").tolist())
 
 
-@reads("Concat", integers="wide")
+@reads("Concat", integers="any")
 def concat(node: Reading) -> Operand:
     parts = [x for x in map(node.input, range(len(node.inputs))) if 0 not in x.shape]
     axis, shape = axis_in(node.get("axis"), parts[0].rank), list(parts[0].shape)
@@ -97,10 +98,10 @@ def gather(node: Reading) -> Operand:
     axis = axis_in(node.get("axis", 0), x.rank)
     if indices.data is not None:
         return _gather(node, x, axis, indices.data)
-    if x.data is None or x.is_integer or axis:
-        raise RefusedError(
-            "its indices must be constant, unless it picks rows from a constant table of reals"
-        )
+    if x.data is None or axis:
+        raise RefusedError("its indices must be constant, unless it picks rows from a constant table")
+    if x.is_integer:  # its own codes
+        x = Operand(Tensor.of(x.data.astype(np.float32), grid=np.broadcast_to(1.0, x.shape)), x.shape, True)
     table = node.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
     rows = node.emit("Embedding", [indices, table], (*indices.tensor.shape, table.shape[1]))
     return node.reshape(rows, (*indices.shape, *x.shape[1:]))
@@ -131,7 +132,7 @@ def _gather(node: Reading, x: Operand, axis: int, indices: Array) -> Operand:
     return node.reshape(picked, shape)
 
 
-@reads("Pad")
+@reads("Pad", integers="any")
 def pad(node: Reading) -> Operand:
     x, given, mode = node.input(0), node.get("pads", None, 1), node.get("mode", "constant")
     axes = [axis_in(axis, x.rank) for axis in node.get("axes", range(x.rank), 3)]

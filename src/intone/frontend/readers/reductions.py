@@ -8,7 +8,8 @@ from intone.frontend.reading import Operand, Reading, axis_in, reads
 _WHOLE = {"MaxPool": "ReduceMax", "AveragePool": "ReduceMean"}
 
 
-@reads("MaxPool", "AveragePool")
+@reads("MaxPool", integers="any")
+@reads("AveragePool")
 def pool(node: Reading) -> Operand:
     x, op, kernel = node.input(0), node.source.op_type, tuple(node.get("kernel_shape"))
     window, positions = read_window(node, x, kernel)
@@ -19,7 +20,8 @@ def pool(node: Reading) -> Operand:
     return node.emit(op, [x], (*x.shape[:2], *positions), kernel_shape=kernel, **window)
 
 
-@reads("GlobalMaxPool", "GlobalAveragePool")
+@reads("GlobalMaxPool", integers="any")
+@reads("GlobalAveragePool")
 def global_pool(node: Reading) -> Operand:
     x = node.input(0)
     return _reduce(node, _WHOLE[node.source.op_type.removeprefix("Global")], x, range(2, x.rank))

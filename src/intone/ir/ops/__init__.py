@@ -18,7 +18,7 @@ from intone.ir.ops.leaves import Constant, Input, constant, data_of
 from intone.ir.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from intone.ir.ops.products import Conv, MatMul
 from intone.ir.ops.reductions import Pool, Reduce
-from intone.ir.ops.rescaling import Lookup, Requantize
+from intone.ir.ops.rescaling import Lookup, Requantize, Threshold
 from intone.ir.ops.window import Window
 from intone.ir.value import Operator
 
@@ -26,7 +26,7 @@ _ALL: tuple[type[Operator], ...] = (
     *(Input, Constant),
     *(Conv, MatMul),
     *(Add, Sub, Mul, Div, Min, Max, Shift, Isqrt, BitLength, Compare, Select),
-    *(Requantize, Lookup),
+    *(Requantize, Lookup, Threshold),
     *(Reduce, Pool),
     *(Reshape, Transpose, Slice, Concat, Pad, Gather, Broadcast),
 )
@@ -61,6 +61,7 @@ __all__ = [
     "Shift",
     "Slice",
     "Sub",
+    "Threshold",
     "Transpose",
     "Window",
     "constant",

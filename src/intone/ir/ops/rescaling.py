@@ -1,4 +1,4 @@
-"""From one scale to another: by a multiplier and a shift, or by a table."""
+"""From one scale to another: by a multiplier and a shift, by a table, or by comparisons."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from intone.ir.ops.elementwise import Elementwise
 from intone.ir.value import Value, require
 
 Ties = Literal["up", "even"]
+MOST_LIMITS = 1023
 
 
 def rounding_nudge(scaled: Array, shift: Array, ties: Ties) -> Array:
@@ -134,3 +135,40 @@ class Lookup(Elementwise):
             return table.take(index)
         rise = (table[index + 1] - table[index]) * fraction
         return np.asarray(table[index] + ((rise + (1 << (bits - 1))) >> bits))
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold(Elementwise):
+    """`start + direction * count`, where `count` is how many of the limits `x` reaches.
+
+    `limits` is a stack of per-channel arrays. A direction is 1 or -1.
+    """
+
+    name = "threshold"
+    limits: Ints
+    start: Ints
+    direction: Ints
+
+    def transposed(self, order: Sequence[int]) -> "Threshold":
+        limits = np.stack([channels.transposed(limit, order) for limit in self.limits])
+        return Threshold(limits, *(channels.transposed(x, order) for x in (self.start, self.direction)))
+
+    def bounds(self, inputs: Sequence[Value]) -> Interval:
+        require(self.limits.ndim >= 2 and len(self.limits) <= MOST_LIMITS, "its limits are malformed")
+        arrays = (self.limits[0], self.start, self.direction)
+        shaped = all(channels.fits(array, inputs[0].shape) for array in arrays)
+        require(shaped and len(channels.long_axes(*arrays)) <= 1, "its constants do not match its input")
+        require(np.isin(self.direction, (1, -1)).all(), "a direction is not 1 or -1")
+        x = inputs[0].range.on(channels.axis_of(*arrays))
+        return Interval.spanning(*(exact(self.start) + exact(self._change(end)) for end in (x.low, x.high)))
+
+    def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
+        return np.asarray(self.start + self._change(arrays[0]))
+
+    def steps(self, inputs: Sequence[Value]) -> int:
+        return len(self.limits)
+
+    def _change(self, x: Array) -> Array:
+        return np.asarray(
+            sum(((x >= limit) for limit in self.limits), np.zeros(1, np.int64)) * self.direction
+        )

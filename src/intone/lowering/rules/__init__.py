@@ -1,5 +1,25 @@
 """One rule for each canonical operator. Importing this package registers them."""
 
-from intone.lowering.rules import arithmetic, functions, logic, movement, norms, products, reductions, softmax
+from intone.lowering.rules import (
+    arithmetic,
+    functions,
+    logic,
+    movement,
+    norms,
+    products,
+    quantizers,
+    reductions,
+    softmax,
+)
 
-__all__ = ["arithmetic", "functions", "logic", "movement", "norms", "products", "reductions", "softmax"]
+__all__ = [
+    "arithmetic",
+    "functions",
+    "logic",
+    "movement",
+    "norms",
+    "products",
+    "quantizers",
+    "reductions",
+    "softmax",
+]

@@ -2,22 +2,33 @@
 
 import numpy as np
 
+from intone.calibrate import Executor
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized, lowers
-from intone.plan.plan import Table
+from intone.plan.plan import Rounding, Table
+from intone.plan.tables import MOST_INDEX_BITS, tabulate
 
 ENTRY_BITS = 20  # with the fraction's bits, interpolating stays within 32
 
 
 @lowers("Function")
 def function(build: Builder, node: Node, x: Quantized) -> Quantized:
-    table = build.plan.tables[node]
+    table = build.plan.tables.get(node) or tabulate(node, _proven(x), Executor())
     codes = build.round(x, table.reads).codes
     index = build.arithmetic(ops.Sub(), codes, table.reads.low) if table.reads.low else codes
     lookup, scale = shortest_lookup(table)
     return Quantized(build.apply(lookup, index), Encoding(scale))
+
+
+def _proven(x: Quantized) -> Rounding:
+    """An index for all that the proof allows: the codes themselves, unless they are many or differ."""
+    own = x.codes.range
+    if x.encoding.axis is None and (own.most - own.least).bit_length() <= MOST_INDEX_BITS:
+        return Rounding(x.encoding, own.least, own.most)
+    limit = 2 ** (MOST_INDEX_BITS - 1) - 1
+    return Rounding(Encoding((x.extent().max() or 1.0) / limit), -limit, limit, "wide")
 
 
 def shortest_lookup(table: Table) -> tuple[ops.Lookup, float]:

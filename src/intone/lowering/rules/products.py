@@ -15,6 +15,8 @@ from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.lowering.rules.arithmetic import add_at_one_scale, multiplicand
 from intone.lowering.rules.rows import Rows
 from intone.lowering.rules.window import places, window_of
+from intone.plan import Rounding
+from intone.plan.given_weights import weights_without_samples
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +24,11 @@ log = logging.getLogger(__name__)
 @lowers("Conv", "Dense")
 def product(build: Builder, node: Node, x: Quantized) -> Quantized:
     """sum(w * (x - z)) = sum(w * x) - sum(w * z): the second sum and the bias go into the zero point."""
-    weights, axis = build.plan.weights[node], channel_axis(node)
+    axis, weights = channel_axis(node), build.plan.weights.get(node)
+    if weights is None:
+        x = x if x.is_narrow and x.encoding.axis in (None, axis) else build.one_scale(x, 16)
+        reads = Rounding(x.encoding, x.codes.range.least, x.codes.range.most)
+        weights = weights_without_samples(node, build.plan.options.for_layer(node.names), reads)
     x = build.round(x, weights.reads)
     groups, _, _, depth = weights.codes.shape
     zero_points = channels.spread(x.zero_point, groups * depth).reshape(groups, 1, 1, depth)
@@ -35,6 +41,8 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
             zero_points[..., own],
             weights.scales[..., index].ravel(),
         )
+        if node.op == "Conv" and node not in build.plan.weights and _needs_halves(node, codes, zeros):
+            codes, scale = codes * 2, scale / 2
         sums = (_conv if node.op == "Conv" else _dense)(build, node, terms, own, codes, zeros)
         if not sums.range.fits("int32"):
             log.info('node "%s": its sums can reach %s, so they take 64 bits', node.name, sums.range)
@@ -46,6 +54,12 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
             Quantized(sums, Encoding(*(channels.along(v, axis, sums.rank) for v in (scale, zero_point))))
         )
     return functools.reduce(functools.partial(add_at_one_scale, build), partial_sums)
+
+
+def _needs_halves(node: Node, codes: Array, zeros: Array) -> bool:
+    """Between +1 and -1, padding falls short by half a code for each weight, and an odd sum leaves a half."""
+    is_halves = bool((zeros % 1 == 0.5).all()) and any(node.attributes["pads"])
+    return is_halves and bool((codes.sum(3) % 2).any())
 
 
 def _channels(build: Builder, x: Value, groups: int, own: slice) -> Value:

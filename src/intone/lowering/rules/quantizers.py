@@ -1,0 +1,115 @@
+"""A model's own quantizers: thresholds for few codes, a table for few inputs, and else a requantize."""
+
+import numpy as np
+
+from intone import channels
+from intone.calibrate import Executor
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.frontend import Node
+from intone.frontend.quantizer import COUNT, Quantizer
+from intone.ir import Value, ops
+from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.rescale import Rescaling
+from intone.plan.staircases import Staircase, first_reaching, staircases
+
+_FEW_CODES = 16
+_MOST_ENTRIES = 1 << 16
+# How each mode rounds below zero and above it: what is added before rounding down, and whether a hair less.
+_FLOOR, _CEIL, _HALF_UP, _HALF_DOWN = (0.0, False), (1.0, True), (0.5, False), (0.5, True)
+_SIDES = {
+    "FLOOR": (_FLOOR, _FLOOR),
+    "CEIL": (_CEIL, _CEIL),
+    "UP": (_FLOOR, _CEIL),
+    "DOWN": (_CEIL, _FLOOR),
+    "HALF_UP": (_HALF_DOWN, _HALF_UP),
+    "HALF_DOWN": (_HALF_UP, _HALF_DOWN),
+}
+
+
+@lowers("Quantize")
+def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
+    """The nodes before it are lowered already. Those that it takes in are left unused."""
+    assert build.plan.graph is not None
+    found, quantizer = staircases(build.plan.graph, node, build.plan.roundings), node.attributes["quantizer"]
+    sources = {id(own): build.lowered[own.source] for own in found}
+    found = [own for own in found if len(_axes(own, sources[id(own)])) <= 1] or found[:1]
+    if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
+        own = next(own for own in reversed(found) if own.is_monotone)
+        return Quantized(_compared(build, own, _aligned(build, own, sources[id(own)])), Encoding(1.0))
+    own, source = found[-1], sources[id(found[-1])]
+    is_short = source.codes.range.most - source.codes.range.least < _MOST_ENTRIES
+    if is_short and not _axes(own, source) and any(step.op == "Function" for step in own.nodes):
+        return Quantized(_looked_up(build, own, source), Encoding(1.0))
+    own = next(own for own in reversed(found) if _only_clips(own))
+    return Quantized(_requantized(build, own, _aligned(build, own, sources[id(own)])), Encoding(1.0))
+
+
+def _axes(own: Staircase, x: Quantized) -> list[int]:
+    return channels.long_axes(*own.constants, x.scale, x.zero_point)
+
+
+def _aligned(build: Builder, own: Staircase, x: Quantized) -> Quantized:
+    return x if len(_axes(own, x)) <= 1 else build.one_scale(x)
+
+
+def _only_clips(own: Staircase) -> bool:
+    clips = all(node.op == "Clip" for node in own.nodes[:-1])
+    return len(own.nodes) == 1 or (clips and not channels.long_axes(*own.constants))
+
+
+def _compared(build: Builder, own: Staircase, x: Quantized) -> Value:
+    """Bisection on the chain itself, so falling and constant channels need no case of their own."""
+    run, axis = Executor(), next(iter(_axes(own, x)), None)
+
+    def codes(at: Array) -> Array:
+        return own.codes(x.encoding.decode(at), run).astype(np.int64)
+
+    proven = x.codes.range.on(axis)
+    shape = codes(proven.low.astype(np.int64) + 0 * proven.high.astype(np.int64)).shape
+    low, high = (np.broadcast_to(end.astype(np.int64), shape) for end in (proven.low, proven.high))
+    start, change = codes(low), codes(high) - codes(low)
+    limits = first_reaching(
+        lambda at: np.abs(codes(at) - start), low, high, max(1, int(np.abs(change).max()))
+    )
+    if (
+        (start == low).all()
+        and (change == high - low).all()
+        and (np.diff(limits, axis=0, prepend=low[None]) == 1).all()
+    ):
+        return x.codes  # it has these very codes already
+    limits = limits.reshape(len(limits), 1) if limits[0].size == 1 else limits
+    direction = channels.compact(np.where(change < 0, -1, 1))
+    return build.apply(ops.Threshold(limits, channels.compact(start), direction), x.codes)
+
+
+def _looked_up(build: Builder, own: Staircase, x: Quantized) -> Value:
+    least, most = x.codes.range.least, x.codes.range.most
+    table = own.codes(x.encoding.decode(np.arange(least, most + 1)), Executor()).astype(np.int64)
+    return build.apply(ops.Lookup(table), build.arithmetic(ops.Sub(), x.codes, least) if least else x.codes)
+
+
+def _requantized(build: Builder, own: Staircase, x: Quantized) -> Value:
+    quantizer: Quantizer = own.quantizer
+    scale, zero_point = (channels.compact(c.constant).astype(np.float64) for c in own.nodes[-1].inputs[1:])
+    if scale.min() < 0:
+        signs = np.sign(scale)
+        x = Quantized(build.arithmetic(ops.Mul(), x.codes, signs), Encoding(x.scale, x.zero_point * signs))
+    low, high = quantizer.low, quantizer.high
+    if len(own.nodes) > 1:  # clips only narrow the codes
+        ends = own.codes(np.array([-np.inf, np.inf]), Executor())
+        low, high = max(low, int(ends.min())), min(high, int(ends.max()))
+    target = Encoding(np.abs(scale), zero_point)
+    pairs = ((x.scale, target.scale, 0.0), (x.zero_point, target.zero_point, 1e-6))
+    if all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
+        return build.clamp(x.codes, low, high)
+    rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
+    if quantizer.mode == "HALF_EVEN":
+        return build.apply(rescaling.to_even(np.zeros(1) if quantizer.zero_first else zero_point), x.codes)
+    below, above = (build.apply(rescaling.rounding_down(*side), x.codes) for side in _SIDES[quantizer.mode])
+    if len(set(_SIDES[quantizer.mode])) == 1:
+        return above
+    zero = x.zero_point - zero_point * quantizer.zero_first * target.scale / x.scale
+    return build.apply(
+        ops.Select(), build.arithmetic(ops.Compare("less"), x.codes, np.ceil(zero)), below, above
+    )
