@@ -79,12 +79,13 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
         else:
             statistics = gather_statistics(graph, sites, samples, run)
         plan = make_plan(Planner(graph, sites, statistics, samples, run, options))
-        probes = [_probe(graph, samples, statistics, position) for position in statistics.probed.tolist()]
+        probed = statistics.probed[statistics.probed < samples.given]
+        probes = [_probe(graph, samples, statistics, position) for position in probed.tolist()]
     classes = data.class_names(calibration)
     named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
     model = _described(lower(graph, plan), graph, options, tuple(classes) * named)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
-    return Outcome(model, source.files, samples.count, probes, fixed, list(plan.widened))
+    return Outcome(model, source.files, samples.given, probes, fixed, list(plan.widened))
 
 
 def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...]) -> Model:

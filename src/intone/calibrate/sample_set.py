@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.calibrate.executor import Executor
+from intone.calibrate.executor import Chunk, Executor
 from intone.calibrate.real import RealPositions, chunk_of, without_padding
+from intone.calibrate.splices import open_axes, splices
 from intone.channels import Array
 from intone.data import Sample, Spool
 from intone.errors import IntoneError
@@ -53,8 +54,8 @@ class SampleSet:
 
     def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
-        real = RealPositions(graph, run)
-        self._paddings = real.paddings
+        self._real = RealPositions(graph, run)
+        self._paddings = self._real.paddings
         self._lengths: list[Mapping[str, int]] = []
         self._reals: list[list[Array]] = []
         self.names: list[str] = []
@@ -63,19 +64,20 @@ class SampleSet:
             for sample in samples:
                 _check_ranges(sample, limits)
                 chunk = chunk_of(graph, sample)
-                for tensor, spool in self._spools.items():
-                    spool.append(chunk[tensor])
                 data = [repr(sorted(sample.lengths.items())).encode(), *(x.tobytes() for x in chunk.values())]
                 hashes.append(hashlib.sha256(b"".join(data)).digest())
-                self.names.append(sample.name)
-                self._lengths.append(sample.lengths)
-                self._reals.append(real.of(chunk, sample.lengths))
+                self._append(sample.name, chunk, sample.lengths)
             if not self.names:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
+            self.given = len(self.names)  # the others are spliced from these
+            longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
+            if found := open_axes(graph):
+                for length, pieces in splices(*found, self.given, self._without_padding):
+                    chunk = {tensor: x[None] for tensor, x in pieces.items()}
+                    self._append(f"a splice of the length {length}", chunk, {found[0].symbol: length})
         except BaseException:
             self.close()
             raise
-        longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
         self._largest = max(math.prod(tensor.at(longest).shape) for tensor in graph.users)
         self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
         self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
@@ -86,6 +88,20 @@ class SampleSet:
                 len(set(hashes)),
             )
 
+    def _append(self, name: str, chunk: Chunk, lengths: Mapping[str, int]) -> None:
+        for tensor, spool in self._spools.items():
+            spool.append(chunk[tensor])
+        self.names.append(name)
+        self._lengths.append(lengths)
+        self._reals.append(self._real.of(chunk, lengths))
+
+    def _without_padding(self, position: int) -> dict[Tensor, Array]:
+        part = self.part([position])
+        whole = {tensor: x[0] for tensor, x in self.take(part).items()}
+        real = {tensor: part.real(tensor, x[None])[0] for tensor, x in whole.items()}
+        cut = [real[x].size < whole[x].size for x in whole if x.open]
+        return real if all(cut) else whole
+
     def for_sweep(self, positions: Array) -> Array:
         return self._evenly(positions, _SWEEP_ELEMENTS, *_SWEEP_SAMPLES)
 
@@ -93,14 +109,17 @@ class SampleSet:
         return self._evenly(positions, _PROBE_ELEMENTS, *_PROBE_SAMPLES)
 
     def _evenly(self, positions: Array, elements: int, least: int, most: int) -> Array:
-        """Spread over all, since they may be sorted by class."""
-        count = min(len(positions), max(least, min(elements // self._largest, most)))
-        return positions.take(np.arange(count) * len(positions) // count)
+        """Spread over all, since they may be sorted by class. Every splice is taken."""
+        given, spliced = positions[positions < self.given], positions[positions >= self.given]
+        count = min(len(given), max(least, min(elements // self._largest, most)))
+        return np.append(given.take(np.arange(count) * len(given) // max(count, 1)), spliced)
 
     def parts(self, positions: Array) -> list[Part]:
         alike = collections.defaultdict(list)
         for position in positions.tolist():
-            alike[*self._lengths[position].values(), *map(len, self._reals[position])].append(position)
+            alike[
+                position < self.given, *self._lengths[position].values(), *map(len, self._reals[position])
+            ].append(position)
         return [
             self.part(group[start : start + self._chunk])
             for group in alike.values()

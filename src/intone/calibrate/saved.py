@@ -22,7 +22,7 @@ from intone.frontend import Graph, Tensor
 log = logging.getLogger(__name__)
 
 _KEY = "intone-statistics"
-_LAYOUT = 2  # changes whenever what is gathered does
+_LAYOUT = 3  # changes whenever what is gathered does
 
 
 def saved_statistics(

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from intone.codegen.planes import Plane, Popcount
 from intone.ir import Program, Shape, Value, ops
 
-_ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
+_ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce, Popcount)
 
 
 @dataclass(eq=False)
@@ -21,11 +22,16 @@ class Group:
 
     @property
     def shape(self) -> Shape:
-        return self.values[0].shape
+        return _counted(self.values[0])
 
     @property
     def only_moves(self) -> bool:
         return self.anchor is not None and not isinstance(self.anchor.op, _ANCHORS)
+
+
+def _counted(value: Value) -> Shape:
+    """The shape that its kernel counts through."""
+    return value.inputs[0].shape if isinstance(value.op, Plane) else value.shape
 
 
 def is_view(value: Value) -> bool:
@@ -98,4 +104,4 @@ def _joinable(chain: list[Value], groups: list[Group], home: dict[Value, int]) -
         source in home and not picks_rows(value) for value, source in reads if home[storage(source)] == last
     )
     group = groups[last]
-    return last if in_registers and group.shape == chain[-1].shape and not group.only_moves else None
+    return last if in_registers and group.shape == _counted(chain[-1]) and not group.only_moves else None

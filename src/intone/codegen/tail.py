@@ -13,6 +13,7 @@ from intone import channels
 from intone.channels import Array
 from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.operands import Operand, Operands, literal, wrapped
+from intone.codegen.planes import Plane
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
 from intone.ir.ops.rescaling import rounding_nudge
@@ -43,6 +44,9 @@ def tail_statements(group: Group, operands: Operands, acc_width: int = 32) -> li
     for value in group.stored:
         out, vector = operands.write(value), tail.registers[value]
         place, text = tail.place(out, value.shape), vector.at(width_of(value.range))
+        if isinstance(value.op, Plane):
+            tail.lines.append(f"store_bits({out} + row * {value.shape[-1]}, c, {text}, n);")
+            continue
         tail.lines.append(f"store_{out.suffix}({out} + {place}, {text}, {_lanes(out)});")
     return tail.lines
 
@@ -137,6 +141,11 @@ class _Tail:
                 return self.requantize(op, inputs[0], ranges[0])
             case ops.Lookup():
                 return self.lookup(op, inputs[0], ranges[0])
+            case Plane(coding, index) if coding.span == 2:
+                return self.call("less", 32, f"splat32({coding.least + index})", inputs[0])
+            case Plane(coding, index):  # only the lowest bit is stored
+                steps = self.call("sub", 32, inputs[0], f"splat32({coding.least})")
+                return self.call("shr", 32, steps, f"splat32({index})")
             case ops.Threshold():
                 return self.threshold(op, inputs[0], ranges[0], value.range)
             case ops.Div() | ops.Isqrt() | ops.BitLength():  # lane by lane

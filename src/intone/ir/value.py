@@ -41,6 +41,7 @@ class Operator(ABC):
 
     name: ClassVar[str]
     arity: ClassVar[int | None] = 1  # None: one or more
+    is_product: ClassVar[bool] = False  # its steps are multiply-accumulates
 
     @abstractmethod
     def shape(self, inputs: Sequence["Value"]) -> Shape:

@@ -34,7 +34,7 @@ def cost_of(program: Program, batch: Batch) -> Cost:
 
 
 def is_product(value: Value) -> bool:
-    return isinstance(value.op, ops.Conv | ops.MatMul)
+    return value.op.is_product
 
 
 def bytes_at(value: Value, lengths: Mapping[str, int]) -> int:

@@ -5,17 +5,20 @@ one to the next, and a transpose is left only where an operator needs the origin
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from intone import channels, dims
-from intone.ir import Operator, Origin, Program, Value, ops
+from intone.ir import Operator, Origin, Program, Shape, Value, ops
 from intone.passes.rewrite import rebuilt, rewrite
 
 
 def sink_transposes(program: Program) -> Program:
     born: dict[Value, int] = {}  # the position of the last product before each value
     for position, value in enumerate(program.values):
-        is_product = isinstance(value.op, ops.Conv | ops.MatMul)
+        is_product = value.op.is_product
         born[value] = position if is_product else max((born[x] for x in value.inputs), default=0)
     return rewrite(program, functools.partial(_sink, born))
 
@@ -23,6 +26,8 @@ def sink_transposes(program: Program) -> Program:
 def _sink(born: Mapping[Value, int], value: Value, inputs: Sequence[Value]) -> Value:
     if isinstance(value.op, ops.Transpose):
         return _transpose(inputs[0], value.op.order, value.origin)
+    if isinstance(value.op, ops.MatMul) and (product := _with_terms_in_place(value, *inputs)):
+        return product
     pending = [(source.op, source) for source in inputs if isinstance(source.op, ops.Transpose)]
     if not pending:
         return rebuilt(value, inputs)
@@ -43,21 +48,45 @@ def _sink(born: Mapping[Value, int], value: Value, inputs: Sequence[Value]) -> V
     return Value(transpose, result, origin=value.origin)
 
 
+def _groups(old: Shape, new: Shape) -> list[tuple[range, range]]:
+    """A reshape's axes, in the shortest runs that hold the same elements before it and after."""
+    groups: list[tuple[range, range]] = []
+    i = j = 0
+    while i < len(old) and j < len(new):
+        stops = itertools.product(range(i + 1, len(old) + 1), range(j + 1, len(new) + 1))
+        ends = (pair for pair in stops if (pair[0] == len(old)) == (pair[1] == len(new)))
+        m, n = next(pair for pair in ends if dims.same_size(old[i : pair[0]], new[j : pair[1]]))
+        groups.append((range(i, m), range(j, n)))
+        i, j = m, n
+    return groups
+
+
 def _through_reshape(value: Value, source: Value, transpose: ops.Transpose) -> Value | None:
-    """If it only merges axes that were neighbours before the transpose too, as when patches become tokens."""
-    firsts: list[int] = []
-    start = 0
-    for dim in value.shape:
-        stops = range(start + 1, source.rank + 1)
-        stop = next((n for n in stops if dims.same_size(source.shape[start:n], (dim,))), None)
-        axes = transpose.order[start:stop]
-        if stop is None or list(axes) != list(range(axes[0], axes[0] + len(axes))):
+    """If it only splits axes, or merges those that were neighbours before the transpose too."""
+    runs = {}
+    for old, new in _groups(source.shape, value.shape):
+        axes = transpose.order[old.start : old.stop]
+        if list(axes) != list(range(axes[0], axes[0] + len(axes))):
             return None
-        firsts, start = [*firsts, axes[0]], stop
-    after = ops.Transpose(tuple(map(sorted(firsts).index, firsts)))
-    merged = ops.Reshape(tuple(value.shape[axis] for axis in after.inverse))
-    result = Value(merged, source.inputs[0], origin=value.origin.transposed(after.inverse))
-    return _transpose(result, after.order, value.origin)
+        runs[axes[0]] = new
+    before = ops.Transpose(tuple(axis for first in sorted(runs) for axis in runs[first]))
+    reshape = ops.Reshape(tuple(value.shape[axis] for axis in before.order))
+    result = Value(reshape, source.inputs[0], origin=value.origin.transposed(before.order))
+    return _transpose(result, before.inverse, value.origin)
+
+
+def _with_terms_in_place(value: Value, x: Value, weights: Value) -> Value | None:
+    """A product with a flattened transpose takes its weights in another order instead."""
+    data, source = ops.data_of(weights), x.inputs[0] if isinstance(x.op, ops.Reshape) else x
+    if data is None or data.ndim != 2 or source is x or not isinstance(source.op, ops.Transpose):
+        return None
+    if x.rank != 2 or source.op.order[0] or source.shape[0] != x.shape[0]:
+        return None
+    places = np.arange(len(data)).reshape(1, *dims.fixed(source.shape[1:])).transpose(source.op.inverse)
+    flat = Value(x.op, source.inputs[0], origin=Origin(x.origin.node, x.origin.operator))
+    return Value(
+        value.op, flat, ops.constant(data[places.ravel()], origin=weights.origin), origin=value.origin
+    )
 
 
 def _transpose(x: Value, order: Sequence[int], origin: Origin) -> Value:
@@ -68,6 +97,15 @@ def _transpose(x: Value, order: Sequence[int], origin: Origin) -> Value:
         return x
     if isinstance(x.op, ops.Constant):
         return ops.constant(x.op.data.transpose(order), origin=x.origin.transposed(order))
+    if isinstance(x.op, ops.Reshape) and isinstance(x.inputs[0].op, ops.Transpose):
+        groups = _groups(x.inputs[0].shape, x.shape)
+        if len(groups) == x.rank:  # it only merges, as in SpaceToDepth, so one transpose can do for both
+            both = _transpose(
+                x.inputs[0],
+                [i for axis in order for i in groups[axis][0]],
+                Origin(origin.node, origin.operator),
+            )
+            return Value(ops.Reshape(tuple(x.shape[axis] for axis in order)), both, origin=origin)
     return Value(ops.Transpose(tuple(order)), x, origin=origin)
 
 

@@ -35,28 +35,53 @@ _SUSPECTS = 6
 _SCREENING = 16  # one in so many of the probes, at least, picks them
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _ROUNDS = 3
+_BANDS = 6  # of lengths
+_LENGTH_SLACK = 1.1
+_MOST_FOR_LENGTHS = 0.25  # of the candidates
 
 
 def make_plan(planner: Planner) -> Plan:
     warn_of_idle_options(planner.graph, planner.sites, planner.options)
     widened: list[Source] = []
     plan = planner.plan()
-    total = _total_noise(planner, plan) if _candidates(planner, plan, True) else 0
+    probed, given = planner.statistics.probed, planner.samples.given
+    own = probed[probed < given]
+    total = _total_noise(planner, plan, own) if _candidates(planner, plan, True) else 0
     log.debug("simulated noise: %.2g of the worst output's variance", total)
     for _ in range(_ROUNDS):
         sources = _candidates(planner, plan, total > _FAILING)
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
-        chosen = _choose(_own_noise(planner, plan, sources, is_failing=total > _FAILING), total)
+        chosen = _choose(_own_noise(planner, plan, sources, own, screens=total <= _FAILING), total)
         # The other layers were fitted to this noise, which matters only if it was large.
         wider = planner.plan(widened + chosen, None if total > _FAILING else plan) if chosen else None
-        if wider is None or (left := _total_noise(planner, wider)) > _WORTHWHILE * total:
+        if wider is None or (left := _total_noise(planner, wider, own)) > _WORTHWHILE * total:
             break
         plan, total, widened = wider, left, widened + chosen
+    if total and (chosen := _for_other_lengths(planner, plan, probed[probed >= given], total)):
+        plan, widened = planner.plan(widened + chosen, plan), widened + chosen
     names = tuple(_describe(planner, source) for source in widened)
     for name in names:
         log.info("%s: widened to 16 bits", name)
     return dataclasses.replace(plan, widened=names)
+
+
+def _for_other_lengths(planner: Planner, plan: Plan, splices: Array, usual: float) -> list[Source]:
+    """What keeps some lengths from being as accurate as the samples' own. Short inputs average less away."""
+    goal, sources = max(usual * _LENGTH_SLACK, _GOOD), _candidates(planner, plan, False)
+    bands = np.array_split(splices, _BANDS) if len(splices) >= _BANDS and sources else []
+    chosen: list[Source] = []
+    for band in bands:
+        if (left := _total_noise(planner, plan, band)) <= goal:
+            continue
+        noise = _own_noise(planner, plan, sources, band, screens=False)
+        share = left / (sum(noise.values()) or np.inf)
+        left -= share * sum(noise[source] for source in chosen)
+        for source in sorted((x for x in sources if x not in chosen), key=lambda x: -noise[x]):
+            if left > goal and len(chosen) < len(sources) * _MOST_FOR_LENGTHS:
+                chosen.append(source)
+                left -= share * noise[source]
+    return chosen
 
 
 def _candidates(planner: Planner, plan: Plan, is_failing: bool) -> list[Source]:
@@ -95,9 +120,9 @@ def _expected(planner: Planner, part: Part) -> Chunk:
     return {y: np.stack([rows[i] for i in part.positions]) for y, rows in planner.statistics.expected.items()}
 
 
-def _powers(planner: Planner) -> Array:
+def _powers(planner: Planner, probes: Array) -> Array:
     """Each output's variance, summed over the probes."""
-    parts, powers = planner.samples.parts(planner.statistics.probed), []
+    parts, powers = planner.samples.parts(probes), []
     for y in planner.statistics.expected:
         values = np.concatenate([part.real(y, _expected(planner, part)[y]).ravel() for part in parts])
         powers.append(
@@ -106,7 +131,7 @@ def _powers(planner: Planner) -> Array:
     return np.array([power or np.inf for power in powers])
 
 
-def _total_noise(planner: Planner, plan: Plan) -> float:
+def _total_noise(planner: Planner, plan: Plan, probes: Array) -> float:
     rounded = {node: with_weights(node, own) for node, own in plan.rounded.items()}
     reads = {node: weights.reads for node, weights in plan.weights.items()}
     simulation = Simulation(planner.run, plan.roundings, reads, rounded)
@@ -117,23 +142,26 @@ def _total_noise(planner: Planner, plan: Plan) -> float:
         actual = simulation.forward(planner.graph.nodes, part, simulation.rounded(inputs), expected)
         return _errors(planner, part, expected, actual)
 
-    total = np.sum(list(in_parallel(errors, planner.samples.chunks(planner.statistics.probed))), axis=0)
-    return float((total / _powers(planner)).max(initial=0))
+    total = np.sum(list(in_parallel(errors, planner.samples.chunks(probes))), axis=0)
+    return float((total / _powers(planner, probes)).max(initial=0))
 
 
 def _own_noise(
-    planner: Planner, plan: Plan, sources: Sequence[Source], is_failing: bool
+    planner: Planner, plan: Plan, sources: Sequence[Source], probes: Array, screens: bool
 ) -> dict[Source, float]:
     """Of each source in an otherwise float model. Only what comes after it is run again.
 
-    This is slow for a large model, so unless that is failing, the first samples pick the suspects.
+    This is slow for a large model, so if it `screens`, the first samples pick the suspects.
     """
     graph, outputs, samples = planner.graph, list(planner.statistics.expected), planner.samples
-    position, powers = {node.output: index for index, node in enumerate(graph.nodes)}, _powers(planner)
+    position, powers = (
+        {node.output: index for index, node in enumerate(graph.nodes)},
+        _powers(planner, probes),
+    )
     simulations = {source: _only(planner, plan, source) for source in sources}
     total, seen = np.zeros((len(sources), len(outputs))), np.zeros((len(sources), 1))
     suspects = np.arange(len(sources))
-    for part in track(samples.parts(planner.statistics.probed), "Measuring each layer"):
+    for part in track(samples.parts(probes), "Measuring each layer"):
         exact = Simulation(planner.run).forward(graph.nodes, part, samples.take(part), graph.users)
 
         def measure(source: Source, part: Part = part, exact: Chunk = exact) -> Array:
@@ -145,9 +173,9 @@ def _own_noise(
 
         total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects.tolist()]))
         seen[suspects] += len(part.positions)
-        if not is_failing and seen.max() >= len(planner.statistics.probed) / _SCREENING:
+        if screens and seen.max() >= len(probes) / _SCREENING:
             suspects = np.argsort(-(total / seen / powers).max(1), kind="stable")[:_SUSPECTS]
-    noise = (total / seen * len(planner.statistics.probed) / powers).max(1)
+    noise = (total / seen * len(probes) / powers).max(1)
     return dict(zip(sources, noise.tolist(), strict=True))
 
 

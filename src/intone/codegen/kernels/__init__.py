@@ -1,12 +1,14 @@
 """Choosing the kind of kernel for a chain of fused groups."""
 
 from intone.codegen.chains import Chain, goes_by_rows, inner_values
+from intone.codegen.kernels.bits import plane_pool_kernel, popcount_kernel
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.product import product_kernel
 from intone.codegen.kernels.rows import rows_kernel
 from intone.codegen.kernels.window import window_kernel
 from intone.codegen.operands import Operands
+from intone.codegen.planes import PlanePool, Popcount
 from intone.codegen.targets import Target
 from intone.ir import Program, Value, ops
 
@@ -17,6 +19,10 @@ def build_kernel(chain: Chain, program: Program, target: Target, operands: Opera
     group, anchor = chain[0], chain[0].anchor
     if anchor is None or goes_by_rows(group):
         return rows_kernel(chain, inner_values(chain, program), target, operands)
+    if isinstance(anchor.op, Popcount):
+        return popcount_kernel(anchor, anchor.op, group, target, operands)
+    if isinstance(anchor.op, PlanePool):
+        return plane_pool_kernel(anchor, anchor.op, operands)
     if group.only_moves:
         return move_kernel(anchor, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):

@@ -19,6 +19,7 @@ class Conv(Operator):
     """`[rows, *space, channels]` against constant weights `[outputs, *kernel, channels / groups]`."""
 
     name = "conv"
+    is_product = True
     arity = 2
     window: Window
     pad_value: Ints
@@ -57,6 +58,7 @@ class MatMul(Operator):
     """`[..., m, k]` by `[k, n]`, or by `[..., k, n]` of the same rank, where leading axes broadcast."""
 
     name = "matmul"
+    is_product = True
     arity = 2
 
     def shape(self, inputs: Sequence[Value]) -> Shape:

@@ -11,6 +11,7 @@ from intone.ir import Operator, Value, ops
 from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.plan import Rounding
 
+_FARTHEST_ZERO = 2.0**50
 _QUOTIENT_BITS = 16  # below those of the dividend
 
 
@@ -20,7 +21,8 @@ def add(build: Builder, node: Node, a: Quantized, b: Quantized | None = None) ->
         return add_at_one_scale(build, a, b, subtract=node.op == "Sub")
     a, reals = _expanded(build, a, node), node.inputs[1].constant
     # A constant for each channel only moves the zero point.
-    if not node.inputs[1].varies_with_length and (encoding := a.encoding.plus(reals)):
+    encoding = None if node.inputs[1].varies_with_length else a.encoding.plus(reals)
+    if encoding and np.abs(encoding.zero_point).max() < _FARTHEST_ZERO:
         return Quantized(a.codes, encoding)
     a = with_room(build, build.refined(a), np.abs(reals).max(keepdims=True).ravel())
     return Quantized(build.arithmetic(ops.Add(), a.codes, reals / a.scale), a.encoding)
