@@ -13,7 +13,7 @@ from intone.ir import Open, interpret
 from intone.runtime import runnable_targets
 
 from support.networks import residual_network
-from support.programs import random_program, samples
+from support.programs import low_bit_program, random_program, samples
 
 COMPILER = shutil.which("gcc") or shutil.which("clang")
 FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-march=native", "-Wno-psabi"]
@@ -23,6 +23,9 @@ EMULATED = """
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
+#include <simde/x86/avx512/popcnt.h>
+#include <simde/x86/avx512/shuffle.h>
+#include <simde/x86/avx512/test.h>
 """
 CAN_EMULATE = Path("/usr/include/simde/x86/avx512/dpwssd.h").exists()
 
@@ -36,7 +39,7 @@ def run_sanitized(program, target, folder):
     emitted = emit(program, target)
     source = emitted.source
     if target not in runnable_targets():
-        if target.name != "avx512-vnni" or not CAN_EMULATE:
+        if not target.name.startswith("avx512") or not CAN_EMULATE:
             pytest.skip("needs a processor with these instructions, or SIMDe (libsimde-dev)")
         source = source.replace("#include <immintrin.h>", EMULATED)
     (folder / "network.c").write_text(source)
@@ -70,6 +73,11 @@ def run_sanitized(program, target, folder):
 @pytest.mark.parametrize("seed", range(100, 106))
 def test_random_programs_are_clean(seed, target, tmp_path):
     run_sanitized(random_program(seed), target, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [100, 101])
+def test_bit_planes_are_clean(seed, target, tmp_path):
+    run_sanitized(low_bit_program(seed), target, tmp_path)
 
 
 def test_a_network_is_clean(net, target, tmp_path):

@@ -90,6 +90,7 @@ class RandomProgram:
             self.table_rows,
             self.select,
             self.rising,
+            self.threshold,
         ]
         while len(self.values) < len(inputs) + steps:
             x = self.pick(self.values[-2:] if self.rng.random() < 0.8 else self.values)
@@ -205,6 +206,19 @@ class RandomProgram:
     def rising(self, x):
         return Value(self.pick([ops.Isqrt(), ops.BitLength()]), self.bounded(x, 0, 2**62))
 
+    def threshold(self, x, start=None, span=None):
+        span = span or self.pick([1, 3, 15])
+        count = x.shape[-1] if isinstance(x.shape[-1], int) else 1
+        shape, reach = (*[1] * (x.rank - 1), count) if count > 1 else (1,), x.range.magnitude >> 4
+        limits = (x.range.least + x.range.most) // 2 + self.rng.integers(-reach, reach + 1, (span, *shape))
+        falls = self.per_channel(x, 0, 1)
+        return Value(
+            ops.Threshold(
+                limits, falls * span + (self.pick([-7, 0]) if start is None else start), 1 - 2 * falls
+            ),
+            x,
+        )
+
     def lookup(self, x):
         bits = self.pick([0, 3])
         table = self.rng.integers(*self.pick([*RANGES, (-(2**40), 2**40)]), 41)
@@ -252,3 +266,68 @@ class RandomProgram:
 
 def random_program(seed):
     return RandomProgram(seed).program
+
+
+class LowBitProgram(RandomProgram):
+    """Products with operands of one or two bits, and whatever can lie between two of them."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        low, span = self.pick([0, -1, -2]), self.pick([1, 2, 3])
+        space = self.some([3, 4, 7], self.pick([1, 2, 2, 3]))
+        x = first = variable(
+            "x", (self.pick([1, 2, TOKENS]), *space, self.pick([8, 24, 32, 40])), low, low + span
+        )
+        self.values, outputs = [x], []
+        while len(outputs) < 4:
+            try:
+                y = x
+                for move in self.some(
+                    [self.max_pool, self.halve, self.double, self.swap, self.pad_space], self.pick([0, 1, 2])
+                ):
+                    y = move(y)
+                sums = self.pick([self.conv, self.conv, self.matmul])(y)
+            except VerificationError:
+                continue
+            if dims.capacity(sums.shape) <= 20_000:
+                x = self.threshold(sums, self.pick([0, -1]), self.pick([1, 2, 3]))
+                outputs.append(self.pick([sums, x]))
+        self.program = Program.computing({f"y{i}": y for i, y in enumerate(outputs)}, [first])
+
+    def weights(self, *shape):
+        return ops.constant(
+            self.rng.choice(
+                self.pick([[-1, 1], [-2, 2], [-1, 0, 1], [-2, -1, 0, 1], [-3, -1, 1, 3], [0, 1]]), shape
+            )
+        )
+
+    def conv(self, x):
+        own, pad = self.window(x), self.per_channel(x, x.range.least, x.range.most)
+        return Value(
+            ops.Conv(own, pad), x, self.weights(self.pick([8, 16, 24, 48, 5]), *own.kernel, x.shape[-1])
+        )
+
+    def matmul(self, x):
+        return Value(ops.MatMul(), x, self.weights(x.shape[-1], self.pick([8, 16, 72, 13])))
+
+    def max_pool(self, x):
+        return Value(ops.Pool("max", self.window(x), np.array([x.range.least + self.pick([0, 0, 1])])), x)
+
+    def halve(self, x):
+        return Value(
+            ops.Slice((*[0] * (x.rank - 1), self.pick([8, 3])), (*x.shape[:-1], 8), (1,) * x.rank), x
+        )
+
+    def double(self, x):
+        return Value(ops.Concat(self.pick([1, x.rank - 1])), x, x)
+
+    def swap(self, x):
+        return Value(ops.Transpose((0, *range(x.rank - 2, 0, -1), x.rank - 1)), x)
+
+    def pad_space(self, x):
+        amounts = (0, 1, *[0] * (x.rank - 2))
+        return Value(ops.Pad(amounts, amounts, self.per_channel(x, x.range.least, x.range.most)), x)
+
+
+def low_bit_program(seed):
+    return LowBitProgram(seed).program

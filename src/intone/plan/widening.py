@@ -35,9 +35,9 @@ _SUSPECTS = 6
 _SCREENING = 16  # one in so many of the probes, at least, picks them
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _ROUNDS = 3
-_BANDS = 6  # of lengths
-_LENGTH_SLACK = 1.1
-_MOST_FOR_LENGTHS = 0.25  # of the candidates
+_BANDS = 8  # of lengths
+_UNSEEN = 0.8  # the weights were fitted to the splices, so new inputs of those lengths fare worse
+_MOST_FOR_LENGTHS = 1 / 3  # of the candidates
 
 
 def make_plan(planner: Planner) -> Plan:
@@ -68,7 +68,7 @@ def make_plan(planner: Planner) -> Plan:
 
 def _for_other_lengths(planner: Planner, plan: Plan, splices: Array, usual: float) -> list[Source]:
     """What keeps some lengths from being as accurate as the samples' own. Short inputs average less away."""
-    goal, sources = max(usual * _LENGTH_SLACK, _GOOD), _candidates(planner, plan, False)
+    goal, sources = max(usual, _GOOD) * _UNSEEN, _candidates(planner, plan, False)
     bands = np.array_split(splices, _BANDS) if len(splices) >= _BANDS and sources else []
     chosen: list[Source] = []
     for band in bands:
