@@ -1,6 +1,6 @@
 """A program into C for one target: fuse, plan memory, pack weights, emit."""
 
-from intone.codegen.network import Emitted, Step, emit
-from intone.codegen.targets import TARGETS, Target
+from intone.codegen.network import Emitted, Step, comment, emit
+from intone.codegen.targets import EXPORT_TARGETS, TARGETS, Target
 
-__all__ = ["TARGETS", "Emitted", "Step", "Target", "emit"]
+__all__ = ["EXPORT_TARGETS", "TARGETS", "Emitted", "Step", "Target", "comment", "emit"]

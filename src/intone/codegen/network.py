@@ -2,13 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from intone.channels import Array
-from intone.codegen import memory
+from intone.codegen import memory, overlap
 from intone.codegen.chains import Chain, link
 from intone.codegen.fusion import fuse, storage
 from intone.codegen.kernels import Kernel, build_kernel
@@ -17,6 +17,7 @@ from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.errors import IntoneError
 from intone.ir import Program, Value, ops
+from intone.ir.value import fingerprint
 
 MOST_ARENA_BYTES = 8 << 30
 _PLACEHOLDER = "KERNEL"
@@ -51,12 +52,13 @@ class Emitted:
             block[offset : offset + array.nbytes] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def emit(program: Program, target: Target) -> Emitted:
+def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
+    """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
     program = _with_own_outputs(program)
     symbols = list(program.symbols)
     chains = link(fuse(program))
     kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]
-    places = _Places(program, kernels)
+    places = _Places(program, kernels, chains if target.is_small else None, linked)
     scratch = max(kernel.operands.scratch_bytes for kernel in kernels)
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
@@ -67,13 +69,14 @@ def emit(program: Program, target: Target) -> Emitted:
     source = render(
         "network.c.j2",
         target=target,
+        linked=linked,
         functions=[text.replace(_PLACEHOLDER, name) for text, name in functions.items()],
         steps=steps,
         symbols=program.symbols.values(),
         checks=list(_range_checks(program, Operands(symbols))),
         arena_bytes=places.arena_bytes,
         scratch_bytes=scratch,
-        comment=_comment,
+        comment=comment,
     )
     return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, steps)
 
@@ -102,7 +105,10 @@ def _with_own_outputs(program: Program) -> Program:
 class _Places:
     """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
 
-    def __init__(self, program: Program, kernels: Sequence[Kernel]) -> None:
+    def __init__(
+        self, program: Program, kernels: Sequence[Kernel], overlapping: Sequence[Chain] | None, linked: bool
+    ) -> None:
+        self._names: dict[Hashable, str] | None = {} if linked else None
         self.constants: list[tuple[int, Array]] = []
         self.constant_bytes = 0
         self._known = {value: f"(void *)input[{i}]" for i, value in enumerate(program.inputs.values())}
@@ -113,7 +119,9 @@ class _Places:
                 if value.inputs and value not in self._known:
                     first = lifetimes[value].first if value in lifetimes else position
                     lifetimes[value] = memory.Lifetime(value.nbytes, first, position)
-        offsets, self.arena_bytes = memory.place(lifetimes)
+        pairs = zip(overlapping or (), kernels, strict=False)
+        leads = dict(lead for chain, kernel in pairs for lead in overlap.leads(chain, kernel))
+        offsets, self.arena_bytes = memory.place(lifetimes, leads)
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
 
     def address(self, operand: Operand) -> str:
@@ -126,10 +134,19 @@ class _Places:
         return self._known[value]
 
     def _constant(self, array: Array) -> str:
+        if self._names is None:
+            return f"k + {self._added(array)}"
+        key = fingerprint(array)
+        if key not in self._names:
+            self._names[key] = f"(void *)constant_{len(self.constants)}"
+            self._added(array)
+        return self._names[key]
+
+    def _added(self, array: Array) -> int:
         offset = self.constant_bytes
         self.constants.append((offset, array))
         self.constant_bytes += memory.aligned(array.nbytes)
-        return f"k + {offset}"
+        return offset
 
 
 def _range_checks(program: Program, operands: Operands) -> Iterator[dict[str, object]]:
@@ -148,6 +165,6 @@ def _range_checks(program: Program, operands: Operands) -> Iterator[dict[str, ob
             }
 
 
-def _comment(name: str) -> str:
+def comment(name: str) -> str:
     """A name from the model, with nothing left that could end a comment or a line."""
     return re.sub(r"[^A-Za-z0-9_./:;,+\- ]", "_", name)[:80]

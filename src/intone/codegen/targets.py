@@ -1,6 +1,6 @@
 """What the code generator knows about a kind of processor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Target:
         )
 
 
-PORTABLE = Target("portable", lanes=1, accumulators=8, header="plain.h.j2")
+PORTABLE = Target("portable", lanes=1, accumulators=8, header="plain.h.j2", has_word_pairs=False)
 AVX2 = Target(
     "avx2",
     lanes=8,
@@ -46,6 +46,48 @@ AVX512_VNNI = Target(
     cpu="x86_64_v4+avx512vnni",
     flags="-march=cascadelake",
 )
+NEON = Target(
+    "neon",
+    lanes=4,
+    accumulators=16,
+    header="neon.h.j2",
+    features=frozenset({"asimd"}),
+    byte_codes="int8",
+    halves_wrap=True,
+    has_word_pairs=False,
+)
+NEON_DOT = replace(
+    NEON,
+    name="neon-dot",
+    accumulators=24,
+    features=frozenset({"asimd", "asimddp"}),
+    cpu="baseline+dotprod",
+    flags="-march=armv8.2-a+dotprod",
+    halves_wrap=False,
+)
+SMALL = replace(PORTABLE, has_cores=False, is_small=True)
+CORTEX_M_DSP = replace(
+    SMALL,
+    name="cortex-m-dsp",
+    accumulators=4,
+    header="cortex-m-dsp.h.j2",
+    cpu="cortex_m4",
+    flags="-mcpu=cortex-m4 -mthumb",
+)
+WASM_SIMD = Target(
+    "wasm-simd",
+    lanes=4,
+    accumulators=8,
+    header="wasm-simd.h.j2",
+    cpu="mvp+simd128",
+    flags="-msimd128",
+    has_cores=False,
+)
 
-# Slowest first. A twin is for tests, and is never picked unless it is asked for.
-TARGETS = {target.name: target for target in (AVX2.twin(), AVX512_VNNI.twin(), PORTABLE, AVX2, AVX512_VNNI)}
+_FAST = (AVX2, AVX512_VNNI, NEON, NEON_DOT)
+
+# What a Session can run, slowest first. A twin is for tests, and is never picked unless it is asked for.
+TARGETS = {target.name: target for target in (AVX2.twin(), AVX512_VNNI.twin(), PORTABLE, *_FAST)}
+
+# Exported portable code has one core and little memory in mind, where a Session has neither.
+EXPORT_TARGETS = {target.name: target for target in (SMALL, *_FAST, CORTEX_M_DSP, WASM_SIMD)}

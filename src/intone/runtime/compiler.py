@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -63,9 +63,15 @@ def _compile(files: Mapping[str, str], flags: list[str], folder: Path) -> Path:
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8")
     sources = [name for name in files if name.endswith(".c")]
+    run_compiler(["cc", *flags, *sources, "-o", "library.so"], folder)
+    return folder / "library.so"
+
+
+def run_compiler(arguments: Sequence[str], folder: Path) -> None:
+    """In a private folder, which also takes the compiler's own cache."""
     own_cache = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder / "zig"))
     result = subprocess.run(
-        [zig(), "cc", *flags, *sources, "-o", "library.so"],
+        [zig(), *arguments],
         cwd=folder,
         env=os.environ | own_cache,
         stdin=subprocess.DEVNULL,
@@ -79,7 +85,6 @@ def _compile(files: Mapping[str, str], flags: list[str], folder: Path) -> Path:
             f"the bundled compiler failed with status {result.returncode}. If the disk and memory are "
             f"not full, please report this:\n{result.stderr[:4000]}"
         )
-    return folder / "library.so"
 
 
 def _remove_abandoned(folder: Path) -> None:

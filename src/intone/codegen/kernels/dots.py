@@ -1,6 +1,6 @@
 """How a product multiplies: the cheapest instruction that its proven ranges make exact."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,10 +38,12 @@ def choose_dot(x: Interval, weights: Array, result: Interval, target: Target) ->
             return 0
         return x.least - limits.min if x.most - x.least <= limits.max - limits.min else None
 
-    byte_bias, word_bias = bias(BYTES), bias(WORDS)
-    if result.fits("int32") and w.fits("int8") and byte_bias is not None:  # noqa: SIM102
-        if not target.pairs_saturate or _pairs_fit(weights, x.most - byte_bias):
-            return BYTES, byte_bias
+    own_bytes = replace(BYTES, activation=target.byte_codes)
+    byte_bias, word_bias = bias(own_bytes), bias(WORDS)
+    if result.fits("int32") and w.fits("int8") and byte_bias is not None:
+        saturates = target.pairs_saturate and not _pairs_fit(weights, x.most - byte_bias)
+        if not saturates and not (target.halves_wrap and _halves_wrap(weights)):
+            return own_bytes, byte_bias
     if w.magnitude < 2**15 and word_bias is not None:
         if result.fits("int32"):
             return WORDS, word_bias
@@ -55,6 +57,12 @@ def _pairs_fit(weights: Array, largest: int) -> bool:
     even = weights.shape[1] // 2 * 2
     sums = np.add(weights[:, 0:even:2], weights[:, 1:even:2], dtype=np.int16)
     return Interval(int(sums.min(initial=0)) * largest, int(sums.max(initial=0)) * largest).fits("int16")
+
+
+def _halves_wrap(weights: Array) -> bool:
+    """Two products of signed bytes pass 16 bits only where all four factors are -128."""
+    lowest = weights == np.iinfo(np.int8).min
+    return any((lowest[:, i:-2:4] & lowest[:, i + 2 :: 4]).any() for i in (0, 1))
 
 
 def pack_weights(weights: Array, dot: Dot, columns: int) -> Array:

@@ -8,6 +8,7 @@ from intone import channels, dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import Dot, choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
+from intone.codegen.kernels.packed import Fields
 from intone.codegen.operands import Operands, literal, wrapped
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
@@ -66,11 +67,16 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     chunk = max(1, _CHUNK_BYTES // (columns * row_bytes))
     block = max(1, (_NEAR_BYTES if chunk >= panels else _FAR_BYTES) // (tile.rows * row_bytes))
     block = min(block, -(-rows // tile.rows)) * tile.rows
+    if target.is_small:
+        chunk, block = panels, tile.rows
     sliding = conv is not None and not _is_pointwise(conv)
     in_place = not sliding and not bias and terms % dot.depth == 0 and x.dtype == dot.activation
 
     source = operands.read(x)
-    packed = operands.constant("weights", pack_weights(weights, dot, columns))
+    ordered, fields = pack_weights(weights, dot, columns), None
+    if target.is_small and (own := Fields.of(ordered)).bits < min(8 * ordered.itemsize, 9):
+        ordered, fields = own.pack(ordered, dot.depth * columns), own
+    packed = operands.constant("weights", ordered)
     start = window = None
     if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
         start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
@@ -86,6 +92,8 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     context = {
         "input": source,
         "weights": packed,
+        "fields": fields,
+        "base": fields and literal(fields.base),
         "start": start,
         "dot": dot,
         "bias": literal(bias),
@@ -113,6 +121,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         context,
         operands,
         shares(cycles, panels if by_columns else -(-rows // tile.rows)),
+        block if groups == 1 else 0,
     )
 
 

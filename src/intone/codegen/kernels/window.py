@@ -3,12 +3,14 @@
 import numpy as np
 
 from intone import channels, dims
+from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.operands import Operands
+from intone.codegen.kernels.packed import Fields
+from intone.codegen.operands import Operands, literal
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
-from intone.ir import Value, ops
+from intone.ir import Interval, Value, ops
 
 _MOST_UNROLLED_TAPS = 25
 
@@ -19,7 +21,7 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
     (count,) = dims.fixed(x.shape[-1:])
     seen, taps = op.window.seen(x, op.pad_value), op.window.taps
     width = width_of(anchor.range, seen)
-    source, weights, words = operands.read(x), None, False
+    source, weights, words, fields = operands.read(x), None, False, None
     pad = channels.spread(op.pad_value if op.window.is_padded else np.zeros(1, int), count)
     if isinstance(op, ops.Conv):
         data = ops.data_of(anchor.inputs[1])
@@ -28,13 +30,19 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
         by_tap = data.reshape(count, taps).T.astype(f"int{width}")
         # A 16-bit weight beside a zero turns the dot product of words into a cheap 32-bit multiply.
         words = width == 32 and seen.fits("int16") and anchor.inputs[1].range.fits("int16")
+        words = words and target.has_word_pairs
+        if target.is_small:
+            by_tap, fields = _smallest(by_tap)
         weights = operands.constant("weights", by_tap & 0xFFFF if words else by_tap)
+    pad_type = Interval.of(pad).dtype if target.is_small else f"int{width}"
     context = {
         **geometry(op.window, x, anchor),
         "input": source,
-        "pad": operands.constant("pad", pad.astype(f"int{width}")),
+        "pad": operands.constant("pad", pad.astype(pad_type)),
         "weights": weights,
         "words": words,
+        "fields": fields,
+        "base": fields and literal(fields.base),
         "combine": "add" if isinstance(op, ops.Conv) or op.kind == "sum" else op.kind,
         "width": width,
         "channels": count,
@@ -45,4 +53,13 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
     }
     cycles = dims.capacity(anchor.shape[:-1]) * -(-count // target.lanes) * (taps + len(tail) / 2)
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
-    return Kernel(kind, "window.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])))
+    return Kernel(kind, "window.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])), 1)
+
+
+def _smallest(weights: Array) -> tuple[Array, Fields | None]:
+    """In their narrowest type, or in fields that never span two bytes. A small target has one lane."""
+    own = Fields.of(weights)
+    if own.bits > 4:
+        return weights.astype(Interval(weights.min(), weights.max()).dtype), None
+    fields = Fields(4 if own.bits == 3 else own.bits, own.base)
+    return fields.pack(weights, weights.size), fields
