@@ -13,6 +13,7 @@ from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
+from intone.export.original import check_names
 from intone.model import Model
 
 
@@ -20,13 +21,7 @@ class Original:
     def __init__(self, model: Model, path: Path, threads: int) -> None:
         source = frontend.read_source(path)
         self._outputs = [port for port in model.outputs if not port.embedding]
-        own = {port.name for port in model.inputs}, {port.name for port in self._outputs}
-        theirs = set(source.shapes), {str(value.name) for value in source.model.graph.outputs}
-        if own != theirs:
-            raise IntoneError(
-                f"{path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
-                f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
-            )
+        check_names(model, source)
         self._model, self._path, self._source = model, path, source
         self.session = float_session(path, str(path), threads)
         sizes = (

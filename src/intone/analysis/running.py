@@ -1,18 +1,22 @@
 """Running a model on files."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from intone import dims
+from intone.analysis.raw import Hasher, as_bytes, read_raw
 from intone.analysis.samples import class_count, read_samples
 from intone.analysis.saturation import Saturation
+from intone.analysis.tracing import Tracer
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
+from intone.export.written import staging
 from intone.files import replacing
 from intone.model import Model, Port
 from intone.runtime import Session
@@ -28,29 +32,74 @@ class Result:
 
 
 def run_sample(session: Session, sample: Sample) -> dict[str, Array]:
-    try:
+    with _blaming(sample.name):
         return session.run(sample.arrays)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One sample's codes."""
+
+    sample: str
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+
+    def decoded(self, model: Model) -> Result:
+        outputs, count = model.decode(self.outputs), class_count(model)
+        names = model.classes if len(model.classes) == count else [""] * (count or 0)
+        scores = outputs[model.outputs[0].name].ravel()
+        best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
+        return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
     except IntoneError as error:
-        raise IntoneError(f"{sample.name}: {error}") from None
+        raise IntoneError(f"{name}: {error}") from None
 
 
-def run_files(session: Session, paths: Sequence[Path]) -> Iterator[Result]:
-    model = session.model
-    count, saturation = class_count(model), Saturation(model)
-    names = model.classes if len(model.classes) == count else [""] * (count or 0)
+def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:
+    for name, codes in (read_raw if raw else _encoded)(session.model, paths):
+        with _blaming(name):
+            run = Run(name, codes, session.run_integer(codes))
+        yield run
+
+
+def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array]]]:
+    saturation = Saturation(model)
     for path in paths:
         empty = True
         for sample in read_samples(model, path):
-            outputs, empty = run_sample(session, sample), False
+            with _blaming(sample.name):
+                codes, empty = model.encode(sample.arrays), False
             saturation.add(sample.arrays)
-            scores = outputs[model.outputs[0].name].ravel()
-            best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
-            yield Result(
-                sample.name, outputs, [(index, names[index], float(scores[index])) for index in best]
-            )
+            yield sample.name, codes
         if empty:
             raise IntoneError(f"{path} holds no samples.")
     saturation.warn()
+
+
+def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
+    """The same runs. The folder gets their golden vectors once the last has passed."""
+    with staging(folder) as stage:
+        tracer = Tracer(model.program, stage)
+        for run in runs:
+            tracer.add(run.sample, run.inputs)
+            yield run
+        tracer.finish()
+
+
+def hashed(runs: Iterable[Run], hasher: Hasher) -> Iterator[Run]:
+    for run in runs:
+        hasher.add(run.inputs, run.outputs)
+        yield run
+
+
+def save_raw(runs: Iterable[Run], path: Path) -> None:
+    with replacing(path) as file:
+        file.writelines(as_bytes(run.outputs) for run in runs)
 
 
 def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from intone import dims, frontend
+from intone import frontend
 from intone.calibrate.executor import Executor, forward
 from intone.calibrate.real import RealPositions, chunk_of, without_padding
 from intone.channels import Array
 from intone.data import Sample
+from intone.export.original import graph_of
 from intone.frontend.graph import needed
-from intone.model import Model, Port
+from intone.model import Model
 
 
 def has_tokens(model: Model, source: frontend.Source) -> bool:
@@ -29,13 +30,8 @@ def _has_rows(model: Model) -> bool:
 
 class Tokens:
     def __init__(self, model: Model, source: frontend.Source) -> None:
-        shapes = frontend.requested_shapes(source, {port.name: _declared(port) for port in model.inputs})
-        largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
-        graph = frontend.load_graph(source, shapes, [largest])
-        if embedding := model.outputs[-1].embedding:
-            graph = frontend.with_embedding(graph, embedding.pooling, embedding.normalize)
-        self._graph, self._run = graph, Executor()
-        self._positions = RealPositions(graph, self._run)
+        self._graph, self._run = graph_of(model, source), Executor()
+        self._positions = RealPositions(self._graph, self._run)
 
     def embedding(self, sample: Sample, first: Array) -> Array:
         """In float, from the original's first output."""
@@ -51,11 +47,3 @@ class Tokens:
         return {
             y.name: without_padding(y.tensor, outputs[y.name][None], reals)[0] for y in self._graph.outputs
         }
-
-
-def _declared(port: Port) -> tuple[int | str, ...]:
-    """As the option `shapes` would have it."""
-    return tuple(
-        "batch" if axis == port.batch_axis else dim if isinstance(dim, int) else f"{dim.symbol}<={dim.bound}"
-        for axis, dim in enumerate(port.shape)
-    )

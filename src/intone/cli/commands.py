@@ -1,5 +1,6 @@
 """Every command but `quantize`. Each imports what it needs when it runs, so `run` never imports ONNX."""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,9 @@ import typer
 
 from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, ModelFile, Threads, app
+from intone.codegen import EXPORT_TARGETS
 from intone.errors import IntoneError, VerificationError
+from intone.export import Format, export
 from intone.files import check_writable
 from intone.ir import format_program
 from intone.model import load
@@ -34,25 +37,73 @@ def run(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")
     ] = None,
+    raw: Annotated[
+        bool,
+        typer.Option(
+            "--raw", help="Read and save codes as in C: flat, little-endian, a file for each input."
+        ),
+    ] = False,
+    digest: Annotated[
+        bool, typer.Option("--digest", help="Print the SHA-256 of the model, the input and the output codes.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save every layer's codes and constants there.")
+    ] = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
     """Run a model, and print each sample's top classes or save its outputs."""
-    from intone.analysis.running import run_files, save_outputs
+    from intone.analysis import running
+    from intone.analysis.raw import Hasher
 
     if output:
         check_writable(output, keep=[model, *inputs])
-    session = Session(load(model), threads)
-    results = run_files(session, inputs)
-    if output or json:
-        kept = list(results)
-        if output:
-            save_outputs(session.model, kept, output)
+    loaded = load(model)
+    hasher = Hasher(model) if digest else None
+    runs = running.run_files(Session(loaded, threads), inputs, raw)
+    runs = running.hashed(runs, hasher) if hasher else runs
+    runs = running.traced(runs, loaded, trace) if trace else runs
+    if not (output or json or hasher):
+        for own in runs:
+            text.show(own.decoded(loaded), text.result, json)
+        return
+    kept = [dataclasses.replace(own, inputs={}) for own in runs]
+    results = [own.decoded(loaded) for own in kept]
+    if output and raw:
+        running.save_raw(kept, output)
+    elif output:
+        running.save_outputs(loaded, results, output)
+    if hasher:
+        text.show(hasher.result(), text.digest, json)
+    else:
         text.show(
-            kept, lambda _: [f"wrote the outputs of {text.count(len(kept), 'sample')} to {output}"], json
+            results, lambda _: [f"wrote the outputs of {text.count(len(kept), 'sample')} to {output}"], json
         )
-    for result in results:
-        text.show(result, text.result, json)
+
+
+@app.command("export")
+def export_model(
+    model: ModelFile,
+    to: Annotated[Format, typer.Option(help="A C project, WebAssembly, integer ONNX, or QDQ ONNX.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="A folder for c; a folder or a file for wasm; else a file."
+        ),
+    ],
+    name: Annotated[str | None, typer.Option(help="Of the files and the C functions. Default: net.")] = None,
+    target: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(EXPORT_TARGETS)}. Default: portable.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq needs.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Write a model for another toolchain. All formats but qdq give the same bits."""
+    if to in ("onnx", "qdq") or output.suffix.lower() == ".wasm":
+        check_writable(output, keep=[model, against])
+    text.show(export(load(model), to, output, name, target, against), text.written, json)
 
 
 @app.command("eval")

@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from intone.analysis.demo import Demo
     from intone.analysis.fidelity import Fidelity
     from intone.analysis.inspection import ModelFacts, OnnxFacts, Scales
+    from intone.analysis.raw import Digest
     from intone.analysis.running import Result
     from intone.analysis.summary import Summary
     from intone.analysis.verification import Verification
+    from intone.export import Written
 
 T = TypeVar("T")
 
@@ -109,6 +111,18 @@ def result(own: "Result") -> Iterator[str]:
     for name, array in list(own.outputs.items())[bool(own.top) :]:
         numbers = np.array2string(array.ravel(), precision=4, threshold=8, max_line_width=200)
         yield f"  {name} {list(array.shape)}: {numbers}"
+
+
+def digest(own: "Digest") -> Iterator[str]:
+    yield from _table([("model", own.model), ("inputs", own.inputs), ("outputs", own.outputs)])
+
+
+def written(own: "Written") -> Iterator[str]:
+    yield f"wrote {', '.join(own.files)}" + (f" for the target {own.target}" if own.target else "")
+    if own.flash_bytes is not None and own.arena_bytes is not None:
+        yield f"flash: {count(own.flash_bytes, 'byte')} of constants, and the code"
+        yield f"arena: {count(own.arena_bytes, 'byte')}, and the inputs and outputs"
+    yield from own.notes
 
 
 def benchmark(own: "Benchmark") -> Iterator[str]:

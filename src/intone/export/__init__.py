@@ -1,0 +1,47 @@
+"""A model for other toolchains: a C project, WebAssembly, integer ONNX, or QDQ.
+
+Each format's module is imported when it is asked for, so exporting C never imports ONNX.
+"""
+
+from pathlib import Path
+from typing import Literal
+
+from intone.errors import IntoneError
+from intone.export.written import Written
+from intone.model import Model
+
+__all__ = ["Format", "Written", "export"]
+
+Format = Literal["c", "wasm", "onnx", "qdq"]
+
+
+def export(
+    model: Model,
+    to: Format,
+    path: Path,
+    name: str | None = None,
+    target: str | None = None,
+    against: Path | None = None,
+) -> Written:
+    """Files that are there already stay whole unless this succeeds."""
+    if against and to != "qdq":
+        raise IntoneError(f"--against is for --to qdq. Leave it out for --to {to}.")
+    if to == "c":
+        from intone.export.project import write_project
+
+        return write_project(model, path, name, target)
+    if to == "wasm":
+        from intone.export.wasm import write_module
+
+        return write_module(model, path, name, target)
+    if name is not None or target is not None:
+        raise IntoneError(f"--name and --target are for --to c and --to wasm. Leave them out for --to {to}.")
+    if to == "onnx":
+        from intone.export.integer_onnx import write_integer_onnx
+
+        return write_integer_onnx(model, path)
+    if not against:
+        raise IntoneError("--to qdq needs the original model. Give it with --against MODEL.onnx.")
+    from intone.export.qdq import write_qdq
+
+    return write_qdq(model, against, path)

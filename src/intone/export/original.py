@@ -1,0 +1,31 @@
+"""The float graph that a model was quantized from, read again from its ONNX file."""
+
+from intone import dims, frontend
+from intone.errors import IntoneError
+from intone.model import Model, Port
+
+
+def check_names(model: Model, source: frontend.Source) -> None:
+    own = {port.name for port in model.inputs}, {port.name for port in model.outputs if not port.embedding}
+    theirs = set(source.shapes), {str(value.name) for value in source.model.graph.outputs}
+    if own != theirs:
+        raise IntoneError(
+            f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
+            f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
+        )
+
+
+def graph_of(model: Model, source: frontend.Source) -> frontend.Graph:
+    shapes = frontend.requested_shapes(source, {port.name: _declared(port) for port in model.inputs})
+    largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
+    graph = frontend.load_graph(source, shapes, [largest])
+    embedding = model.outputs[-1].embedding
+    return frontend.with_embedding(graph, embedding.pooling, embedding.normalize) if embedding else graph
+
+
+def _declared(port: Port) -> tuple[int | str, ...]:
+    """As the option `shapes` would have it."""
+    return tuple(
+        "batch" if axis == port.batch_axis else dim if isinstance(dim, int) else f"{dim.symbol}<={dim.bound}"
+        for axis, dim in enumerate(port.shape)
+    )
