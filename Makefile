@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/intone demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -rs -n auto
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

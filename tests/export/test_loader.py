@@ -1,0 +1,52 @@
+"""The JavaScript loader against Python."""
+
+import numpy as np
+import pytest
+
+from intone import Model, Session
+from intone.encoding import Encoding
+from intone.export import export
+from intone.ir import Open, Program, Value, ops
+from intone.model import Port
+
+from support.machines import flat, under_node
+from support.programs import variable
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    shape = (Open("n", 300), 3)
+    x, ids = variable("x", shape), variable("ids", shape[:1], 0, 9)
+    y = Value(ops.Mul(), x, ops.constant([[1, -7, 2**40]]))
+    encoding = Encoding([[0.25, 0.1, 0.0173]], [[101, 0.5, 123.675]])
+    model = Model(
+        Program.computing({"y": y}, [x, ids]),
+        (Port("x", "float32", shape, None, encoding), Port("ids", "int64", shape[:1], None, Encoding(1.0))),
+        (Port("y", "float32", shape, None, Encoding([[0.3, 1e-3, 1e-9]], 2.5)),),
+    )
+    module = tmp_path_factory.mktemp("wasm") / "a #name.wasm"
+    export(model, "wasm", module)
+    return model, module.with_suffix(".mjs")
+
+
+def test_it_encodes_and_decodes_as_python_does(exported):
+    model, loader = exported
+    ties = (np.arange(-20, 270)[:, None] + 0.5 - model.inputs[0].encoding.zero_point) * model.inputs[
+        0
+    ].encoding.scale
+    feed = {"x": ties.astype(np.float32), "ids": np.arange(290) % 10}
+    expected = [flat(model.encode(feed)), flat(Session(model, backend="reference").run(feed))]
+    assert under_node(loader, [("encode", feed), ("run", feed)]) == expected
+
+
+def test_it_refuses_bad_input(exported):
+    x, ids = np.zeros((2, 3)), np.zeros(2, np.int32)
+    calls = {
+        '"ids" must be an array': ("run", {"x": x}),
+        '"ids" has 3 numbers': ("run", {"x": x, "ids": np.zeros(3)}),
+        '"x" has 903 numbers': ("run", {"x": np.zeros((301, 3)), "ids": np.zeros(301)}),
+        '"ids" holds 256': ("run", {"x": x, "ids": ids + 256}),
+        '"x" holds 0.5': ("runInteger", {"x": x + 0.5, "ids": ids}),
+    }
+    for start, message in zip(calls, under_node(exported[1], calls.values()), strict=True):
+        assert message.startswith(start)

@@ -1,0 +1,45 @@
+"""Exported code on other processors, against the reference."""
+
+import pytest
+
+from intone.export import export
+from intone.ir import Value, interpret, ops
+
+from support.machines import MACHINES, flat, need, run, under_node, under_wasmtime
+from support.models import KINDS, small_model
+from support.programs import model_of, samples, variable
+
+every_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+@every_kind
+@pytest.mark.parametrize("machine", MACHINES)
+def test_the_same_bits_under_an_emulator(machine, kind, tmp_path):
+    assert MACHINES[machine].selftest(small_model(kind), tmp_path) == 0
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_an_emulator_reports_other_bits(machine, tmp_path):
+    x = variable("x", [5])
+    export(model_of(Value(ops.Add(), x, ops.constant(1234))), "c", tmp_path, target=MACHINES[machine].target)
+    source = tmp_path / "net.c"
+    source.write_text(source.read_text().replace("(1234)", "(1235)"))
+    assert MACHINES[machine].execute(tmp_path).returncode == 1
+
+
+@every_kind
+@pytest.mark.parametrize("target", ["portable", "wasm-simd"])
+def test_the_same_bits_in_webassembly(target, kind, tmp_path):
+    model, module = small_model(kind), tmp_path / "net.wasm"
+    export(model, "wasm", tmp_path, target=target)
+    codes = list(samples(model.program, 0))
+    expected = [flat(interpret(model.program, own)) for own in codes]
+    assert list(map(flat, under_wasmtime(module, model.program, codes))) == expected
+    assert under_node(tmp_path / "net.mjs", [("runInteger", own) for own in codes]) == expected
+
+    text = run(need("wasm2wat", "wabt"), module)
+    code = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("(data"))
+    assert [word for word in ("(import", "f32", "f64", "memory.grow") if word in code] == []
+    assert ("v128" in code) == (target == "wasm-simd")
+    least, most = code.split("(memory (;0;) ")[1].split(")")[0].split()
+    assert least == most
