@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from intone.ir import Value, ops
+from intone.codegen import TARGETS, emit
+from intone.ir import Value, interpret, ops
 
 from support.networks import Net, residual_network
 from support.programs import as_model, model_of, random_program, requantize, variable, window
@@ -38,9 +39,29 @@ def _layers():
     return model_of(*results)
 
 
+def _binary():
+    """Products of one and two bits, with thresholds and a pool between them."""
+    rng = np.random.default_rng(0)
+
+    def layer(x, outputs, weights, levels):
+        kernel = ops.constant(rng.choice(weights, (outputs, 3, 3, x.shape[-1])))
+        sums = Value(ops.Conv(window([3, 3], pad=1), np.array([0])), x, kernel)
+        typical = interpret(model_of(sums).program, {"x": rng.integers(0, 256, (1, 6, 6, 3))})["y0"]
+        limits = np.quantile(typical, np.arange(1, levels) / levels, (0, 1, 2), keepdims=True).astype(int)
+        return sums, Value(ops.Threshold(limits, np.array([0]), np.array([1])), sums)
+
+    _, x = layer(variable("x", [1, 6, 6, 3]), 16, [-1, 1], 2)
+    first, x = layer(x, 40, [-1, 1], 3)
+    second, x = layer(Value(ops.Pool("max", window([2, 2], 2), np.array([0])), x), 24, [-1, 0, 1], 4)
+    model = model_of(first, second, layer(x, 7, [-2, -1, 0, 1], 2)[0])
+    assert sum("popcount" in step.kind for step in emit(model.program, TARGETS["portable"]).steps) == 3
+    return model
+
+
 KINDS = {
     "cnn": lambda: _quantized(residual_network),
     "transformer": lambda: _quantized(encoder, samples=sentences([3, 9, 16, 12, 5, 16])),
+    "binary": _binary,
     "layers": _layers,
     "random": lambda: as_model(random_program(7)),
 }

@@ -63,7 +63,9 @@ def benchmark(
 
             original = Original(model, against, threads=1)
             feeds = list(map(original.feed, samples))
-            peers = peer_engines(against, feeds, source is not None, session.threads, Path(scratch))
+            peers = peer_engines(
+                against, feeds, source is not None, original.is_quantized, session.threads, Path(scratch)
+            )
             engines |= {name: (engine, feeds, original.batch) for name, engine in peers.items()}
         # Engines take turns, so that a busy moment hurts all alike, and each keeps its best round.
         best = dict.fromkeys(engines, float("inf"))

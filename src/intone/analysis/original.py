@@ -4,16 +4,19 @@ import functools
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from intone import dims, frontend
 from intone.analysis.tokens import Tokens, has_tokens
+from intone.calibrate.executor import Executor, forward
 from intone.calibrate.float_runtime import float_session
+from intone.calibrate.real import chunk_of
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.export.original import check_names
+from intone.export.original import check_names, graph_of
 from intone.model import Model
 
 
@@ -23,7 +26,8 @@ class Original:
         self._outputs = [port for port in model.outputs if not port.embedding]
         check_names(model, source)
         self._model, self._path, self._source = model, path, source
-        self.session = float_session(path, str(path), threads)
+        self.is_quantized = source.is_quantized
+        self._session = None if self.is_quantized else float_session(path, str(path), threads)
         sizes = (
             shape[p.batch_axis]
             for p in model.inputs
@@ -43,14 +47,36 @@ class Original:
     def _tokens(self) -> Tokens | None:
         return Tokens(self._model, self._source) if has_tokens(self._model, self._source) else None
 
+    @functools.cached_property
+    def _graph(self) -> tuple[frontend.Graph, Executor]:
+        return graph_of(self._model, self._source), Executor()
+
+    def _by_runtime(self, session: Any, sample: Sample) -> dict[str, Array]:
+        try:
+            arrays = session.run([port.name for port in self._outputs], self.feed(sample.arrays))
+        except Exception as error:  # its errors share no narrower base
+            raise IntoneError(f"{self._path} does not take the quantized model's inputs: {error}") from None
+        return {port.name: port.sample(array, 0) for port, array in zip(self._outputs, arrays, strict=True)}
+
+    def _by_nodes(self, sample: Sample) -> dict[str, Array]:
+        """In float, a node at a time. ONNX Runtime lacks QONNX, and its own int8 kernels can saturate."""
+        graph, executor = self._graph
+        ends = graph.outputs[: len(self._outputs)]
+        step = functools.partial(executor.run, lengths=sample.lengths)
+        live = forward(
+            graph.nodes, chunk_of(graph, sample), [y.tensor for y in ends if y.tensor.data is None], step
+        )
+        return {
+            y.name: (live[y.tensor][0] if y.tensor in live else y.tensor.at(sample.lengths).constant).reshape(
+                dims.resolve(y.shape, sample.lengths)
+            )
+            for y in ends
+        }
+
     def run(self, sample: Sample) -> dict[str, Array]:
         """Every output that the quantized model has."""
         ports, last = self._outputs, self._model.outputs[-1]
-        try:
-            arrays = self.session.run([port.name for port in ports], self.feed(sample.arrays))
-        except Exception as error:  # its errors share no narrower base
-            raise IntoneError(f"{self._path} does not take the quantized model's inputs: {error}") from None
-        outputs = {port.name: port.sample(array, 0) for port, array in zip(ports, arrays, strict=True)}
+        outputs = self._by_runtime(self._session, sample) if self._session else self._by_nodes(sample)
         for port in ports:
             if outputs[port.name].size != math.prod(dims.resolve(port.shape, sample.lengths)):
                 raise IntoneError(f'{sample.name}: {self._path} gives another shape for "{port.name}".')

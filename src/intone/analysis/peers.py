@@ -24,14 +24,15 @@ _OPSET_WITH_CHANNELS = 13
 
 
 def peer_engines(
-    path: Path, feeds: Sequence[Feed], calibrate: bool, threads: int, scratch: Path
+    path: Path, feeds: Sequence[Feed], calibrate: bool, is_quantized: bool, threads: int, scratch: Path
 ) -> dict[str, Engine]:
     """Every peer that is installed and can take the model. One that fails is reported and left out."""
-    makers: dict[str, Callable[[], Engine]] = {"ONNX Runtime, float": lambda: _onnx_runtime(path, threads)}
+    form, calibrate = "as it is" if is_quantized else "float", calibrate and not is_quantized
+    makers: dict[str, Callable[[], Engine]] = {f"ONNX Runtime, {form}": lambda: _onnx_runtime(path, threads)}
     if calibrate:
         makers["ONNX Runtime, int8"] = lambda: _onnx_runtime(_quantized_by_ort(path, feeds, scratch), threads)
     if importlib.util.find_spec("openvino"):
-        makers["OpenVINO, float"] = lambda: _openvino(path, feeds, False, threads)
+        makers[f"OpenVINO, {form}"] = lambda: _openvino(path, feeds, False, threads)
         if calibrate and importlib.util.find_spec("nncf"):
             makers["OpenVINO, int8"] = lambda: _openvino(path, feeds, True, threads)
     engines = {}

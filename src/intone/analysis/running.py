@@ -47,7 +47,7 @@ class Run:
     def decoded(self, model: Model) -> Result:
         outputs, count = model.decode(self.outputs), class_count(model)
         names = model.classes if len(model.classes) == count else [""] * (count or 0)
-        scores = outputs[model.outputs[0].name].ravel()
+        scores = outputs[model.outputs[0].name].ravel().astype(np.float64)
         best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
         return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
 

@@ -13,6 +13,7 @@ from intone.model import Model
 log = logging.getLogger(__name__)
 
 _SUSPECT = 0.05  # of the values; calibration clips far fewer
+_FEW_CODES = 16  # a quantizer with no more than these saturates by design
 
 
 class Saturation:
@@ -22,6 +23,8 @@ class Saturation:
     def add(self, sample: Mapping[str, Array]) -> None:
         for port in self._model.inputs:
             own, reals = self._model.program.inputs[port.name].range, sample[port.name]
+            if own.most - own.least < _FEW_CODES and port.is_real:
+                continue
             if port.is_mask:  # anything lower means the same
                 reals = np.maximum(reals, -MASKING)
             codes = reals / port.encoding.scale + port.encoding.zero_point

@@ -88,12 +88,13 @@ def fidelity(own: "Fidelity") -> Iterator[str]:
 
 def summary(own: "Summary") -> Iterator[str]:
     fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in own.fixed_shapes.items())
+    samples = f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below"
     rows = [
         ("wrote", own.output),
         ("size", f"{_size(own.float_bytes)} before, {_size(own.bytes)} after"),
         (
             "samples",
-            f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below",
+            samples if own.calibration_samples else "none, so nothing was measured; intone eval does that",
         ),
         *_fidelity_rows(own.fidelity),
         ("fixed shapes", fixed or "none"),

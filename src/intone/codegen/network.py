@@ -13,6 +13,7 @@ from intone.codegen.chains import Chain, link
 from intone.codegen.fusion import fuse, storage
 from intone.codegen.kernels import Kernel, build_kernel
 from intone.codegen.operands import Operand, Operands, literal
+from intone.codegen.planes import with_planes
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.errors import IntoneError
@@ -54,7 +55,7 @@ class Emitted:
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
-    program = _with_own_outputs(program)
+    program = with_planes(_with_own_outputs(program))
     symbols = list(program.symbols)
     chains = link(fuse(program))
     kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]

@@ -22,9 +22,7 @@ def leads(chain: Chain, kernel: Kernel) -> Iterator[tuple[tuple[Value, Value], i
         return
     values, leading = [value for group in chain for value in group.values], chain[0].shape[:-1]
     tensors = [(x.content, x) for x in kernel.operands.all if isinstance(x.content, Value)]
-    # Bits and other packed forms have rows of another size.
-    others = {storage(value) for value, operand in tensors if operand.dtype != value.dtype}
-    outputs = [y for y, own in tensors if own.written and y.shape[:-1] == leading and y not in others]
+    outputs = [y for y, own in tensors if own.written and y.shape[:-1] == leading]
     rows = dims.capacity(leading)
     finished = np.minimum(np.arange(rows) + kernel.rows_at_once, rows)
     for x in dict.fromkeys(storage(value) for value, operand in tensors if not operand.written):
@@ -35,7 +33,7 @@ def leads(chain: Chain, kernel: Kernel) -> Iterator[tuple[tuple[Value, Value], i
             if storage(source) is x
         ]
         known = [first for first in reads if first is not None]
-        if x in others or x in values or not known or len(known) < len(reads):
+        if x in values or not known or len(known) < len(reads):
             continue
         needed = np.minimum.accumulate(np.min(known, axis=0)[::-1])[::-1] * x.dtype.itemsize
         for y in outputs:

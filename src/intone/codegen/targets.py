@@ -16,6 +16,7 @@ class Target:
     byte_codes: str = "uint8"  # the type that its 8-bit dot product takes beside int8 weights
     halves_wrap: bool = False  # that product adds terms i and i + 2 in 16 bits
     has_word_pairs: bool = True  # a dot product of words is cheaper than a 32-bit multiply
+    steps_at_once: int = 1  # in one turn of a product's loop, where the turning itself takes time
     has_cores: bool = True  # threads can share its kernels
     is_small: bool = False  # memory counts for more than time: tensors overlap, and weights stay packed
 
@@ -46,6 +47,13 @@ AVX512_VNNI = Target(
     cpu="x86_64_v4+avx512vnni",
     flags="-march=cascadelake",
 )
+AVX512_VPOPCNT = replace(
+    AVX512_VNNI,
+    name="avx512-vpopcnt",
+    features=AVX512_VNNI.features | {"avx512vpopcntdq"},
+    cpu=f"{AVX512_VNNI.cpu}+avx512vpopcntdq",
+    flags=f"{AVX512_VNNI.flags} -mavx512vpopcntdq",
+)
 NEON = Target(
     "neon",
     lanes=4,
@@ -70,6 +78,7 @@ CORTEX_M_DSP = replace(
     SMALL,
     name="cortex-m-dsp",
     accumulators=4,
+    steps_at_once=4,
     header="cortex-m-dsp.h.j2",
     cpu="cortex_m4",
     flags="-mcpu=cortex-m4 -mthumb",
@@ -84,7 +93,7 @@ WASM_SIMD = Target(
     has_cores=False,
 )
 
-_FAST = (AVX2, AVX512_VNNI, NEON, NEON_DOT)
+_FAST = (AVX2, AVX512_VNNI, AVX512_VPOPCNT, NEON, NEON_DOT)
 
 # What a Session can run, slowest first. A twin is for tests, and is never picked unless it is asked for.
 TARGETS = {target.name: target for target in (AVX2.twin(), AVX512_VNNI.twin(), PORTABLE, *_FAST)}

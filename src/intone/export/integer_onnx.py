@@ -94,6 +94,8 @@ class Translator(Arithmetic):
                 return self.isqrt(a, ranges[0].most)
             case ops.BitLength():
                 return self.bit_length(a, ranges[0].most)
+            case ops.Threshold():
+                return self._threshold(op, a, ranges[0])
             case ops.Lookup():
                 return self._lookup(op, a)
         raise _no_form(value)
@@ -115,6 +117,13 @@ class Translator(Arithmetic):
                 nudged = self.apply("Add", nudged, odd)
             x = self.floor_div(nudged, power, stages["nudged"].least)
         return self.clamp(self.plus(x, op.zero_point), stages["rounded"], op.y_min, op.y_max)
+
+    def _threshold(self, op: ops.Threshold, x: Codes, before: Interval) -> Codes:
+        x = self.at(x, lanes(before, Interval(op.limits.min(), op.limits.max())))
+        reached = (self.at(self.holds("GreaterOrEqual", x, limit), INT32) for limit in op.limits)
+        count = self.times(functools.reduce(functools.partial(self.apply, "Add"), reached), op.direction)
+        ends = Interval(int(op.start.min()) - len(op.limits), int(op.start.max()) + len(op.limits))
+        return self.plus(self.at(count, lanes(ends)), op.start)
 
     def _lookup(self, op: ops.Lookup, x: Codes) -> Codes:
         spacing, entries = 1 << op.fraction_bits, Interval(op.table.min(), op.table.max())

@@ -33,6 +33,11 @@ _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales 
 def write_qdq(model: Model, original: Path, path: Path) -> Written:
     source = frontend.read_source(original)
     check_names(model, source)
+    if source.is_quantized:
+        raise IntoneError(
+            f"{original} came quantized, so intone chose no encodings for it. Give the other toolchain that "
+            "file, or use --to onnx for intone's own bits."
+        )
     graph = graph_of(model, source)
     found = recover(graph, model.program)
     if found.unlike:

@@ -62,8 +62,9 @@ class Runner:
         self._native = native
         self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
         values = (*model.program.inputs.values(), *model.program.outputs.values())
+        wide = [port for port in model.inputs if port.dtype == "int64"]
         self._edges = [
-            Edge(port.as_codes(), value, reals and port.is_real, reals and port.dtype == "int64", offset)
+            Edge(port.as_codes(), value, reals and port.is_real, reals and port in wide, offset)
             for port, value, offset in zip(
                 model.inputs + model.outputs, values, native.code_offsets, strict=True
             )
@@ -72,9 +73,8 @@ class Runner:
         self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
         self._names = [port.name for port in model.outputs]
         moved = any(edge.interleaved for edge in self._edges) or any(port.code_axes for port in self._ports)
-        self._plain = not moved and all(
-            edge.port.dtype == "float32" for edge in self._outputs if edge.is_real
-        )
+        self._dtypes = [np.dtype(edge.port.dtype) if reals else edge.dtype for edge in self._outputs]
+        self._plain = not moved and self._dtypes == [edge.dtype for edge in self._outputs]
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
         self._from_buffer, self._invoke = ffi().from_buffer, native.host.intone_call_network
 
@@ -104,7 +104,9 @@ class Runner:
                 else ports.out_of_range(edge.port.name, edge.value)
             )
         if not self._plain:
-            results = [_restored(y, edge, call.batch) for y, edge in zip(results, self._outputs, strict=True)]
+            results = [
+                _restored(*own, call.batch) for own in zip(results, self._outputs, self._dtypes, strict=True)
+            ]
         return dict(zip(self._names, results, strict=False))
 
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
@@ -162,6 +164,6 @@ def _laid_out(array: Array, port: Port, edge: Edge) -> Array:
     return np.ascontiguousarray(edge.separated(array) if edge.interleaved else array)
 
 
-def _restored(array: Array, edge: Edge, batch: Batch) -> Array:
+def _restored(array: Array, edge: Edge, dtype: np.dtype[Any], batch: Batch) -> Array:
     array = edge.joined(array, batch) if edge.interleaved else array
-    return array.astype(edge.port.dtype if edge.is_real else array.dtype, order="C", copy=False)
+    return array.astype(dtype, order="C", copy=False)

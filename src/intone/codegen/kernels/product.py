@@ -10,6 +10,7 @@ from intone.codegen.kernels.dots import Dot, choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
 from intone.codegen.operands import Operands, literal, wrapped
+from intone.codegen.planes import Plane
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
@@ -35,7 +36,8 @@ def choose_tile(rows: int, outputs: int, dot: Dot, target: Target) -> Tile:
 
     def step(height: int, vectors: int) -> float:
         latency = 4  # fewer independent sums than this cannot keep the multipliers busy
-        return max(height * vectors, latency) + (height + 2 * vectors) / 4 if height else 0
+        loads = height + vectors * (1 if target.is_small else 2)  # elsewhere weights come from further away
+        return max(height * vectors, latency) + loads / 4 if height else 0
 
     def work(tile: Tile) -> float:
         full, rest = divmod(rows, tile.rows)
@@ -86,7 +88,8 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
             dot.activation
         )
         window = {**geometry(conv.window, x, anchor), "pad": operands.constant("pad", pad), "depth": depth}
-    by_columns = groups == 1 and panels > 1 and outputs > rows
+    shares_bytes = columns % 8 and any(isinstance(value.op, Plane) for value in group.stored)  # among panels
+    by_columns = groups == 1 and panels > 1 and outputs > rows and not shares_bytes
     tail = tail_statements(group, operands, dot.width)
     cycles = rows * groups * panels * tile.vectors * (steps * dot.cycles + len(tail) / 2)
     context = {
@@ -104,6 +107,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "outputs": outputs,
         "terms": terms,
         "steps": steps,
+        "steps_at_once": 1 if fields else target.steps_at_once,
         "columns": columns,
         "panels": panels,
         "chunk": chunk,
