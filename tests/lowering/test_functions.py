@@ -98,6 +98,6 @@ def test_a_sigmoid_stays_sharp_beside_large_inputs(net):
     np.testing.assert_allclose(Session(model).run(x)[y], net.run({"x": x})[y], atol=0.01)
 
 
-def test_a_steep_power_is_refused(net):
-    with pytest.raises(IntoneError, match=r'exponent must be one whole number.*"root"'):
+def test_a_power_of_negative_samples_is_refused(net):
+    with pytest.raises(IntoneError, match=r'NaN or infinity at node "root"'):
         net.quantize(net.Pow(net.input([1, 4]), 0.25, name="root"))

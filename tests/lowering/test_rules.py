@@ -24,6 +24,11 @@ def pool(op, **attributes):
     )
 
 
+def transposed(outputs, *kernel, **attributes):
+    count = outputs * attributes.get("group", 1)
+    return lambda n, x: n.ConvTranspose(x, n.weights(6, outputs, *kernel), n.normal(count), **attributes)
+
+
 def flat(n, x):
     return n.Reshape(x, [0, -1])
 
@@ -102,6 +107,52 @@ CASES = {
         n.SpaceToDepth(n.Slice(x, [1], [7], [3]), blocksize=2), blocksize=2, mode="CRD"
     ),
     "shape arithmetic": lambda n, x: n.Reshape(x, n.Concat(n.Slice(n.Shape(x), [0], [2]), [-1], axis=0)),
+    "conv transposed": transposed(5, 3, 3),
+    "conv transposed, strided": transposed(5, 2, 2, strides=[2, 2]),
+    "conv transposed, padded": transposed(2, 4, 3, strides=[2, 3], pads=[1, 0, 2, 1], output_padding=[1, 2]),
+    "conv transposed, dilated": transposed(2, 3, 2, strides=[2, 3], dilations=[4, 2]),
+    "conv transposed, grouped": transposed(2, 3, 1, strides=[2, 3], group=3),
+    "conv transposed, same upper": transposed(2, 3, 4, strides=[2, 3], auto_pad="SAME_UPPER"),
+    "conv transposed, same lower": transposed(2, 3, 4, strides=[2, 3], auto_pad="SAME_LOWER"),
+    "conv transposed to a shape": transposed(2, 3, 3, strides=[2, 2], output_shape=[16, 14]),
+    "conv transposed 1-D": lambda n, x: transposed(3, 8, strides=[4], pads=[2, 2])(
+        n, n.Reshape(x, [1, 6, 56])
+    ),
+    "conv transposed 3-D": lambda n, x: transposed(1, 2, 3, 2, strides=[2] * 3, group=2)(
+        n, n.Reshape(x, [1, 6, 2, 4, 7])
+    ),
+    "conv transposed, batch norm": lambda n, x: n.conv(
+        n.Relu(batch_norm(n, transposed(6, 2, 2, strides=[2, 2])(n, x))), 6, 3
+    ),
+    "resize nearest": lambda n, x: n.conv(n.Resize(x, "", [1.0, 1, 2, 1.5]), 6, 2),
+    "resize linear": lambda n, x: n.Resize(x, "", [1.0, 1, 2, 1.3], mode="linear"),
+    "resize cubic": lambda n, x: n.Resize(x, "", "", [1, 6, 5, 11], mode="cubic"),
+    "tile": lambda n, x: n.Tile(x, [1, 2, 1, 3]),
+    "prelu": lambda n, x: n.PRelu(x, n.normal(6, 1, 1)),
+    "max": lambda n, x: n.Max(n.normal(7), x, n.conv(x, 6, 6)),
+    "min": lambda n, x: n.Min(x, n.GlobalAveragePool(x), -0.1),
+    "mean": lambda n, x: n.Mean(x, n.Relu(x), n.normal(7)),
+    "div": lambda n, x: n.Div(x, n.Add(n.Abs(n.conv(x, 6, 6)), 0.5)),
+    "div by negatives": lambda n, x: n.Div(x, n.Sub(-0.5, n.GlobalMaxPool(n.Relu(x)))),
+    "reciprocal": lambda n, x: n.Reciprocal(n.Add(n.Relu(x), 1.0)),
+    "log": lambda n, x: n.Log(n.Add(n.Mul(x, x), 0.5)),
+    "sqrt": lambda n, x: n.Sqrt(n.Add(n.Pow(x, 2.0), n.Pow(n.conv(x, 6, 6), 2.0))),
+    "pow": lambda n, x: n.Pow(n.Abs(x), 1.7),
+    "pow, odd": lambda n, x: n.Pow(n.Sub(x, 7.0), -3.0),
+    "pow of a constant": lambda n, x: n.Pow(1.5, x),
+    "pow of variables": lambda n, x: n.Pow(n.Add(n.Abs(x), 1.0), n.Sigmoid(x)),
+    "exp": lambda n, x: n.Exp(n.Mul(x, 0.5)),
+    "sin, cos": lambda n, x: n.Add(n.Sin(x), n.Cos(x)),
+    "log softmax": lambda n, x: n.LogSoftmax(x, axis=1),
+    "softmax spelled out": lambda n, x: n.Div(e := n.Exp(n.Mul(x, 0.5)), n.ReduceSum(e, [1])),
+    "instance norm": lambda n, x: n.InstanceNormalization(x, n.normal(6), n.normal(6)),
+    "local response": lambda n, x: n.LRN(x, size=3, alpha=0.5),
+    "reduce l1": lambda n, x: n.ReduceL1(x, axes=[1]),
+    "reduce l2": lambda n, x: n.ReduceL2(x, axes=[2, 3]),
+    "reduce log sum exp": lambda n, x: n.ReduceLogSumExp(x, axes=[1]),
+    "reduce prod": lambda n, x: n.ReduceProd(n.Add(x, 5.0), axes=[3]),
+    "running sum": lambda n, x: n.CumSum(x, 2),
+    "gather elements": lambda n, x: n.GatherElements(x, n.rng.integers(-8, 8, (1, 5, 3, 7)), axis=2),
     "identities": lambda n, x: n.Identity(n.Dropout(n.Cast(x, to=1))),
 }
 

@@ -15,12 +15,13 @@ from intone.calibrate.given import find_given
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.frontend import Graph, Node, Tensor
-from intone.frontend.graph import PRODUCTS
+from intone.frontend.graph import MOVEMENTS, PRODUCTS
 from intone.frontend.simplify import channel_axis
+from intone.frontend.steep import find_fine, is_filter_bank, is_steep
 
 _MOST_CHANNELS = 8192  # each has a histogram
 _GIVE_TOKENS = ("Embedding", "Normalize", "Attend")
-_NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean")
+_NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean", "Resample")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,7 @@ class Site:
     axis: int | None  # along which every use can take a scale for each channel
     uses: tuple[Use, ...] = ()
     by_row: bool = False  # its products scale each row at run time, because tokens differ so in size
+    is_fine: bool = False  # it leads to a steep function, so its small values matter too
 
 
 def find_sites(graph: Graph) -> dict[Tensor, Site]:
@@ -71,22 +73,39 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
     sites, narrow, tokens = {}, set(), set[Tensor]()
+    fine, joined = find_fine(graph), _joined(graph)
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
         if producer and (producer.op in _GIVE_TOKENS or tokens.intersection(producer.inputs)):
             tokens.add(tensor)
         is_read = any(user.op in ("Function", "Normalize") for user in graph.users[tensor])
-        is_kept = is_read or (not follows and _goes_to_memory(graph, tensor))
+        is_stored = not follows and tensor not in joined and _goes_to_memory(graph, tensor)
+        # The proof gives what a steep function returns no useful range.
+        is_kept = is_read or is_stored or (producer is not None and is_steep(graph, producer))
         if tensor in uses or (is_kept and tensor not in given.known):
             own = tuple(uses.get(tensor, ()))
             by_row = (
                 tensor in tokens and {use.node.op for use in own} == {"Dense"} and not has_given_weights(own)
             )
-            sites[tensor] = Site(tensor, _axis(tensor, own), own, by_row)
+            is_fine = tensor in fine and all(x.node.output in fine and is_filter_bank(x.node) for x in own)
+            sites[tensor] = (
+                Site(tensor, None, own, is_fine=True)
+                if is_fine
+                else Site(tensor, _axis(tensor, own), own, by_row)
+            )
         if tensor in sites or follows:
             narrow.add(tensor)
     return sites
+
+
+def _joined(graph: Graph) -> set[Tensor]:
+    """Concatenations, as they move on. Their parts keep their own scales, as boxes and scores need to."""
+    joined: set[Tensor] = set()
+    for node in graph.nodes:
+        if node.op == "Concat" or (node.op in (*MOVEMENTS, "Pick") and node.inputs[0] in joined):
+            joined.add(node.output)
+    return joined
 
 
 def has_given_weights(uses: Sequence[Use]) -> bool:
@@ -147,7 +166,7 @@ def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
     if len(users) != 1:
         return len(users) > 1
     (user,) = users
-    paired = user.op in ("Add", "Sub", "Mul") and len(user.variables) == 2
+    paired = user.op in ("Add", "Sub", "Mul", "Max", "Min") and len(user.variables) == 2
     return user.op in _NEED_NARROW_INPUTS or (paired and not accumulates(graph, tensor, user))
 
 
@@ -159,6 +178,8 @@ def _carried(node: Node, encoding: Encoding) -> Encoding | None:
             return encoding.moved(lambda array: channels.reshaped(array, x.dims, y.dims))
         case "Transpose":
             return encoding.moved(lambda array: channels.transposed(array, attributes["perm"]))
+        case "Gather":
+            return encoding if axis != attributes["axis"] else None
         case "MaxPool":
             return encoding if axis in (None, 1) else None
         case "Slice" if axis is not None:

@@ -59,7 +59,7 @@ def _output_axes(node: Node, axes: _Axes, count: int) -> set[int]:
             return {axis for axis in starts if y.shape[axis] == count} or starts
         case "Transpose":
             return {attributes["perm"].index(axis) for axis in own}
-        case "Conv":
+        case "Conv" | "Interleave":
             return own & {0}
         case "MaxPool" | "AveragePool":
             return own & {0, 1}

@@ -7,7 +7,9 @@ import dataclasses
 from collections.abc import Sequence
 
 from intone import channels
-from intone.frontend.graph import Graph, Node, Step, Tensor
+from intone.frontend.graph import STEEP, Graph, Node, Step, Tensor
+
+_EXPONENTIAL = ("Exp", "Sigmoid", "Softplus")
 
 
 def merge_chains(graph: Graph) -> Graph:
@@ -23,7 +25,7 @@ def merge_chains(graph: Graph) -> Graph:
 
 def _is_scalar(node: Node) -> bool:
     """Whether it treats every element alike."""
-    return node.op in ("Function", "Clip", "Add", "Sub", "Mul") and all(
+    return node.op in ("Function", "Clip", "Add", "Sub", "Mul", "Max", "Min", *STEEP) and all(
         x.shape == node.output.shape if x.data is None else channels.compact(x.data).size == 1
         for x in node.inputs
     )
@@ -39,12 +41,25 @@ def _chain_to(graph: Graph, last: Node) -> list[Node]:
     while node and _is_scalar(node):
         chain.insert(0, node)
         needed = needed - {node.output} | set(node.variables)
-        if len(needed) == 1 and any(own.op == "Function" for own in chain):
+        if len(needed) == 1 and any(own.op == "Function" for own in chain) and _is_tame(chain):
             best = list(chain)
         latest = max(needed, key=graph.order.__getitem__)
         is_inner = latest not in outputs and all(user in chain for user in graph.users[latest])
         node = graph.producers.get(latest) if is_inner else None
     return best
+
+
+def _is_tame(chain: Sequence[Node]) -> bool:
+    """Whether each steep node follows an exponential, as in a sigmoid or a softplus that is spelled out."""
+    curved: set[Tensor] = set()
+    for node in chain:
+        if node.op in STEEP and node.inputs[-1] not in curved:
+            return False
+        if curved.intersection(node.inputs) or any(
+            x.op in _EXPONENTIAL for x in node.attributes.get("steps", ())
+        ):
+            curved.add(node.output)
+    return True
 
 
 def _as_function(chain: Sequence[Node]) -> Node:
@@ -58,7 +73,10 @@ def _as_function(chain: Sequence[Node]) -> Node:
             (step,) = node.attributes["steps"]
             steps.append(dataclasses.replace(step, arguments=(*arguments, *step.arguments[1:])))
         else:
-            steps.append(Step(node.op, (*arguments, *node.attributes.values())))  # Clip's are min and max
+            op = "Pow" if node.op == "Power" else node.op
+            steps.append(
+                Step(op, (*arguments, *map(float, node.attributes.values())))
+            )  # such as Clip's limits
         results[node.output] = len(steps)
     named = next(node for node in chain if node.op == "Function")
     return dataclasses.replace(

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx_ir.convenience import get_const_tensor
 from intone.errors import IntoneError
 from intone.frontend import readers  # noqa: F401  (registers them)
 from intone.frontend.folding import fold
-from intone.frontend.graph import Graph, Node, Tensor, Terminal, gives_integers, needed
+from intone.frontend.graph import Graph, Node, Tensor, Terminal, needed
 from intone.frontend.reading import READERS, Integers, Operand, Reading, RefusedError, constant
 from intone.frontend.source import Source
 
@@ -72,17 +72,13 @@ class _Walk:
                 results += filter(None, node.inputs)
                 for value in node.outputs:
                     self._assume(value)
-        self._check_what_is_left(model.graph.inputs, results)
+        self._check_what_is_left(results)
 
-    def _check_what_is_left(self, inputs: Sequence[onnx_ir.Value], results: Sequence[onnx_ir.Value]) -> None:
-        """Some nodes are supported only within a pattern, and a reader that found it left them unused."""
-        given = (self._operands.get(value) for value in inputs)
-        integers = {x.tensor for x in given if x and x.is_integer}
+    def _check_what_is_left(self, results: Sequence[onnx_ir.Value]) -> None:
+        """An infinite constant is supported only as a mask, and a reader that found one left it unused."""
         roots = [x.tensor for value in results if (x := self._operands.get(value))]
         for node in needed(list(self.producers.values()), roots):
-            if gives_integers(node, integers):
-                integers.add(node.output)
-            if (reason := _problem(node, integers)) and node.name not in (x.node for x in self.refusals):
+            if (reason := _problem(node)) and node.name not in (x.node for x in self.refusals):
                 self.refusals.append(Refusal(node.name, node.source_op, reason))
 
     def _assume(self, value: onnx_ir.Value) -> None:
@@ -151,11 +147,7 @@ def _check_integers(node: onnx_ir.Node, operands: Sequence[Operand | None], allo
                 raise RefusedError("it computes on integers that can wrap around; Cast them to float first")
 
 
-def _problem(node: Node, integers: Container[Tensor]) -> str | None:
-    if node.op == "Sqrt":
-        return "a square root is supported only within a normalisation"
-    if node.op == "Div" and node.inputs[1] not in integers:
-        return "its divisor must be constant, a count or a norm"
+def _problem(node: Node) -> str | None:
     if not all(np.isfinite(x.data).all() for x in node.inputs if x.data is not None):
         return "its constants hold NaN or infinity"
     return None if math.isfinite(node.attributes.get("value", 0)) else "it pads with NaN or infinity"

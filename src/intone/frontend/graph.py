@@ -6,7 +6,11 @@
 | Dense | x [..., k], constant weights [k, n], constant bias | |
 | Embedding | ids, a constant table [rows, n] | |
 | MatMul, Add, Sub, Mul | two of one rank; of Add and Mul the second may be constant | |
-| Div | two of one rank; the second holds whole numbers | |
+| Div, Max, Min | two of one rank | |
+| Quotient, Remainder | two of one rank, which hold whole numbers | truncates: else the quotient rounds down |
+| Floor, Round | x | |
+| Log, Sqrt | x | |
+| Power | x | exponent |
 | Equal, Less | two of one rank; the result is 1 or 0 | |
 | Where | a condition of 1 and 0, and two choices, all of one rank | |
 | Normalize | x; gives d / sqrt(mean(d * d) + epsilon) | axes, epsilon, centred: d is x less its mean |
@@ -18,6 +22,9 @@
 | MaxPool, AveragePool | x | kernel_shape, strides, dilations, pads, ceil_mode, count_include_pad |
 | ReduceSum, ReduceMean, ReduceMax, ReduceMin | x | axes, which stay with size 1 |
 | Concat, Gather | as in ONNX; Gather's indices are constant | axis |
+| Pick | x and indices of one rank, which broadcast along the other axes: ONNX's GatherElements | axis |
+| Resample | x; each result is a weighted sum along the axis | axis; indices and weights, [taps][results] |
+| Interleave | x [rows, phases * channels, *space]: see `interleaving.py` | blocks, starts, phases_first |
 | Reshape, Expand | x | none: the output's shape says all |
 | Transpose | x | perm |
 | Slice | x | starts and steps, for every axis; on an open axis a negative start counts from the end |
@@ -41,7 +48,12 @@ from intone.encoding import MASKING as MASKING
 
 PRODUCTS = ("Conv", "Dense")
 MOVEMENTS = ("Reshape", "Expand", "Transpose", "Slice", "Gather")
-ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Equal", "Less", "Where", "Clip", "Function", "Quantize")
+STEEP = ("Log", "Sqrt", "Power", "Div")  # without a bound on the slope, as their last input nears zero
+ELEMENTWISE = (
+    *("Add", "Sub", "Mul", "Max", "Min", "Quotient", "Remainder", "Floor", "Round"),
+    *("Equal", "Less", "Where", "Clip", "Function", "Quantize"),
+    *STEEP,
+)
 
 _KEEP_WHOLE = (
     *MOVEMENTS,
@@ -54,6 +66,9 @@ _KEEP_WHOLE = (
     "ReduceSum",
     "ReduceMax",
     "ReduceMin",
+    "Max",
+    "Min",
+    "Pick",
 )
 _NEARLY = 1e-6  # counts are kept from zero by constants such as 1e-9, which no code can hold
 
@@ -224,9 +239,11 @@ def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
 
 def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
     """Whether the node's output is whole, given that these variables are."""
-    if node.op in ("Equal", "Less", "Quantize"):
+    if node.op in ("Equal", "Less", "Quantize", "Quotient", "Remainder", "Floor", "Round"):
         return True
-    operands = node.inputs[1:] if node.op == "Where" else node.inputs
+    operands = (
+        node.inputs[1:] if node.op == "Where" else node.inputs[:1] if node.op == "Pick" else node.inputs
+    )
     if node.op not in (*_KEEP_WHOLE, "Where") or any(x.data is None and x not in integers for x in operands):
         return False
     limits = [np.array(x) for x in node.attributes.values() if abs(x) < 2**31] if node.op == "Clip" else []

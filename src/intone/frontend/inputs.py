@@ -15,6 +15,15 @@ def integer_limit(graph: Graph, tensor: Tensor) -> tuple[int, str] | None:
     return (1, "a mask") if _is_mask(graph, tensor) else None
 
 
+def picked_among(graph: Graph, tensor: Tensor) -> int:
+    """The longest axis along which an integer input picks, or 0."""
+    users = _reached(
+        graph, tensor, lambda node: node.op in (*MOVEMENTS, "Concat", "Clip", "Remainder", "Mul", "Add")
+    )
+    picks = (node for node, x in users if node.op == "Pick" and x is node.inputs[1])
+    return max((node.inputs[0].shape[node.attributes["axis"]] for node in picks), default=0)
+
+
 def _is_mask(graph: Graph, tensor: Tensor) -> bool:
     """Whether an integer input says, element by element, what a softmax sees."""
 

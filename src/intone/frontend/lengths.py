@@ -125,14 +125,16 @@ def _counting_from_end(node: Node, axes: set[int]) -> Node:
 def _must_be_fixed(node: Node) -> Iterator[Dim]:
     x = node.inputs[0].dims
     match node.op:
-        case "Conv" | "MaxPool" | "AveragePool":
+        case "Conv" | "Interleave" | "MaxPool" | "AveragePool":
             yield from x[1:]
         case "Dense" | "Embedding":
             yield from node.inputs[1].dims
         case "Normalize":
             yield from (x[axis] for axis in node.attributes["axes"])
-        case "Gather":
+        case "Gather" | "Resample":
             yield x[node.attributes["axis"]]
+        case "Pick":
+            yield from x
         case "Slice":  # what it takes must be there at every length
             ends = zip(x, node.attributes["starts"], node.output.dims, strict=True)
             for dim, start, size in ends:

@@ -15,6 +15,7 @@ from intone.frontend.graph import Graph, Terminal
 from intone.frontend.lengths import NotOpenError, open_graph
 from intone.frontend.simplify import simplify
 from intone.frontend.source import DeclaredShape, Source
+from intone.frontend.steep import with_exact_magnitudes
 from intone.frontend.symbols import Declared, Seen, Symbol, batch_axis, find_symbols
 from intone.frontend.tables import quantize_tables
 from intone.options import suggestion
@@ -140,7 +141,8 @@ def _fixed_graph(
         }
         graph = one_sample(whole, batched, count)
         break
-    return simplify(merge_chains(quantize_tables(graph or convert(source, pinned(None)))))
+    graph = quantize_tables(graph or convert(source, pinned(None)))
+    return simplify(merge_chains(with_exact_magnitudes(graph)))
 
 
 def survey(source: Source, declared: Declared) -> list[Refusal]:

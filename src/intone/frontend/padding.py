@@ -77,7 +77,7 @@ def _same_axes(node: Node) -> Iterator[tuple[_Place, _Place]]:
             yield from (
                 ((x, axis), (y, axis)) for axis, step in enumerate(node.attributes["steps"]) if step == 1
             )
-        case "Gather":
+        case "Gather" | "Resample":
             yield from (((x, axis), (y, axis)) for axis in range(y.rank) if axis != node.attributes["axis"])
         case op if op in (*ELEMENTWISE, "Expand", "Concat", "Normalize", "Softmax") or op.startswith(
             "Reduce"

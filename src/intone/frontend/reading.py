@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ import onnx_ir
 from numpy.typing import ArrayLike
 
 from intone.channels import Array
-from intone.frontend.graph import Node, Tensor
+from intone.frontend.graph import Node, Step, Tensor
 
 
 class RefusedError(Exception):
@@ -161,6 +161,19 @@ class Reading:
             return constant(a.data + b.data if op == "Add" else a.data * b.data)
         return self.elementwise(op, *([a, b] if a.data is None else [b, a]))
 
+    def function(self, op: str, x: Operand, *numbers: float, **attributes: Any) -> Operand:
+        """An ONNX operator on one variable, as a table."""
+        return self.emit("Function", [x], x.shape, steps=(Step(op, (0, *numbers), attributes),))
+
+    def clip(self, x: Operand, low: float = -math.inf, high: float = math.inf) -> Operand:
+        return self.emit("Clip", [x], x.shape, min=low, max=high)
+
+    def reduce(self, op: str, x: Operand, axes: Iterable[int]) -> Operand:
+        """The axes stay, with size 1."""
+        axes = tuple(sorted(axes))
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+        return self.emit(op, [x], shape, axes=axes) if axes else x
+
     def negated(self, condition: Operand) -> Operand:
         """1 where it is 0, and 0 elsewhere."""
         if condition.data is not None:
@@ -182,6 +195,7 @@ Read = Callable[[Reading], Operand | Sequence[Operand]]
 class Reader:
     read: Read
     integers: Integers  # which integer variables it takes; arithmetic on narrow ones would wrap around
+    limits: str  # what it refuses or does otherwise than ONNX, for docs/operators.md
 
 
 READERS: dict[tuple[str, str], Reader] = {}  # by domain and operator
@@ -189,10 +203,11 @@ MICROSOFT = "com.microsoft"
 
 
 def reads(
-    *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",)
+    *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",), limits: str = ""
 ) -> Callable[[Read], Read]:
     def register(read: Read) -> Read:
-        READERS.update(dict.fromkeys(itertools.product(domains, operators), Reader(read, integers)))
+        reader = Reader(read, integers, limits)
+        READERS.update(dict.fromkeys(itertools.product(domains, operators), reader))
         return read
 
     return register

@@ -6,6 +6,7 @@ import numpy as np
 
 from intone import channels
 from intone.frontend.graph import PRODUCTS, Graph, Node, Tensor
+from intone.frontend.interleaving import for_each_phase
 
 
 def channel_axis(product: Node) -> int:
@@ -22,8 +23,24 @@ def simplify(graph: Graph) -> Graph:
             merged = _padded(node, earlier)
         elif earlier and earlier.op in PRODUCTS and graph.sole_user(earlier.output):
             merged = _scaled(earlier, node)
+        elif earlier and graph.sole_user(earlier.output) and (early := _before_interleaving(earlier, node)):
+            source = producers[early.inputs[0]]
+            producers[early.output] = (source.op == "Conv" and _scaled(source, early)) or early
+            merged = dataclasses.replace(earlier, inputs=(early.output,), output=node.output)
         producers[node.output] = merged or node
     return graph.with_nodes(list(producers.values()))
+
+
+def _before_interleaving(interleave: Node, node: Node) -> Node | None:
+    """A per-channel node after a transposed convolution, moved up to its sums."""
+    x, constants = interleave.inputs[0], [own.data for own in node.inputs[1:] if own.data is not None]
+    if interleave.op != "Interleave" or node.op not in ("Add", "Mul", "Clip") or len(node.variables) > 1:
+        return None
+    numbers = list(map(channels.compact, constants))
+    if channels.long_axes(*numbers) not in ([], [1]) or node.output.shape != interleave.output.shape:
+        return None
+    spread = (for_each_phase(interleave, own).reshape(1, -1, *[1] * (x.rank - 2)) for own in numbers)
+    return dataclasses.replace(node, inputs=(x, *map(Tensor.of, spread)), output=Tensor(x.shape))
 
 
 def _padded(conv: Node, pad: Node) -> Node | None:

@@ -58,7 +58,7 @@ class Source:
                     value.shape = None  # stated for other input shapes, perhaps
             for value in model.graph.inputs:
                 value.shape = onnx_ir.Shape(shapes[str(value.name)]) if value.name in shapes else None
-            for _ in range(2):  # an inlined branch can decide more
+            for _ in range(2 + _nesting(model.graph)):  # an inlined branch can decide more
                 optimizer.fold_constants(
                     model,
                     onnx_shape_inference=True,
@@ -68,6 +68,17 @@ class Source:
                 )
                 common.RemoveUnusedNodesPass()(model)
         return model
+
+
+def _nesting(graph: onnx_ir.Graph) -> int:
+    """How deep its branches lie within one another."""
+    inner = (
+        x.as_graph()
+        for node in graph
+        for x in node.attributes.values()
+        if x.type == onnx_ir.AttributeType.GRAPH
+    )
+    return max((1 + _nesting(own) for own in inner), default=0)
 
 
 def read_source(path: PathLike) -> Source:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from intone.frontend.graph import Node, Step
@@ -53,6 +54,16 @@ def _spelled_out(node: Node) -> Iterator[NodeProto]:
             yield from (_node("holds", node.op, "0", "1"), _node("y", "Cast", "holds", to=TensorProto.FLOAT))
         case "Where":
             yield from (_node("if", "Cast", "0", to=TensorProto.BOOL), _node("y", "Where", "if", "1", "2"))
+        case "Power":
+            yield from _function([Step("Pow", (0, attributes["exponent"]))])
+        case "Quotient" | "Remainder":
+            yield from _whole_division(node)
+        case "Pick":
+            yield from _pick(node)
+        case "Resample":
+            yield from _resample(node)
+        case "Interleave":
+            yield from _interleave(node)
         case "Softmax":
             yield from _softmax("y", attributes["axis"])
         case "Attend":
@@ -64,6 +75,61 @@ def _spelled_out(node: Node) -> Iterator[NodeProto]:
             yield _node("epsilon", "Constant", value_float=max(attributes["epsilon"], _LEAST_EPSILON))
             yield from (_node("guarded", "Add", "variance", "epsilon"), _node("root", "Sqrt", "guarded"))
             yield _node("y", "Div", "d", "root")
+
+
+def _constant(result: str, numbers: ArrayLike, dtype: str = "int64") -> NodeProto:
+    return _node(result, "Constant", value=numpy_helper.from_array(np.array(numbers, dtype)))
+
+
+def _whole_division(node: Node) -> Iterator[NodeProto]:
+    """A divisor of 0 gives the quotient 0."""
+    yield from (_node(name, "Cast", x, to=TensorProto.INT64) for name, x in (("a", "0"), ("b", "1")))
+    yield from (_constant("one", 1), _node("divides", "Cast", "b", to=TensorProto.BOOL))
+    yield from (_node("divisor", "Where", "divides", "b", "one"), _constant("zero", 0))
+    yield _node("rest", "Mod", "a", "divisor", fmod=int(node.attributes["truncates"]))
+    yield from (_node("even", "Sub", "a", "rest"), _node("ratio", "Div", "even", "divisor"))
+    yield _node("whole", "Where", "divides", *(("ratio", "zero") if node.op == "Quotient" else ("rest", "a")))
+    yield _node("y", "Cast", "whole", to=TensorProto.FLOAT)
+
+
+def _pick(node: Node) -> Iterator[NodeProto]:
+    axis, shape = node.attributes["axis"], node.output.shape
+    size = node.inputs[0].shape[axis]
+    yield from (_constant("least", -size, "float32"), _constant("most", size - 1, "float32"))
+    yield from (
+        _node("inside", "Clip", "1", "least", "most"),
+        _node("ids", "Cast", "inside", to=TensorProto.INT64),
+    )
+    yield from (_constant("shape", shape), _constant("whole", (*shape[:axis], size, *shape[axis + 1 :])))
+    yield from (_node("picks", "Expand", "ids", "shape"), _node("x", "Expand", "0", "whole"))
+    yield _node("y", "GatherElements", "x", "picks", axis=axis)
+
+
+def _resample(node: Node) -> Iterator[NodeProto]:
+    axis, taps = (
+        node.attributes["axis"],
+        list(zip(node.attributes["indices"], node.attributes["weights"], strict=True)),
+    )
+    for tap, (indices, weights) in enumerate(taps):
+        yield _constant(f"i{tap}", indices)
+        yield _constant(f"w{tap}", np.reshape(weights, (-1, *[1] * (node.output.rank - 1 - axis))), "float32")
+        yield _node(f"x{tap}", "Gather", "0", f"i{tap}", axis=axis)
+        yield _node(f"term{tap}", "Mul", f"x{tap}", f"w{tap}")
+    yield _node("y", "Sum", *(f"term{tap}" for tap in range(len(taps))))
+
+
+def _interleave(node: Node) -> Iterator[NodeProto]:
+    (rows, _, *space), blocks, count = node.inputs[0].shape, node.attributes["blocks"], node.output.shape[1]
+    rank, first = len(space), node.attributes["phases_first"]
+    pairs = (axis for i in range(rank) for axis in (2 + rank + i, 2 - first + i))
+    yield _constant("split", (rows, *((*blocks, count) if first else (count, *blocks)), *space))
+    yield _node("phases", "Reshape", "0", "split")
+    yield _node("paired", "Transpose", "phases", perm=(0, 1 + rank * first, *pairs))
+    yield _constant("merged", (rows, count, *np.multiply(space, blocks)))
+    yield _node("whole", "Reshape", "paired", "merged")
+    starts = np.array((0, 0, *node.attributes["starts"]))
+    yield from (_constant("starts", starts), _constant("ends", starts + node.output.shape))
+    yield _node("y", "Slice", "whole", "starts", "ends")
 
 
 def _softmax(result: str, axis: int) -> Iterator[NodeProto]:

@@ -102,15 +102,19 @@ class Builder:
         """The numbers themselves, of a tensor that holds whole ones."""
         if (x.scale == 1).all() and not x.zero_point.any():
             return x.codes
+        if (known := ops.data_of(x.codes)) is not None:
+            return self.integers((known - x.zero_point) * x.scale)
         ends = [(end.astype(np.float64) - x.zero_point) * x.scale for end in x.ends()]
         low, high = round(ends[0].min()), round(ends[1].max())
         return self.round(x, Rounding(Encoding(1.0), low, high, "wide")).codes
 
     def constant(self, tensor: Tensor) -> Quantized:
-        """Real numbers at one scale, a power of two, so that small whole numbers stay exact."""
+        """Real numbers at one scale, a power of two, so that whole numbers stay exact."""
         reals = tensor.constant.astype(np.float64)
         scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] + 1 - CONSTANT_BITS)
         limit = 2 ** (CONSTANT_BITS - 1) - 1
+        if 1 < scale <= 2**CONSTANT_BITS and not (reals % 1).any():
+            scale, limit = 1.0, 2**31
         codes = self.integers(np.clip(reals / scale, -limit, limit))
         return Quantized(self.cut(codes, tensor.dims), Encoding(scale))
 
@@ -179,6 +183,8 @@ class Builder:
             return x
         whole = x.encoding.axis is None and not (x.zero_point % 1).any()
         finest = x.scale.min() / (1 if whole or not x.is_narrow else 256)
+        if (x.scale == 1).any():  # whole numbers among reals, such as a box's class, stay whole
+            finest = 2.0 ** np.floor(np.log2(finest))
         scale = finest * 2.0 ** max(0, np.ceil(np.log2(max(x.extent().max() / finest, 1) / (limit // 2))))
         return self.round(x, Rounding(Encoding(scale), -limit, limit, self.mode))
 

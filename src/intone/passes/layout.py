@@ -32,6 +32,10 @@ def _sink(born: Mapping[Value, int], value: Value, inputs: Sequence[Value]) -> V
     if not pending:
         return rebuilt(value, inputs)
     transpose, source = max(pending, key=lambda pair: pair[1].nbytes)
+    if isinstance(value.op, ops.Gather) and source is inputs[0] and inputs[1].rank == 1:
+        gather = ops.Gather(transpose.order[value.op.axis])
+        result = Value(gather, source.inputs[0], inputs[1], origin=value.origin.transposed(transpose.inverse))
+        return Value(transpose, result, origin=value.origin)
     if isinstance(value.op, ops.Reshape):
         if _keeps_memory_order(source):
             return Value(value.op, source.inputs[0], origin=value.origin)

@@ -18,6 +18,7 @@ from intone.frontend.simplify import channel_axis
 from intone.options import Options
 from intone.plan import edges
 from intone.plan.activations import site_rounding
+from intone.plan.fine import fine_rounding
 from intone.plan.moments import Moments, measure
 from intone.plan.outline import outline
 from intone.plan.plan import Embedding, Plan, Rounding, Weights
@@ -62,6 +63,8 @@ class Planner:
 
     def _rounding(self, tensor: Tensor, wish: Wish) -> Rounding:
         site, observed = self.sites[tensor], self.statistics.observed[tensor]
+        if site.is_fine and not wish.is_given:
+            return fine_rounding(self.graph, site, observed)
         is_index = any(node.op == "Function" for node in self.graph.users[tensor])
         if is_index and not site.uses and not wish.is_given:
             wish = dataclasses.replace(wish, bits=index_bits(observed, wish.bits))
@@ -92,7 +95,8 @@ class Planner:
         weights = self._weights(layers, roundings, kept, plan.embeddings)
         functions = [node for node in graph.nodes if node.op == "Function" and node.inputs[0] in roundings]
         tables = {
-            node: tabulate(node, self._index(node.inputs[0], roundings), self.run) for node in functions
+            node: tabulate(node, self._index(node.inputs[0], roundings), self.run, observed[node.inputs[0]])
+            for node in functions
         }
         return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
 
@@ -114,7 +118,9 @@ class Planner:
                 encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
                 assert encoding is not None, "a site's axis suits all of its uses"
                 reads = dataclasses.replace(roundings[tensor], encoding=encoding)
-                bits = 16 if use.node in widened else own.weight_bits or 8
+                bits = 16 if use.node in widened else own.weight_bits or (16 if site.is_fine else 8)
+                if site.is_fine:  # a correction for the loud terms would drown the quiet ones
+                    own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
                 writes = writes if writes and writes.encoding.axis in (None, channel_axis(use.node)) else None

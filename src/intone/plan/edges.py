@@ -12,7 +12,7 @@ from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.frontend import Graph, Terminal
 from intone.frontend.graph import MASKING
-from intone.frontend.inputs import integer_limit, is_additive_mask
+from intone.frontend.inputs import integer_limit, is_additive_mask, picked_among
 from intone.options import InputOptions, Options
 from intone.plan.activations import covering, site_rounding
 from intone.plan.given_inputs import quantized_input
@@ -98,7 +98,8 @@ def _integers(
         return Rounding(Encoding(1.0), 0, 1)
     limits, role = np.iinfo(terminal.dtype), integer_limit(graph, terminal.tensor)
     least, most = (0, min(role[0], limits.max)) if role else (limits.min, limits.max)
-    seen = (min(observed.low.min(), 0), max(observed.high.max(), 1)) if observed else None
+    count = picked_among(graph, terminal.tensor)
+    seen = (min(observed.low.min(), -count), max(observed.high.max(), count - 1, 1)) if observed else None
     ends = given.range or ((least, most) if role or limits.bits <= 16 else seen)
     if ends is None:
         return None

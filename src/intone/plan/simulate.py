@@ -12,6 +12,7 @@ from intone.calibrate.patches import from_weight_matrix, positions
 from intone.channels import Array
 from intone.data import Spool
 from intone.frontend import Graph, Node, Tensor
+from intone.frontend.graph import STEEP
 from intone.plan.plan import Embedding, Rounding, Weights
 
 
@@ -44,9 +45,19 @@ class Simulation:
             if node in self.reads:
                 live = {x: self.reads[node].by_rows(live[x])[0] for x in node.variables}
             result = self.run.run(self.replaced.get(node, node), live, part.lengths)
+            result = _finite(result) if node.op in (*STEEP, "Function") else result
             return self.rounded({node.output: result})[node.output]
 
         return forward(nodes, live, keep, step)
+
+
+def _finite(x: Array) -> Array:
+    """Rounding can move an input onto a pole, or past it. There the program saturates."""
+    known = np.isfinite(x)
+    if known.all():
+        return x
+    least, most = x.min(where=known, initial=0), x.max(where=known, initial=0)
+    return np.nan_to_num(x, nan=least, neginf=least, posinf=most)
 
 
 class Sweep:

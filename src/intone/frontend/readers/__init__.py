@@ -4,6 +4,7 @@ from intone.frontend.readers import (
     arithmetic,
     attention,
     functions,
+    gathers,
     logic,
     movement,
     norms,
@@ -12,12 +13,16 @@ from intone.frontend.readers import (
     qonnx,
     quantizers,
     reductions,
+    resize,
+    transposed,
+    whole,
 )
 
 __all__ = [
     "arithmetic",
     "attention",
     "functions",
+    "gathers",
     "logic",
     "movement",
     "norms",
@@ -26,4 +31,7 @@ __all__ = [
     "qonnx",
     "quantizers",
     "reductions",
+    "resize",
+    "transposed",
+    "whole",
 ]

@@ -4,7 +4,6 @@ import functools
 import math
 
 import numpy as np
-import onnx_ir
 
 from intone.frontend.readers.norms import quotient
 from intone.frontend.reading import Operand, Reading, RefusedError, constant, operand, reads
@@ -27,17 +26,12 @@ def multiply(node: Reading) -> Operand:
     return node.binary("Mul", a, b)
 
 
-@reads("Div")
-def divide(node: Reading) -> Operand:
-    x, divisor = node.input(0), node.input(1)
-    if divisor.data is None:
-        return quotient(node, x, divisor)
-    if not divisor.data.all():
-        raise RefusedError("it divides by zero")
-    return node.binary("Mul", x, constant(1 / divisor.data.astype(np.float64)))
+@reads("Mean")
+def mean(node: Reading) -> Operand:
+    return node.binary("Mul", node.spell("Sum", *filter(None, node.inputs)), constant(1 / len(node.inputs)))
 
 
-@reads("Reciprocal")
+@reads("Reciprocal", limits="Saturates near 0.")
 def reciprocal(node: Reading) -> Operand:
     return quotient(node, constant(1.0), node.input(0))
 
@@ -47,7 +41,8 @@ def negate(node: Reading) -> Operand:
     return node.binary("Mul", node.input(0), constant(-1.0))
 
 
-@reads("Relu", "Clip", integers="any")
+@reads("Relu", integers="any")
+@reads("Clip", integers="any", limits="Constant limits.")
 def clip(node: Reading) -> Operand:
     x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
     low, high = (
@@ -56,7 +51,7 @@ def clip(node: Reading) -> Operand:
     return node.emit("Clip", [x], x.shape, min=min(low, high), max=high)
 
 
-@reads("BatchNormalization")
+@reads("BatchNormalization", limits="Constant statistics; no training mode.")
 def batch_norm(node: Reading) -> Operand:
     if node.get("training_mode", 0):
         raise RefusedError("it is in training mode; export the model in evaluation mode")
@@ -68,7 +63,8 @@ def batch_norm(node: Reading) -> Operand:
     return node.binary("Add", scaled, constant((offset - mean * factor).reshape(shape)))
 
 
-@reads("Identity", "Dropout", integers="any")
+@reads("Identity", integers="any")
+@reads("Dropout", integers="any", limits="No training mode, and no mask as an output.")
 def identity(node: Reading) -> Operand:
     if node.get("training_mode", False, 2):
         raise RefusedError("it is in training mode; export the model in evaluation mode")
@@ -76,26 +72,19 @@ def identity(node: Reading) -> Operand:
 
 
 @reads("Max", "Min", integers="any")
-def limit(node: Reading) -> Operand:
-    variables = [x for x in node.inputs if x and x.data is None]
-    numbers = [x.data for x in node.inputs if x and x.data is not None]
-    if len(variables) != 1 or any(x.min() != x.max() for x in numbers):
-        raise RefusedError("all of its inputs but one must be single constant numbers")
-    x, limits = variables[0], [float(x.flat[0]) for x in numbers]
-    low = max(limits, default=-math.inf) if node.source.op_type == "Max" else -math.inf
-    high = min(limits, default=math.inf) if node.source.op_type == "Min" else math.inf
-    shape = np.broadcast_shapes(*(own.shape for own in numbers))
-    return node.expand(node.emit("Clip", [x], x.shape, min=low, max=high), shape)
+def extreme(node: Reading) -> Operand:
+    op = node.source.op_type
+
+    def of_two(a: Operand, b: Operand) -> Operand:
+        if b.data is None or b.data.min() != b.data.max():
+            return node.elementwise(op, a, b)
+        limit = float(b.data.flat[0])
+        return node.expand(node.clip(a, low=limit) if op == "Max" else node.clip(a, high=limit), b.shape)
+
+    return functools.reduce(of_two, sorted(filter(None, node.inputs), key=lambda x: x.data is not None))
 
 
-@reads("Cast", integers="any")
-def cast(node: Reading) -> Operand:
-    x, to, given = node.input(0), onnx_ir.DataType(node.get("to")), node.source.inputs[0]
-    own = given.dtype if given else None
-    if to == onnx_ir.DataType.BOOL:
-        return x if own == to else node.negated(node.negated(x))
-    if to.is_floating_point() and to.bitwidth >= 16:
-        return Operand(x.tensor, x.shape)
-    if to.is_integer() and x.is_integer and (to.bitwidth >= 32 or own in (to, onnx_ir.DataType.BOOL)):
-        return x
-    raise RefusedError("it must give a float of 16 bits or more, a bool, or from integers, 32 bits or more")
+@reads("If", integers="any", limits="Constants and shapes must decide its condition.")
+def branch(node: Reading) -> Operand:
+    """One that they decide is gone by now."""
+    raise RefusedError("its condition depends on the data, so compute both branches and choose with Where")

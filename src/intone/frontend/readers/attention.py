@@ -4,26 +4,33 @@ import math
 
 import numpy as np
 
-from intone.frontend.graph import Step
 from intone.frontend.readers.masks import unmasked
 from intone.frontend.readers.products import product
+from intone.frontend.readers.reductions import log_sum_exp
 from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, reads
 
 
-@reads("Softmax")
+@reads("Softmax", "LogSoftmax")
 def softmax(node: Reading) -> Operand:
     x = node.input(0)
     axis = axis_in(node.get("axis", -1 if node.opset >= 13 else 1), x.rank)
     # Before opset 13, the axis and all after it count as one.
     rows = x if node.opset >= 13 else node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    return node.reshape(_softmax(node, rows, axis), x.shape)
+    if node.source.op_type != "LogSoftmax":
+        return node.reshape(_softmax(node, rows, axis), x.shape)
+    distances = node.binary("Sub", rows, node.reduce("ReduceMax", rows, [axis]))
+    return node.reshape(node.binary("Sub", distances, log_sum_exp(node, distances, [axis])), x.shape)
 
 
 def _softmax(node: Reading, x: Operand, axis: int) -> Operand:
     return node.emit("Softmax", unmasked(node, x), x.shape, axis=axis)
 
 
-@reads("Attention", integers="any")
+@reads(
+    "Attention",
+    integers="any",
+    limits="The first output only; no cache and no window. A mask is as long as the keys.",
+)
 def attention(node: Reading) -> Operand:
     if any(node.optional(position) for position in range(4, len(node.inputs))):
         raise RefusedError("a cache of keys and values is not supported")
@@ -37,9 +44,7 @@ def attention(node: Reading) -> Operand:
     x = product(node, q, node.transpose(k, (0, 1, 3, 2)))
     x = node.binary("Mul", x, constant(node.get("scale", q.shape[3] ** -0.5)))
     if cap := node.get("softcap", 0.0):
-        x = node.emit(
-            "Function", [node.binary("Mul", x, constant(1 / cap))], x.shape, steps=(Step("Tanh", (0,)),)
-        )
+        x = node.function("Tanh", node.binary("Mul", x, constant(1 / cap)))
         x = node.binary("Mul", x, constant(cap))
     if mask := node.optional(3):
         x = _with_mask(node, x, mask)

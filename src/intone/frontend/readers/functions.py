@@ -1,36 +1,84 @@
-"""Functions of one number. Each has a moderate slope everywhere, so one table can hold it."""
+"""Functions of one number: a table where the slope is moderate everywhere, and the steep ones."""
 
-from intone.frontend.graph import Step
+import numpy as np
+
+from intone import channels
 from intone.frontend.reading import Operand, Reading, RefusedError, constant, reads
 
-_MOST_POWER = 4
+_MOST_POWER = 4  # of those that an even table holds
 
 
 @reads("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Softplus", "Mish")
-@reads("Abs")
+@reads("Selu", "Celu", "Softsign", "Sin", "Cos", "Atan", "Asinh")
+@reads("Exp", "Sinh", "Cosh", limits="Saturates at 64 times the largest result in the samples.")
 def function(node: Reading) -> Operand:
     attributes = {name: node.get(name) for name in sorted(node.source.attributes)}
-    return _apply(node, node.input(0), Step(node.source.op_type, (0,), attributes))
+    return node.function(node.source.op_type, node.input(0), **attributes)
+
+
+@reads("Abs", integers="wide")
+def absolute(node: Reading) -> Operand:
+    return magnitude(node, node.input(0))
+
+
+def magnitude(node: Reading, x: Operand) -> Operand:
+    if x.is_integer:
+        return node.elementwise("Max", x, node.binary("Mul", x, constant(-1)))
+    return node.function("Abs", x)
 
 
 @reads("Swish")
 def swish(node: Reading) -> Operand:
     x = node.input(0)
-    gate = _apply(node, node.binary("Mul", x, constant(node.get("alpha", 1.0))), Step("Sigmoid", (0,)))
+    gate = node.function("Sigmoid", node.binary("Mul", x, constant(node.get("alpha", 1.0))))
     return node.binary("Mul", x, gate)
 
 
-@reads("Pow")
+@reads("PRelu")
+def parametric_relu(node: Reading) -> Operand:
+    x, slope = node.input(0), node.input(1)
+    if slope.data is not None and channels.compact(slope.data).size == 1:
+        return node.function("LeakyRelu", x, alpha=float(slope.data.flat[0]))
+    return node.binary("Add", node.clip(x, low=0.0), node.binary("Mul", node.clip(x, high=0.0), slope))
+
+
+@reads("ThresholdedRelu")
+def thresholded_relu(node: Reading) -> Operand:
+    x = node.input(0)
+    passes = node.elementwise("Less", constant(node.get("alpha", 1.0)), x)
+    return node.elementwise("Where", passes, x, constant(0.0))
+
+
+@reads("Log", "Sqrt", limits="A negative input counts as 0, and Log of 0 is that of half a code.")
+def steep(node: Reading) -> Operand:
+    return node.elementwise(node.source.op_type, node.input(0))
+
+
+@reads(
+    "Pow", integers="wide", limits="Unless the exponent is one constant number, the base must be positive."
+)
 def power(node: Reading) -> Operand:
-    x, exponent = node.input(0), node.constant(1, "exponent")
-    if exponent.size != 1 or exponent.item() not in (-0.5, 0.5, *range(1, _MOST_POWER + 1)):
-        raise RefusedError(f"its exponent must be one whole number from 1 to {_MOST_POWER}")
-    x = node.with_rank(x, exponent.ndim)
-    if abs(exponent.item()) == 0.5:  # as a part of a normalisation
-        root = node.emit("Sqrt", [x], x.shape)
-        return root if exponent.item() > 0 else node.elementwise("Div", constant(1.0), root)
-    return _apply(node, x, Step("Pow", (0, float(exponent.item()))))
+    x, exponent = node.input(0), node.input(1)
+    is_one = exponent.data is not None and channels.compact(exponent.data).size == 1
+    number = float(exponent.tensor.constant.flat[0]) if is_one else None
+    if x.is_integer and number not in range(1, _MOST_POWER + 1):
+        raise RefusedError(f"on integers, its exponent must be one whole number from 1 to {_MOST_POWER}")
+    if number is not None:
+        return raised(node, node.expand(x, exponent.shape), number)
+    if x.data is not None and x.data.min() <= 0:
+        raise RefusedError("its base must be positive, since its exponent is not constant")
+    logarithm = node.elementwise("Log", x) if x.data is None else constant(np.log(x.data))
+    return node.function("Exp", node.binary("Mul", logarithm, Operand(exponent.tensor, exponent.shape)))
 
 
-def _apply(node: Reading, x: Operand, step: Step) -> Operand:
-    return node.emit("Function", [x], x.shape, steps=(step,))
+def raised(node: Reading, x: Operand, exponent: float) -> Operand:
+    if exponent == 0:
+        return node.binary("Add", node.binary("Mul", x, constant(0.0)), constant(1.0))
+    if x.is_integer:
+        return x if exponent == 1 else node.binary("Mul", raised(node, x, exponent - 1), x)
+    if abs(exponent) == 0.5:  # as a normalisation has it
+        root = node.elementwise("Sqrt", x)
+        return root if exponent > 0 else node.elementwise("Div", constant(1.0), root)
+    if exponent in range(1, _MOST_POWER + 1):
+        return node.function("Pow", x, float(exponent))
+    return node.emit("Power", [x], x.shape, exponent=float(exponent))

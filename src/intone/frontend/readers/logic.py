@@ -5,7 +5,7 @@ import numpy as np
 from intone.frontend.reading import Operand, Reading, constant, reads
 
 
-@reads("Equal", integers="any")
+@reads("Equal", integers="any", limits="Reals are equal if their codes are.")
 def equal(node: Reading) -> Operand:
     return node.elementwise("Equal", node.input(0), node.input(1))
 
@@ -32,6 +32,18 @@ def or_(node: Reading) -> Operand:
     return node.negated(both(node, node.negated(node.input(0)), node.negated(node.input(1))))
 
 
+@reads("Xor", integers="any")
+def xor(node: Reading) -> Operand:
+    return node.negated(node.elementwise("Equal", node.input(0), node.input(1)))
+
+
+@reads("Trilu", integers="any", limits="A constant diagonal.")
+def triangle(node: Reading) -> Operand:
+    x, diagonal = node.input(0), int(np.ravel(node.get("k", 0, 1))[0])
+    keep = (np.triu if node.get("upper", 1) else np.tril)(np.ones(x.shape[-2:], bool), diagonal)
+    return node.elementwise("Where", constant(keep), x, constant(0 if x.is_integer else 0.0))
+
+
 def both(node: Reading, a: Operand, b: Operand) -> Operand:
     for x, other in ((a, b), (b, a)):
         if other.data is not None and other.data.all():
@@ -39,7 +51,7 @@ def both(node: Reading, a: Operand, b: Operand) -> Operand:
     return node.binary("Mul", a, b)
 
 
-@reads("IsNaN")
+@reads("IsNaN", limits="Always false: no code stands for NaN.")
 def is_nan(node: Reading) -> Operand:
     """Codes hold none. Exporters ask to give a fully masked row zeros, which Softmax here does itself."""
     return constant(np.broadcast_to(False, node.input(0).shape))

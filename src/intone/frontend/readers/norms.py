@@ -1,4 +1,4 @@
-"""LayerNorm, RMSNorm and L2 normalisation: as operators, and as exporters spell them out."""
+"""Normalisations: as operators, and as exporters spell them out."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,11 @@ from intone.frontend.graph import Node, Step, Tensor
 from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, operand, reads
 
 _NEGLIGIBLE = 1e-5  # a floor or an addend on a norm, up to which it acts as its square would under the root
+_SHORTEST = 1e-30  # a vector of zeros stays zeros
 
 
-@reads("LayerNormalization", "RMSNormalization")
+@reads("RMSNormalization")
+@reads("LayerNormalization", limits="The first output only.")
 def layer_norm(node: Reading) -> Operand:
     x, centred = node.input(0), node.source.op_type == "LayerNormalization"
     axes = range(axis_in(node.get("axis", -1), x.rank), x.rank)
@@ -18,18 +20,60 @@ def layer_norm(node: Reading) -> Operand:
     return node.binary("Add", y, node.input(2)) if node.optional(2) else y
 
 
+@reads("InstanceNormalization")
+def instance_norm(node: Reading) -> Operand:
+    x = node.input(0)
+    return _with_gain(node, _normalized(node, x, range(2, x.rank), node.get("epsilon", 1e-5), True))
+
+
+@reads("GroupNormalization")
+def group_norm(node: Reading) -> Operand:
+    x, groups = node.input(0), node.get("num_groups")
+    split = node.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    y = _normalized(node, split, range(2, split.rank), node.get("epsilon", 1e-5), True)
+    if node.opset < 21 and node.input(1).shape == (groups,):  # then the gain was one for each group
+        return node.reshape(_with_gain(node, y), x.shape)
+    return _with_gain(node, node.reshape(y, x.shape))
+
+
+def _with_gain(node: Reading, y: Operand) -> Operand:
+    gain, offset = (node.reshape(node.input(i), (y.shape[1], *[1] * (y.rank - 2))) for i in (1, 2))
+    return node.binary("Add", node.binary("Mul", y, gain), offset)
+
+
+@reads("MeanVarianceNormalization")
+def standardize(node: Reading) -> Operand:
+    x = node.input(0)
+    return _normalized(node, x, sorted(axis_in(i, x.rank) for i in node.get("axes", (0, 2, 3))), 0.0, True)
+
+
 @reads("LpNormalization")
 def lp_norm(node: Reading) -> Operand:
-    if node.get("p", 2) != 2:
-        raise RefusedError("only p=2 is supported")
     x = node.input(0)
-    return _to_unit_length(node, x, [axis_in(node.get("axis", -1), x.rank)], 0.0, centred=False)
+    axes = [axis_in(node.get("axis", -1), x.rank)]
+    if node.get("p", 2) == 2:
+        return _to_unit_length(node, x, axes, 0.0, centred=False)
+    length = node.reduce("ReduceSum", node.function("Abs", x), axes)
+    return node.elementwise("Div", x, node.clip(length, low=_SHORTEST))
 
 
-@reads("Sqrt")
-def square_root(node: Reading) -> Operand:
-    """It must turn out to be part of a normalisation."""
-    return node.emit("Sqrt", [node.input(0)], node.input(0).shape)
+@reads("LRN")
+def local_response(node: Reading) -> Operand:
+    x, size = node.input(0), node.get("size")
+    squares = node.reshape(node.binary("Mul", x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((size - 1) // 2, 0, size // 2, 0)}
+    mean = node.emit(
+        "AveragePool",
+        [squares],
+        squares.shape,
+        kernel_shape=(size, 1),
+        ceil_mode=0,
+        count_include_pad=1,
+        **window,
+    )
+    base = node.binary("Mul", node.reshape(mean, x.shape), constant(node.get("alpha", 1e-4)))
+    base = node.binary("Add", base, constant(node.get("bias", 1.0)))
+    return node.binary("Mul", x, node.emit("Power", [base], x.shape, exponent=-node.get("beta", 0.75)))
 
 
 def _normalized(node: Reading, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:

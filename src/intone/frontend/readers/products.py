@@ -6,7 +6,7 @@ from intone.frontend.readers.window import read_window
 from intone.frontend.reading import Operand, Reading, RefusedError, axis_in, constant, operand, reads
 
 
-@reads("Conv")
+@reads("Conv", limits="1-D to 3-D, with constant weights.")
 def conv(node: Reading) -> Operand:
     x, weights, groups = node.input(0), node.constant(1, "weights"), node.get("group", 1)
     outputs = len(weights)
@@ -57,18 +57,16 @@ def product(node: Reading, a: Operand, b: Operand) -> Operand:
     return node.emit("MatMul", [node.with_rank(x, len(shape)) for x in (a, b)], shape)
 
 
-@reads("CumSum", integers="wide")
+@reads("CumSum", integers="wide", limits="A constant axis. The cost grows with the square of its length.")
 def running_sum(node: Reading) -> Operand:
     """A product with a triangle of ones. Models count positions so."""
     x, axis = node.input(0), axis_in(int(node.constant(1, "axis").item()), node.input(0).rank)
-    if not x.is_integer:
-        raise RefusedError("only integers are supported")
     order = (*(other for other in range(x.rank) if other != axis), axis)
     rows = node.with_rank(node.transpose(x, order), 2)
     ones = np.tri(x.shape[axis], k=-node.get("exclusive", 0), dtype=np.int8)
     triangle = node.with_rank(constant(ones if node.get("reverse", 0) else ones.T), rows.rank)
-    sums = node.reshape(node.emit("MatMul", [rows, triangle], rows.shape), [x.shape[i] for i in order])
-    return node.transpose(sums, np.argsort(order).tolist())
+    sums = node.emit("MatMul", [rows, triangle], rows.shape)
+    return node.transpose(node.reshape(sums, [x.shape[i] for i in order]), np.argsort(order).tolist())
 
 
 def _swapped(node: Reading, x: Operand) -> Operand:

@@ -30,3 +30,13 @@ def read_window(node: Reading, x: Operand, kernel: Sequence[int]) -> tuple[dict[
             count += 1  # a last, partial window, unless it would start in the padding
         positions.append(count)
     return {"strides": tuple(strides), "dilations": tuple(dilations), "pads": tuple(pads)}, positions
+
+
+def padding_after(
+    window: dict[str, Any], kernel: Sequence[int], sizes: Sequence[int], positions: Sequence[int]
+) -> list[int]:
+    """How far the last window reaches past the input, along each axis."""
+    axes = zip(kernel, window["strides"], window["dilations"], window["pads"], sizes, positions, strict=False)
+    return [
+        max(0, (n - 1) * step + (k - 1) * gap + 1 - before - size) for k, step, gap, before, size, n in axes
+    ]

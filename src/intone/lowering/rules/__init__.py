@@ -9,7 +9,10 @@ from intone.lowering.rules import (
     products,
     quantizers,
     reductions,
+    resampling,
     softmax,
+    steep,
+    whole,
 )
 
 __all__ = [
@@ -21,5 +24,8 @@ __all__ = [
     "products",
     "quantizers",
     "reductions",
+    "resampling",
     "softmax",
+    "steep",
+    "whole",
 ]

@@ -90,10 +90,17 @@ def multiplicand(build: Builder, x: Quantized) -> Quantized:
     return x if x.codes.range.magnitude < 2**24 else build.one_scale(x, bits=25)
 
 
-@lowers("Div")
-def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    a, b = operands(build, node, variables)
-    return by_count(build, build.centred(a), build.whole(b))
+@lowers("Max", "Min")
+def extreme(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    a, b = in_one_encoding(build, *operands(build, node, variables))
+    return Quantized(build.apply(ops.Max() if node.op == "Max" else ops.Min(), a.codes, b.codes), a.encoding)
+
+
+def in_one_encoding(build: Builder, a: Quantized, b: Quantized) -> tuple[Quantized, Quantized]:
+    a, b = at_one_scale(build, a, b)
+    if not (offset := a.zero_point - b.zero_point).any():
+        return a, b
+    return a, Quantized(build.arithmetic(ops.Add(), b.codes, offset), a.encoding)
 
 
 def by_count(build: Builder, a: Quantized, divisor: Value) -> Quantized:

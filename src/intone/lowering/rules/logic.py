@@ -7,7 +7,7 @@ from intone.encoding import Encoding
 from intone.frontend import Node, Tensor
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized, lowers
-from intone.lowering.rules.arithmetic import add_at_one_scale, at_one_scale, with_room
+from intone.lowering.rules.arithmetic import add_at_one_scale, in_one_encoding, with_room
 
 _SLACK = 1e-6  # of a code: float rounding in a threshold that lies on one
 
@@ -39,8 +39,7 @@ def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     given = [x for x in choices if x]
     constants = [x.data.astype(np.float64) for x in node.inputs[1:] if x.data is not None]
     if len(given) == 2:
-        a, b = at_one_scale(build, *given)
-        b = Quantized(build.arithmetic(ops.Add(), b.codes, a.zero_point - b.zero_point), a.encoding)
+        a, b = in_one_encoding(build, *given)
         encoding, codes = a.encoding, iter([a.codes, b.codes])
     elif given:
         x = given[0] if given[0].shape == node.output.shape else build.one_scale(given[0])

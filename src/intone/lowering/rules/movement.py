@@ -60,6 +60,11 @@ def embedding(build: Builder, node: Node, ids: Quantized) -> Quantized:
 def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     """Each part keeps its own scale, so small scores survive beside large coordinates."""
     axis, rank, parts = node.attributes["axis"], node.output.rank, operands(build, node, variables)
+    whole = build.plan.graph.integers if build.plan.graph and not build.is_given else ()
+    parts = [
+        Quantized(build.whole(part), Encoding(1.0)) if x in whole else part
+        for x, part in zip(node.inputs, parts, strict=True)
+    ]
 
     def joined() -> Encoding | None:
         sizes = [part.codes.shape[axis] for part in parts]

@@ -1,0 +1,44 @@
+"""The encoding of a site on the way to a logarithm, a root or a divisor.
+
+It is wide, centred and a power of two. So zero stays exact, and rescaling errs in proportion to the value.
+"""
+
+import math
+
+import numpy as np
+
+from intone.calibrate import Observed, Site
+from intone.calibrate.patches import weight_matrix
+from intone.encoding import Encoding
+from intone.frontend import Graph, Tensor
+from intone.frontend.graph import MOVEMENTS
+from intone.plan.activations import power_of_two
+from intone.plan.plan import Rounding
+
+_HEADROOM = 4
+_POWER_BITS = 40  # a range of 1e10 leaves its smallest values 7 to 14 codes
+_FACTOR_BITS = 23  # of what is multiplied by a variable, as an amplitude is
+_INPUT_BITS = 21  # that `encode` can give
+_TERMS_BITS = 46  # of a sum of codes, which leaves 64 bits room for the weights
+
+
+def fine_rounding(graph: Graph, site: Site, observed: Observed) -> Rounding:
+    bits = _FACTOR_BITS if _is_factor(graph, site.tensor) else _POWER_BITS
+    bits = bits if site.tensor in graph.producers else min(bits, _INPUT_BITS)
+    for use in site.uses:
+        bits = min(bits, _TERMS_BITS - math.prod(weight_matrix(use.node).shape[2:]).bit_length())
+    reach = max(-observed.low.min(), observed.high.max()) or 1.0
+    return Rounding(
+        Encoding(power_of_two(np.array(reach * _HEADROOM)) / 2**bits), -(2**bits), 2**bits, "wide"
+    )
+
+
+def _is_factor(graph: Graph, tensor: Tensor) -> bool:
+    """Whether anything but a sum, a filter bank or a steep function reads it, before it is rounded again."""
+    return any(
+        (node.op == "Mul" and len(node.variables) == 2)
+        or (node.op == "Div" and node.inputs[0] is tensor)
+        or node.op in ("Function", "Normalize")
+        or (node.op in (*MOVEMENTS, "Add", "Sub", "Mul", "Clip", "Concat") and _is_factor(graph, node.output))
+        for node in graph.users[tensor]
+    )
