@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-from intone import IntoneError
-
 from support.transformers import dense, layer_norm, mean
 
 WIDTH = 32
@@ -78,11 +76,12 @@ def test_layer_norm_over_two_axes(net):
     assert net.sqnr(net.quantize(y)) > 45
 
 
-def test_a_root_outside_a_normalisation_is_refused(net):
+def test_a_root_outside_a_normalisation_is_not_taken_for_one(net):
     x = net.input([1, 4, 8])
     other = net.Sqrt(net.Add(mean(net, net.Pow(net.Relu(x), 2.0)), 1e-6), name="root")
-    with pytest.raises(IntoneError, match="root"):
-        net.quantize(net.Div(x, other))
+    y = net.Div(x, other)
+    samples = [{"x": np.abs(own["x"]) * np.resize(np.float32([1, -1]), 8)} for own in net.samples()]
+    assert net.sqnr(net.quantize(y, samples=samples)) > 60
 
 
 def test_a_few_huge_residual_channels_leave_the_others_their_precision(net):
