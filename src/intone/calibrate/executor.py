@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from intone.calibrate.by_hand import BY_HAND
 from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
 from intone.cores import available_cores
 from intone.errors import IntoneError
 from intone.frontend import Node, Tensor
-from intone.frontend.quantizer import Quantizer
 from intone.frontend.to_onnx import node_model
 
 T = TypeVar("T")
@@ -36,9 +36,10 @@ class Executor:
         fixed, count = node.at(lengths), next((len(live[x]) for x in node.variables), 1)
         if node.op == "Reshape":
             return live[node.inputs[0]].reshape(count, *fixed.output.shape)
-        if node.op == "Quantize":
-            quantizer: Quantizer = node.attributes["quantizer"]
-            return quantizer.codes(live[node.inputs[0]], [x.constant for x in fixed.inputs[1:]])
+        if by_hand := BY_HAND.get(node.op):
+            pairs = list(zip(node.inputs, fixed.inputs, strict=True))
+            rows = ([live[x][i] if x.data is None else own.data for x, own in pairs] for i in range(count))
+            return np.array([by_hand(fixed, *row) for row in rows], np.float32)
         constants = {
             str(position): x.data if node.op == "Gather" else x.data.astype(np.float32, copy=False)
             for position, x in enumerate(fixed.inputs)

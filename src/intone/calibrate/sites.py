@@ -159,9 +159,18 @@ def _axis(tensor: Tensor, uses: Sequence[Use]) -> int | None:
     return next((axis for axis in long if all(use.channels(tensor, axis) for use in uses)), None)
 
 
+def _holds_states(graph: Graph, tensor: Tensor) -> bool:
+    """A recurrence has rounded those already, each at a scale that suits it."""
+    while (node := graph.producers.get(tensor)) and node.op == "Slice":
+        tensor = node.inputs[0]
+    return node is not None and node.op == "Recur"
+
+
 def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
     users = graph.users[tensor]
     if tensor in graph.integers:  # exact as it is, and its range does not depend on the samples
+        return False
+    if _holds_states(graph, tensor):
         return False
     if len(users) != 1:
         return len(users) > 1

@@ -65,6 +65,8 @@ class Statistics:
 
 def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, int | None]:
     outputs = {terminal.tensor: None for terminal in graph.outputs if terminal.tensor.data is None}
+    states = (x for node in graph.nodes if node.op == "Recur" for x in (node.inputs[4], node.output))
+    outputs |= {x: None for x in states if x.data is None}
     return outputs | {tensor: site.axis for tensor, site in sites.items()}
 
 

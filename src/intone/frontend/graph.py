@@ -29,6 +29,9 @@
 | Transpose | x | perm |
 | Slice | x | starts and steps, for every axis; on an open axis a negative start counts from the end |
 | Pad | x | pads, value |
+| Recur | see `cells.py` | cell, axes |
+| TopK | x; the result is the positions of its extremes | axis, which is the last; largest |
+| Suppress | boxes, scores; gives rows of image, class, box and 1, then zeros | count, overlap, floor |
 
 Axes are never negative, and a scalar has the shape (1,).
 """
@@ -239,7 +242,7 @@ def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
 
 def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
     """Whether the node's output is whole, given that these variables are."""
-    if node.op in ("Equal", "Less", "Quantize", "Quotient", "Remainder", "Floor", "Round"):
+    if node.op in ("Equal", "Less", "Quantize", "Quotient", "Remainder", "Floor", "Round", "TopK", "Suppress"):
         return True
     operands = (
         node.inputs[1:] if node.op == "Where" else node.inputs[:1] if node.op == "Pick" else node.inputs

@@ -129,6 +129,10 @@ def _must_be_fixed(node: Node) -> Iterator[Dim]:
             yield from x[1:]
         case "Dense" | "Embedding":
             yield from node.inputs[1].dims
+        case "Recur":
+            yield from x[1:]
+        case "Suppress":
+            yield from node.inputs[1].dims
         case "Normalize":
             yield from (x[axis] for axis in node.attributes["axes"])
         case "Gather" | "Resample":

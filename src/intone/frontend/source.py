@@ -17,6 +17,7 @@ from onnxscript import optimizer
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import PathLike, as_path
+from intone.frontend.loops import unroll_loops
 
 OLDEST_OPSET = 7
 _MOST_FOLDED_ELEMENTS = 1 << 28
@@ -67,6 +68,7 @@ class Source:
                     should_fold=lambda node: not node.op_type.startswith(("Random", "Bernoulli", "Dequant")),
                 )
                 common.RemoveUnusedNodesPass()(model)
+                unroll_loops(model)
         return model
 
 

@@ -40,6 +40,7 @@ class Planner:
     samples: SampleSet
     run: Executor
     options: Options
+    fixed: Mapping[Tensor, Rounding] = dataclasses.field(default_factory=dict)  # inputs that are fed back
 
     @cached_property
     def wishes(self) -> dict[Tensor, Wish]:
@@ -52,7 +53,7 @@ class Planner:
             x = terminal.tensor
             own = self.sites[x], self.statistics.observed[x], self.wishes[x]
             found[x] = edges.exact_input(self.graph, terminal, *own, self.options, self.samples)
-        return {tensor: rounding for tensor, rounding in found.items() if rounding}
+        return {tensor: rounding for tensor, rounding in found.items() if rounding} | dict(self.fixed)
 
     @cached_property
     def roundings(self) -> dict[Tensor, Rounding]:

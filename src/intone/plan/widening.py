@@ -128,7 +128,10 @@ def _powers(planner: Planner, probes: Array) -> Array:
         powers.append(
             values.size * (values.var(dtype=np.float64) or np.square(values, dtype=np.float64).mean())
         )
-    return np.array([power or np.inf for power in powers])
+    pairs = zip(
+        planner.statistics.expected, powers, strict=True
+    )  # an index has no noise: it is right or wrong
+    return np.array([np.inf if y in planner.graph.integers else power or np.inf for y, power in pairs])
 
 
 def _total_noise(planner: Planner, plan: Plan, probes: Array) -> float:

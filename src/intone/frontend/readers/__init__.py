@@ -12,10 +12,12 @@ from intone.frontend.readers import (
     qlinear,
     qonnx,
     quantizers,
+    recurrent,
     reductions,
     resize,
     transposed,
     whole,
+    selection,
 )
 
 __all__ = [
@@ -30,8 +32,10 @@ __all__ = [
     "qlinear",
     "qonnx",
     "quantizers",
+    "recurrent",
     "reductions",
     "resize",
     "transposed",
     "whole",
+    "selection",
 ]
