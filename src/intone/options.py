@@ -115,6 +115,12 @@ def _path(value: Any) -> Path:
     return Path(value)
 
 
+def _name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise _WrongValueError("the name of an input")
+    return value
+
+
 def _table(parse: Parser) -> Parser:
     def parse_all(value: Any) -> dict[str, Any]:
         if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
@@ -217,6 +223,7 @@ class Options:
     inputs: Mapping[str, InputOptions] = _option(
         {}, _table(lambda given: InputOptions(**_parsed(InputOptions, given)))
     )
+    state: Mapping[str, str] = _option({}, _table(_name))
     pooling: Pooling | None = _option(None, _one_of(*get_args(Pooling)))
     normalize: bool = _option(False, _one_of(True, False))
     statistics: Path | None = _option(None, _path)

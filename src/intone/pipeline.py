@@ -15,16 +15,20 @@ import numpy as np
 from intone import data, dims, frontend
 from intone.calibrate import Executor, SampleSet, Statistics, find_sites, gather_statistics
 from intone.calibrate.saved import saved_statistics
+from intone.calibrate.streams import carried, fed_back
 from intone.channels import Array
 from intone.dims import Shape
 from intone.errors import IntoneError
 from intone.files import PathLike
 from intone.frontend import Graph, Source, Terminal
+from intone.frontend.counts import Trims, with_counts
 from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
 from intone.model import Embedding, Model
-from intone.options import ImagePreparation, Options, matches, suggestion
-from intone.plan import Planner, make_plan, plan_without_samples
+from intone.model.ports import Trim
+from intone.options import SENTENCE_EMBEDDING, ImagePreparation, Options, matches, suggestion
+from intone.plan import Plan, Planner, make_plan, plan_without_samples
+from intone.plan.states import state_reaches, state_roundings
 from intone.progress import track
 
 log = logging.getLogger(__name__)
@@ -63,38 +67,69 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
     source = frontend.read_source(path)
     with ExitStack() as stack:
         graph, first, items = _graph_and_items(source, calibration, options, stack)
+        graph, trims = with_counts(graph)
         _check_names(graph, options)
-        if first is None:
-            model = lower(graph, plan_without_samples(graph, find_sites(graph), options))
-            return Outcome(_described(model, graph, options, ()), source.files, 0, [], {}, [])
         if options.images and max(options.images.mean) > 1:
             log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
-        if first.is_picture and not options.images:
+        if first and first.is_picture and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
-        sites, run = find_sites(graph), Executor()
-        read = track(data.split(items, [_slot(graph, x) for x in graph.inputs]), "Reading samples")
-        samples = stack.enter_context(closing(SampleSet(graph, read, run)))
+        if first:
+            plan, count, probes = _calibrated(graph, first, items, options, trims)
+        elif options.state:
+            raise IntoneError("state needs samples: the frames of a stream, in their order.")
+        else:
+            plan, count, probes = plan_without_samples(graph, find_sites(graph), options), 0, []
+    classes = data.class_names(calibration)
+    named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
+    model = _described(lower(graph, plan), graph, options, tuple(classes) * named, trims)
+    fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
+    return Outcome(model, source.files, count, probes, fixed, list(plan.widened))
+
+
+def _calibrated(
+    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options, trims: Trims
+) -> tuple[Plan, int, list[Probe]]:
+    sites, run, pairs = find_sites(graph), Executor(), fed_back(graph, options.state)
+    slots = [_slot(graph, x) for x in graph.inputs if x.name not in options.state.values()]
+    frames = data.split(items, slots)
+    if any(name in first.arrays for name in options.state.values()):
+        whole = [_slot(graph, x) for x in graph.inputs if x.name in first.arrays]
+        frames = itertools.chain(
+            itertools.islice(data.split([first], whole), 1), itertools.islice(frames, 1, None)
+        )
+    with closing(
+        SampleSet(graph, track(carried(graph, pairs, frames, run), "Reading samples"), run)
+    ) as samples:
         if options.statistics:
             statistics = saved_statistics(options.statistics, graph, sites, samples, run)
         else:
             statistics = gather_statistics(graph, sites, samples, run)
-        plan = make_plan(Planner(graph, sites, statistics, samples, run, options))
-        probed = statistics.probed[statistics.probed < samples.given]
-        probes = [_probe(graph, samples, statistics, position) for position in probed.tolist()]
-    classes = data.class_names(calibration)
-    named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
-    model = _described(lower(graph, plan), graph, options, tuple(classes) * named)
-    fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
-    return Outcome(model, source.files, samples.given, probes, fixed, list(plan.widened))
+        shared = state_roundings(pairs, sites, statistics.observed)
+        plan = make_plan(Planner(graph, sites, statistics, samples, run, options, shared))
+        outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
+        plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
+        uneven = {*trims, *(count for _, count in trims.values())}
+        measured = [y for y in graph.outputs if y.tensor in statistics.expected and y.name not in uneven]
+        probed = statistics.probed[statistics.probed < samples.given].tolist()
+        return plan, samples.given, [_probe(graph, measured, samples, statistics, at) for at in probed]
 
 
-def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...]) -> Model:
+def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...], trims: Trims) -> Model:
     """With what the other commands need to read samples, and to compare it with the original."""
-    pairs, outputs = zip(model.inputs, graph.inputs, strict=True), model.outputs
+    pairs, counts = zip(model.inputs, graph.inputs, strict=True), {count for _, count in trims.values()}
     inputs = tuple(dataclasses.replace(port, is_mask=_is_mask(graph, x)) for port, x in pairs)
-    if options.pooling or options.normalize:
-        embedding = Embedding(options.pooling, options.normalize)
-        outputs = (*outputs[:-1], dataclasses.replace(outputs[-1], embedding=embedding))
+    embedding = (
+        Embedding(options.pooling, options.normalize) if options.pooling or options.normalize else None
+    )
+    outputs = tuple(
+        dataclasses.replace(
+            port,
+            embedding=embedding if port.name == SENTENCE_EMBEDDING else None,
+            trim=Trim(*trims[port.name]) if port.name in trims else None,
+            is_count=port.name in counts,
+        )
+        for port in model.outputs
+    )
     return Model(model.program, inputs, outputs, options.images, classes)
 
 
@@ -108,9 +143,11 @@ def _slot(graph: Graph, terminal: Terminal) -> data.Slot:
     )
 
 
-def _probe(graph: Graph, samples: SampleSet, statistics: Statistics, position: int) -> Probe:
+def _probe(
+    graph: Graph, outputs: list[Terminal], samples: SampleSet, statistics: Statistics, position: int
+) -> Probe:
     part = samples.part([position])
-    chunk, outputs = samples.take(part), [y for y in graph.outputs if y.tensor in statistics.expected]
+    chunk = samples.take(part)
     expected = {y.name: statistics.expected[y.tensor][position] for y in outputs}
     places = {name: np.arange(array.size).reshape(1, *array.shape) for name, array in expected.items()}
     return Probe(
@@ -128,9 +165,15 @@ def _graph_and_items(
 ) -> tuple[Graph, data.Item | None, Iterable[data.Item]]:
     """Unless the samples' sizes matter, only the first is read before the graph is known to be supported."""
     shapes = frontend.requested_shapes(source, options.shapes)
+    for name in set(options.state.values()) - shapes.keys():
+        raise IntoneError(f'state: the model has no input "{name}".{suggestion(name, list(shapes))}')
     preparation = options.images or ImagePreparation()
     rest = data.read_items(
-        () if calibration is None else calibration, shapes, preparation, source.takes_integers
+        () if calibration is None else calibration,
+        shapes,
+        preparation,
+        source.takes_integers,
+        options.state.values(),
     )
     first = next(rest, None)
     if first is None:
@@ -149,6 +192,8 @@ def _graph_and_items(
         seen = items.shapes
     else:
         seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
+    states = {name: shape for name, shape in shapes.items() if any(name not in own for own in seen)}
+    seen = [{**frontend.shapes_without_samples(states)[0], **own} for own in seen]
     graph = frontend.with_embedding(
         frontend.load_graph(source, shapes, seen), options.pooling, options.normalize
     )

@@ -6,6 +6,7 @@ from intone import Model, channels, dims
 from intone.encoding import Encoding
 from intone.errors import VerificationError
 from intone.ir import Open, Program, Value, ops
+from intone.ir.program import in_order
 from intone.model import Port
 
 RANGES = [
@@ -91,6 +92,8 @@ class RandomProgram:
             self.select,
             self.rising,
             self.threshold,
+            self.top_k,
+            self.scan,
         ]
         while len(self.values) < len(inputs) + steps:
             x = self.pick(self.values[-2:] if self.rng.random() < 0.8 else self.values)
@@ -218,6 +221,22 @@ class RandomProgram:
             ),
             x,
         )
+
+    def top_k(self, x):
+        return Value(ops.TopK(self.pick([1, 2, 7])), x)
+
+    def scan(self, x):
+        """Two states, of which the second is the first one's last."""
+        (size,), ends = dims.fixed(x.shape[-1:]), (x.range.least, x.range.most)
+        step, a, b = (
+            variable(name, (1, *x.shape[1:]), *own)
+            for name, own in (("x", ends), ("a", (-90, 90)), ("b", (-99, 300)))
+        )
+        mixed = Value(ops.Add(), Value(ops.MatMul(), Value(ops.Sub(), a, b), self.weights(size, size)), step)
+        after = Value(requantize(shift=self.pick([4, 9]), y_min=-90, y_max=90), mixed)
+        body = in_order([step, a, b, after])
+        first = ops.constant(self.rng.integers(-90, 90, dims.fixed(a.shape)))
+        return Value(ops.Scan(body, (len(body) - 1, 1), self.pick([False, True])), x, first, first)
 
     def lookup(self, x):
         bits = self.pick([0, 3])

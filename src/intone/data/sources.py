@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ class _Inputs:
     shapes: Mapping[str, Sequence[object] | None]
     integers: bool
     preparation: ImagePreparation
+    optional: Collection[str]  # further inputs, which a sample may have
 
     def only(self, where: object) -> str:
         if len(self.shapes) != 1:
@@ -49,10 +50,14 @@ class _Inputs:
 
 
 def read_items(
-    source: Any, shapes: Mapping[str, Sequence[object] | None], preparation: ImagePreparation, integers: bool
+    source: Any,
+    shapes: Mapping[str, Sequence[object] | None],
+    preparation: ImagePreparation,
+    integers: bool,
+    optional: Collection[str] = (),
 ) -> Iterator[Item]:
     """Reads `source` once, lazily. `integers` says that a picture's pixels go in as they are."""
-    inputs = _Inputs(shapes, integers, preparation)
+    inputs = _Inputs({k: x for k, x in shapes.items() if k not in optional}, integers, preparation, optional)
     if isinstance(source, str | os.PathLike):
         return _from_path(Path(source), inputs)
     if isinstance(source, Mapping | np.ndarray):
@@ -131,7 +136,7 @@ def _item(name: str, given: Any, inputs: _Inputs, label: int | None = None) -> I
     from_file = all(isinstance(array, arrays.StoredArray) for array in named.values())
     if from_file and len(named) == len(inputs.shapes) == 1:  # a file's only array, whatever its name
         named = dict(zip(inputs.shapes, named.values(), strict=True))
-    if named.keys() != inputs.shapes.keys():
+    if named.keys() - inputs.optional != inputs.shapes.keys():
         found = ", ".join(f'"{key}"' for key in named) or "nothing"
         raise IntoneError(f"{name} has {found}, but the model's inputs are {inputs.listed}.")
     for key, array in named.items():

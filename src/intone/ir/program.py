@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from intone.dims import Open
-from intone.ir.ops import Input
+from intone.ir.ops import Constant, Input, Scan
 from intone.ir.value import Value, require
 
 
@@ -45,6 +45,11 @@ class Program:
         """The bound of each open dimension's symbol."""
         every = (dim for value in self.inputs.values() for dim in value.shape)
         return {d.symbol: d.bound for d in every if isinstance(d, Open) and (d.factor, d.offset) == (1, 0)}
+
+    @property
+    def constants(self) -> list[Value]:
+        inner = (x for value in self.values if isinstance(value.op, Scan) for x in value.op.body)
+        return [value for value in (*self.values, *inner) if isinstance(value.op, Constant)]
 
     @cached_property
     def users(self) -> dict[Value, list[Value]]:

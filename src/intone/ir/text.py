@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from intone import channels
 from intone.dims import format_shape
-from intone.ir.ops import Constant, Input
+from intone.ir.ops import Constant, Input, Scan
 from intone.ir.program import Program
 from intone.ir.value import Value
 
@@ -19,9 +20,13 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 def format_program(program: Program) -> str:
     """One line a value. Per-channel attributes show their least and greatest entry."""
+    return "\n".join(_lines(program.values, program.outputs))
+
+
+def _lines(values: Sequence[Value], outputs: Mapping[str, Value]) -> list[str]:
     names = {
         value: f"{'@' if isinstance(value.op, Constant) else '%'}{index}"
-        for index, value in enumerate(program.values)
+        for index, value in enumerate(values)
     }
     lines = []
     for value, name in names.items():
@@ -29,13 +34,18 @@ def format_program(program: Program) -> str:
         kind = f"{type_name(value.dtype)}{format_shape(value.shape)} in {value.range}"
         comment = f"  # {json.dumps(value.origin.node)}" if value.origin.node else ""
         lines.append(f"{name}: {kind} = {value.op.name}({arguments}){comment}")
-    results = (f"{json.dumps(name)}: {names[value]}" for name, value in program.outputs.items())
-    return "\n".join([*lines, f"return {', '.join(results)}"])
+        if isinstance(value.op, Scan):
+            states = {f"state {i}": value.op.body[position] for i, position in enumerate(value.op.results)}
+            lines += [f"    {line}" for line in _lines(value.op.body, states)]
+    results = (f"{json.dumps(name)}: {names[value]}" for name, value in outputs.items())
+    return [*lines, f"return {', '.join(results)}"]
 
 
 def _attributes(value: Value) -> list[str]:
     if isinstance(value.op, Constant):
         return []
+    if isinstance(value.op, Scan):
+        return ["reverse=True"] * value.op.reverse
     return [json.dumps(value.op.label)] if isinstance(value.op, Input) else _fields(value.op)
 
 

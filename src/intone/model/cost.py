@@ -8,7 +8,7 @@ from typing import Any
 
 from intone import dims
 from intone.errors import IntoneError
-from intone.ir import Program, Value, ops
+from intone.ir import Program, Value
 from intone.model.ports import Batch, Port
 from intone.options import suggestion
 
@@ -29,7 +29,7 @@ def cost_of(program: Program, batch: Batch) -> Cost:
         sum(work.values()),
         sum(count for value, count in work.items() if is_product(value)),
         batch.count * sum(bytes_at(value, batch.lengths) for value, count in work.items() if count),
-        sum(value.nbytes for value in program.values if isinstance(value.op, ops.Constant)),
+        sum(value.nbytes for value in program.constants),
     )
 
 

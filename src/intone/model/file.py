@@ -1,9 +1,10 @@
 """The .intone file. docs/file-format.md describes it."""
 
+import dataclasses
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ import safetensors.numpy
 from intone.channels import Array
 from intone.errors import IntoneError, VerificationError
 from intone.files import PathLike
-from intone.ir import Origin, Program, Value, ops
+from intone.ir import Operator, Origin, Program, Value, ops
 from intone.ir.value import require
 from intone.model import schema
 from intone.model.packing import Packed, pack
@@ -49,6 +50,15 @@ class _Step:
 
 
 @dataclass(frozen=True)
+class _Body:
+    """The attributes of a scan."""
+
+    values: tuple[_Step, ...]
+    results: tuple[int, ...]
+    reverse: bool = False
+
+
+@dataclass(frozen=True)
 class _Document:
     version: int
     values: tuple[_Step, ...]
@@ -61,18 +71,23 @@ class _Document:
 
 def dumps(contents: Contents) -> bytes:
     program = contents.program
-    index = {value: position for position, value in enumerate(program.values)}
-    steps = []
-    for value in program.values:
-        packed = pack(value.op.data) if isinstance(value.op, ops.Constant) else None
-        sources = tuple(index[source] for source in value.inputs)
-        steps.append(_Step(value.op.name, {} if packed else value.op, value.origin, sources, packed))
-    results = tuple(index[value] for value in program.outputs.values())
+    steps = _steps(program.values)
+    results = tuple(map(program.values.index, program.outputs.values()))
     writer = schema.Writer()
     document = _Document(
-        VERSION, tuple(steps), contents.inputs, contents.outputs, results, contents.images, contents.classes
+        VERSION, steps, contents.inputs, contents.outputs, results, contents.images, contents.classes
     )
     return seal(writer.write(document), writer.tensors)
+
+
+def _steps(values: Sequence[Value]) -> tuple[_Step, ...]:
+    index, steps = {value: position for position, value in enumerate(values)}, []
+    for value in values:
+        op, sources = value.op, tuple(index[source] for source in value.inputs)
+        packed = pack(op.data) if isinstance(op, ops.Constant) else None
+        attributes = _Body(_steps(op.body), op.results, op.reverse) if isinstance(op, ops.Scan) else op
+        steps.append(_Step(op.name, {} if packed else attributes, value.origin, sources, packed))
+    return tuple(steps)
 
 
 def seal(document: Mapping[str, Any], tensors: dict[str, Array]) -> bytes:
@@ -114,11 +129,12 @@ def read(path: PathLike) -> Contents:
         isinstance(listed, list) and len(listed) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values"
     )
     document: _Document = schema.read(_Document, raw, tensors)
-    packed = sum(abs(math.prod(step.packed.shape)) for step in document.values if step.packed)
+    steps = [_with_body(step, tensors) for step in document.values]
+    every = [*steps, *(x for step in steps if step.op == ops.Scan.name for x in step.attributes.values)]
+    require(len(every) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
+    packed = sum(abs(math.prod(step.packed.shape)) for step in every if step.packed)
     require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
-    values: list[Value] = []
-    for step in document.values:
-        values.append(_value(step, values, tensors))
+    values = _values(steps, tensors)
     require(len(document.results) == len(document.outputs), "its outputs do not match its program")
     outputs = dict(
         zip((port.name for port in document.outputs), _pick(values, document.results), strict=True)
@@ -141,11 +157,28 @@ def blaming(path: PathLike) -> Iterator[None]:
         ) from None
 
 
+def _with_body(step: _Step, tensors: Mapping[str, Array]) -> _Step:
+    if step.op != ops.Scan.name:
+        return step
+    body: _Body = schema.read(_Body, step.attributes, tensors)
+    require(all(own.op != ops.Scan.name for own in body.values), "a scan lies within another")
+    return dataclasses.replace(step, attributes=body)
+
+
+def _values(steps: Sequence[_Step], tensors: Mapping[str, Array]) -> list[Value]:
+    values: list[Value] = []
+    for step in steps:
+        values.append(_value(step, values, tensors))
+    return values
+
+
 def _value(step: _Step, earlier: list[Value], tensors: Mapping[str, Array]) -> Value:
     require(step.op in ops.OPERATORS, f"it uses the unknown operator {step.op!r}, perhaps of a later intone")
     if step.packed:
         require(step.op == ops.Constant.name, "only a constant can be packed")
-        op = ops.Constant(step.packed.unpack())
+        op: Operator = ops.Constant(step.packed.unpack())
+    elif isinstance(body := step.attributes, _Body):
+        op = ops.Scan(tuple(_values(body.values, tensors)), body.results, body.reverse)
     else:
         op = schema.read(ops.OPERATORS[step.op], step.attributes, tensors)
     value = Value(op, *_pick(earlier, step.inputs), origin=step.origin)

@@ -33,6 +33,16 @@ class Model:
             require([port.name for port in own] == list(values), "its ports do not match its program")
             for port in own:
                 port.check(values[port.name], is_input=own is self.inputs)
+        counts = {
+            p.name
+            for p in self.outputs
+            if p.is_count and p.shape == (1,) and p.batch_axis is None and not p.is_real
+        }
+        for port in self.outputs:
+            is_counted = not port.trim or (
+                port.trim.count in counts and 0 <= port.trim.axis < len(port.shape)
+            )
+            require(is_counted, f'output "{port.name}" has a malformed count')
         require(
             self.images is None or min(self.images.std, default=0) > 0, "its image preparation is malformed"
         )
@@ -63,7 +73,17 @@ class Model:
                 .reshape(array.shape)
                 .astype(port.dtype)
             )
-        return outputs
+        return self.trimmed(outputs)
+
+    def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        """Decoded outputs without their spare rows, and without the counts that tell those."""
+        return {
+            port.name: outputs[port.name][*[slice(None)] * port.trim.axis, : outputs[port.trim.count].item()]
+            if port.trim
+            else outputs[port.name]
+            for port in self.outputs
+            if not port.is_count
+        }
 
     def cost(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Cost:
         """Of a call with inputs of these shapes. By default, of one sample at every bound: the worst case."""

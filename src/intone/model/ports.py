@@ -26,6 +26,14 @@ class Embedding:
     normalize: bool
 
 
+@dataclass(frozen=True)
+class Trim:
+    """The codes of an output have room for the most results. Another output counts those that there are."""
+
+    axis: int
+    count: str
+
+
 @dataclass(frozen=True, eq=False)
 class Port:
     """An input or an output, as the original model has it. One with an integer dtype is its own code."""
@@ -38,6 +46,8 @@ class Port:
     code_axes: tuple[int, ...] | None = None  # the codes are the tensor transposed so; None: as it is
     is_mask: bool = False  # a real input that is added to logits, where any huge negative number masks
     embedding: Embedding | None = None
+    trim: Trim | None = None
+    is_count: bool = False  # an output that the original lacks, which says where others end
 
     @property
     def is_real(self) -> bool:

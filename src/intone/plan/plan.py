@@ -136,6 +136,7 @@ class Plan:
     graph: Graph | None = None
     options: Options = field(default_factory=Options)
     given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
+    reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
     widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
 
     @property

@@ -6,6 +6,8 @@ from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.product import product_kernel
 from intone.codegen.kernels.rows import rows_kernel
+from intone.codegen.kernels.scan import scan_kernel
+from intone.codegen.kernels.selection import nms_kernel, top_k_kernel
 from intone.codegen.kernels.window import window_kernel
 from intone.codegen.operands import Operands
 from intone.codegen.planes import PlanePool, Popcount
@@ -23,6 +25,14 @@ def build_kernel(chain: Chain, program: Program, target: Target, operands: Opera
         return popcount_kernel(anchor, anchor.op, group, target, operands)
     if isinstance(anchor.op, PlanePool):
         return plane_pool_kernel(anchor, anchor.op, operands)
+    if isinstance(anchor.op, ops.TopK):
+        return top_k_kernel(anchor, anchor.op, operands)
+    if isinstance(anchor.op, ops.Nms):
+        return nms_kernel(anchor, anchor.op, operands)
+    if isinstance(anchor.op, ops.Scan):
+        return scan_kernel(
+            anchor, anchor.op, operands, lambda own, body, its: build_kernel(own, body, target, its)
+        )
     if group.only_moves:
         return move_kernel(anchor, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):

@@ -19,6 +19,8 @@ from intone.ir.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Res
 from intone.ir.ops.products import Conv, MatMul
 from intone.ir.ops.reductions import Pool, Reduce
 from intone.ir.ops.rescaling import Lookup, Requantize, Threshold
+from intone.ir.ops.selection import Nms, TopK
+from intone.ir.ops.sequences import Scan
 from intone.ir.ops.window import Window
 from intone.ir.value import Operator
 
@@ -27,7 +29,7 @@ _ALL: tuple[type[Operator], ...] = (
     *(Conv, MatMul),
     *(Add, Sub, Mul, Div, Min, Max, Shift, Isqrt, BitLength, Compare, Select),
     *(Requantize, Lookup, Threshold),
-    *(Reduce, Pool),
+    *(Reduce, Pool, TopK, Nms, Scan),
     *(Reshape, Transpose, Slice, Concat, Pad, Gather, Broadcast),
 )
 OPERATORS = {operator.name: operator for operator in _ALL}
@@ -52,16 +54,19 @@ __all__ = [
     "Min",
     "Movement",
     "Mul",
+    "Nms",
     "Pad",
     "Pool",
     "Reduce",
     "Requantize",
     "Reshape",
+    "Scan",
     "Select",
     "Shift",
     "Slice",
     "Sub",
     "Threshold",
+    "TopK",
     "Transpose",
     "Window",
     "constant",

@@ -1,0 +1,195 @@
+"""Recurrent cells in fixed point. Gates and states have known ranges, so a step needs no samples."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone import channels, dims
+from intone.channels import Array
+from intone.encoding import Encoding
+from intone.frontend import Node
+from intone.frontend.cells import Activation, Cell
+from intone.ir import Value, ops
+from intone.ir.program import in_order
+from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.rules.logic import condition
+from intone.plan import Rounding
+
+SUM_BITS = 12  # of the fraction of a gate's sum
+GATE_BITS = 20  # of the fraction of a gate
+FARTHEST = 16  # every gate is flat beyond this
+_SPACING_BITS = 6  # from one entry of a gate's table to the next
+_SUM_LIMIT = 2**28
+_WORD = 2**15 - 1
+_CELL_BITS, _CELL_LIMIT = 18, 2**29
+_ROOM = 2**16 - 1  # for the magnitudes of one output's weights, so that its sum fits 32 bits
+
+
+def gate_table(activation: Activation) -> ops.Lookup:
+    """From a sum plus `FARTHEST`."""
+    sums = (
+        np.arange((2 * FARTHEST << SUM_BITS - _SPACING_BITS) + 2) * 2.0 ** (_SPACING_BITS - SUM_BITS)
+        - FARTHEST
+    )
+    return ops.Lookup(np.rint(activation(sums) * 2**GATE_BITS).astype(np.int32), _SPACING_BITS)
+
+
+@lowers("Recur")
+def recur(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+    remaining = iter(variables)
+    given = [next(remaining) if x.data is None else None for x in node.inputs]
+    x, *firsts = (given[i] or _fine(build, node.inputs[i].constant) for i in (0, *range(4, len(given))))
+    steps, rows, _ = node.output.dims
+    size, cell = node.inputs[2].shape[0], node.attributes["cell"]
+    step = _Step(build, node, cell, _state_roundings(build, node, cell, firsts))
+
+    def filled(value: Value, *shape: dims.Dim) -> Value:
+        return value if value.shape == shape else build.apply(ops.Broadcast(shape), value)
+
+    sequences = [step.as_sum(x)]
+    if given[1] or not node.inputs[1].constant.all():
+        sequences.append(filled(condition(build, node.inputs[1], given[1]), steps, rows, 1))
+    states = [
+        filled(build.round(x, own).codes, 1, rows, size) for x, own in zip(firsts, step.states, strict=True)
+    ]
+    if steps == 1:
+        after = step(sequences, states)
+        codes = build.apply(ops.Concat(2), *after) if len(after) > 1 else after[0]
+    else:
+        ranges = [
+            *((x.range.least, x.range.most) for x in sequences),
+            *((own.low, own.high) for own in step.states),
+        ]
+        inputs = [
+            build.apply(ops.Input(str(i), (1, *x.shape[1:]), *ranges[i]))
+            for i, x in enumerate(sequences + states)
+        ]
+        after = step(inputs[: len(sequences)], inputs[len(sequences) :])
+        body = in_order([*inputs, *after])
+        codes = build.apply(ops.Scan(body, tuple(map(body.index, after)), cell.reverse), *sequences, *states)
+    scales = np.repeat([own.encoding.scale.item() for own in step.states], size)
+    return Quantized(codes, Encoding(channels.along(scales, 2, 3)))
+
+
+def _fine(build: Builder, reals: Array) -> Quantized:
+    scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] - 24)
+    return Quantized(build.integers(reals / scale), Encoding(scale))
+
+
+def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Quantized]) -> list[Rounding]:
+    """An LSTM's cell grows by at most 1 a step. Only a ReLU's result takes its range from the samples."""
+    first = node.inputs[4]
+    reach = max(1.0, build.plan.reaches.get(first) or firsts[0].extent().max())
+    reach = reach if cell.is_bounded else max(reach, build.plan.reaches.get(node.output, FARTHEST))
+    roundings = [Rounding(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
+    for c in firsts[1:]:
+        most = c.extent().max() + node.output.shape[0]
+        scale = max(2.0**-_CELL_BITS, 2.0 ** np.frexp(most)[1] / _CELL_LIMIT)
+        roundings.append(Rounding(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
+    return roundings
+
+
+@dataclass(frozen=True)
+class _Step:
+    build: Builder
+    node: Node
+    cell: Cell
+    states: Sequence[Rounding]
+
+    def __call__(self, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
+        own = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
+        after = {"RNN": self._plain, "GRU": self._gru, "LSTM": self._lstm}[self.cell.kind](sequences[0], *own)
+        if len(sequences) == 1:
+            return list(after)
+        return [
+            self.build.apply(ops.Select(), sequences[1], *pair) for pair in zip(after, states, strict=True)
+        ]
+
+    def _plain(self, x: Value, h: Quantized) -> list[Value]:
+        total = self._sum(x, self._product(h, 0, 1))
+        if self.cell.is_bounded:
+            return [self._state(self._gate(0, total), 0)]
+        rising = self.build.clamp(total, 0, round(min(self.cell.clip * 2**SUM_BITS, 2 * _SUM_LIMIT)))
+        return [self._state(Quantized(rising, Encoding(2.0**-SUM_BITS)), 0)]
+
+    def _gru(self, x: Value, h: Quantized) -> list[Value]:
+        z, r = (self._gate(0, self._sum(self._part(x, i), self._product(h, i, i + 1))) for i in range(2))
+        if self.cell.is_variant:
+            bias = self.node.inputs[3].constant * 2.0**SUM_BITS
+            sums = self.build.arithmetic(ops.Add(), self.as_sum(self._product(h, 2, 3)), bias)
+            inner = self._times(r, Quantized(sums, Encoding(2.0**-SUM_BITS)))
+        else:
+            inner = self._product(Quantized(self._state(self._times(r, h), 0), h.encoding), 2, 3)
+        new = Quantized(self._state(self._gate(1, self._sum(self._part(x, 2), inner)), 0), h.encoding)
+        return [self._mixed(self._times(self._complement(z), new), self._times(z, h), 0)]
+
+    def _lstm(self, x: Value, h: Quantized, c: Quantized) -> list[Value]:
+        total, peepholes = self._sum(x, self._product(h, 0, 4)), np.split(self.node.inputs[3].constant, 3, 2)
+
+        def gate(index: int, c: Quantized) -> Quantized:
+            own = self._part(total, index)
+            if peepholes[index].any():
+                own = self._sum(own, self._times(c, _fine(self.build, peepholes[index])))
+            return self._gate(0, own)
+
+        taken = gate(0, c)
+        kept = self._complement(taken) if self.cell.is_variant else gate(2, c)
+        new = self._state(self._times(taken, self._gate(1, self._part(total, 3))), 1)
+        cell = self.build.apply(ops.Add(), self._state(self._times(kept, c), 1), new)
+        c = Quantized(self.build.clamp(cell, self.states[1].low, self.states[1].high), c.encoding)
+        shown = dataclasses.replace(self, cell=dataclasses.replace(self.cell, clip=math.inf))._gate(
+            2, self.as_sum(c)
+        )
+        return [self._state(self._times(gate(1, c), shown), 0), c.codes]
+
+    def as_sum(self, x: Quantized) -> Value:
+        return self.build.round(
+            x, Rounding(Encoding(2.0**-SUM_BITS), -_SUM_LIMIT, _SUM_LIMIT, "narrow")
+        ).codes
+
+    def _sum(self, x: Value, other: Quantized) -> Value:
+        return self.build.apply(ops.Add(), x, self.as_sum(other))
+
+    def _state(self, x: Quantized, index: int) -> Value:
+        return self.build.round(x, self.states[index]).codes
+
+    def _times(self, a: Quantized, b: Quantized) -> Quantized:
+        return Quantized(self.build.apply(ops.Mul(), a.codes, b.codes), Encoding(a.scale * b.scale))
+
+    def _mixed(self, a: Quantized, b: Quantized, index: int) -> Value:
+        return self._state(Quantized(self.build.apply(ops.Add(), a.codes, b.codes), a.encoding), index)
+
+    def _complement(self, gate: Quantized) -> Quantized:
+        return Quantized(
+            self.build.apply(ops.Sub(), self.build.integers(1 << GATE_BITS, 3), gate.codes), gate.encoding
+        )
+
+    def _part(self, x: Value, gate: int) -> Value:
+        size = self.node.inputs[2].shape[0]
+        return self.build.apply(ops.Slice((0, 0, gate * size), (*x.shape[:2], size), (1, 1, 1)), x)
+
+    def _gate(self, index: int, total: Value) -> Quantized:
+        limit = round(min(self.cell.clip, FARTHEST) * 2**SUM_BITS)
+        at = self.build.arithmetic(ops.Add(), self.build.clamp(total, -limit, limit), FARTHEST << SUM_BITS)
+        return Quantized(
+            self.build.apply(gate_table(self.cell.activations[index]), at), Encoding(2.0**-GATE_BITS)
+        )
+
+    def _product(self, h: Quantized, first: int, stop: int) -> Quantized:
+        """With some of the gates' weights. By default they get all the bits that a 32-bit sum has room for."""
+        size, bits = (
+            self.node.inputs[2].shape[0],
+            self.build.plan.options.for_layer(self.node.names).weight_bits,
+        )
+        reals = self.node.inputs[2].constant[:, 0, first * size : stop * size].astype(np.float64)
+        scales = np.abs(reals).max(0) / (2 ** ((bits or 16) - 1) - 1)
+        if not bits:
+            scales = np.minimum(
+                np.maximum(scales, np.abs(reals).sum(0) / max(_ROOM - size / 2, 1)), scales * 2**8
+            )
+        scales = np.where(scales, scales, scales.max() or 1.0)
+        sums = self.build.apply(ops.MatMul(), h.codes, self.build.integers(reals / scales))
+        return Quantized(sums, Encoding(channels.along(scales, 2, 3) * h.scale))
