@@ -36,6 +36,5 @@ BY_HAND: dict[str, Callable[..., Array]] = {
     "Quantize": lambda node, x, *constants: node.attributes["quantizer"].codes(x, constants),
     "Recur": lambda node, *inputs: node.attributes["cell"].run(*inputs),
     "TopK": _top_k,
-    "Pick": lambda _, x, positions: np.take_along_axis(x, positions.astype(np.int64), -1),
     "Suppress": _suppress,
 }

@@ -39,7 +39,7 @@ def fed_back(graph: Graph, state: Mapping[str, str]) -> Pairs:
 
 
 def carried(graph: Graph, pairs: Pairs, frames: Iterable[Sample], run: Executor) -> Iterator[Sample]:
-    """Each frame with the states that the one before it left. The first starts from its own, or from zeros."""
+    """Each frame with the states that the one before it left. The first has its own, or zeros."""
     states: dict[str, Array] = {}
     for frame in frames:
         zeros = {x.name: np.zeros(x.tensor.shape, x.dtype) for _, x in pairs}

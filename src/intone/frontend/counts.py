@@ -45,8 +45,8 @@ def _followed(node: Node, rows: Mapping[Tensor, _Rows]) -> _Rows:
     (source, axis), y = rows[tensors[0]], node.output
     size = source.output.shape[0]
     places = [i for i, own in enumerate(y.shape) if own == size]
-    is_kept = axis != node.attributes.get("axis") or node.op == "Gather"
-    is_by_rows = node.op in (*ELEMENTWISE, *MOVEMENTS, "Concat", "Embedding") and is_kept
+    is_kept = axis != node.attributes.get("axis") or node.op in ("Gather", "Pick")
+    is_by_rows = node.op in (*ELEMENTWISE, *MOVEMENTS, "Concat", "Embedding", "Pick") and is_kept
     if not (is_by_rows and places and all(rows[x][0] is source for x in tensors)):
         raise IntoneError(
             f'node "{node.name}" ({node.source_op}) mixes the rows of "{source.name}", whose number only a '

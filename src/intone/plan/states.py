@@ -8,7 +8,7 @@ from intone.encoding import Encoding
 from intone.frontend import Tensor
 from intone.plan.plan import Rounding
 
-# The limit of the codes, and the headroom: a cell goes on growing in a stream that is longer than the samples.
+# The limit of the codes, and the headroom: a cell goes on growing in a longer stream than the samples.
 _WIDE, _MULTIPLIED = (2**21 - 1, 8), (2**15 - 1, 2)
 
 

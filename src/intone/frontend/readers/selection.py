@@ -25,7 +25,11 @@ def top_k(node: Reading) -> list[Operand]:
     order, back = _to_end(axis_in(node.get("axis", -1), node.input(0).rank), node.input(0).rank)
     x, count = node.transpose(node.input(0), order), int(np.ravel(node.get("k", None, 1))[0])
     positions = _positions(node, x, count, bool(node.get("largest", 1)))
-    values = node.emit("Pick", [x, positions], positions.shape, axis=x.rank - 1)
+    if count == 1:  # which also works along an open axis
+        extreme = "ReduceMax" if node.get("largest", 1) else "ReduceMin"
+        values = node.emit(extreme, [x], positions.shape, axes=(x.rank - 1,))
+    else:
+        values = node.emit("Pick", [x, positions], positions.shape, axis=x.rank - 1)
     return [node.transpose(values, back), node.transpose(positions, back)]
 
 

@@ -179,7 +179,7 @@ class _Step:
         )
 
     def _product(self, h: Quantized, first: int, stop: int) -> Quantized:
-        """With some of the gates' weights. By default they get all the bits that a 32-bit sum has room for."""
+        """With some of the gates' weights. By default they get the bits that a 32-bit sum has room for."""
         size, bits = (
             self.node.inputs[2].shape[0],
             self.build.plan.options.for_layer(self.node.names).weight_bits,
