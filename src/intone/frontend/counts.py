@@ -5,6 +5,7 @@ Within the program they have room for the most rows, and one more output counts 
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from intone.errors import IntoneError
 from intone.frontend.graph import ELEMENTWISE, MOVEMENTS, Graph, Node, Tensor, Terminal
@@ -25,7 +26,7 @@ def with_counts(graph: Graph) -> tuple[Graph, Trims]:
         source, axis = rows[terminal.tensor]
         if source not in counts:
             flags, total, count = Tensor((source.output.shape[0], 1)), Tensor((1, 1)), Tensor((1,))
-            steps = (
+            steps: tuple[tuple[str, Tensor, Tensor, dict[str, Any]], ...] = (
                 ("Slice", source.output, flags, {"starts": (0, 3), "steps": (1, 1)}),
                 ("ReduceSum", flags, total, {"axes": (0,)}),
                 ("Reshape", total, count, {}),

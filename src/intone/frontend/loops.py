@@ -59,7 +59,7 @@ class _Writer:
         )
         if not (never_stops and 1 <= (_number(count) or 0) <= MOST_STEPS):
             return None
-        own, rows = list(filter(None, states)), []
+        own, rows = list(filter(None, states)), list[list[Value]]()
         for step in range(_number(count)):
             _, *results = self._step([self.constant(np.int64(step)), self.constant(True), *own])
             own, rows = results[: len(own)], [*rows, results[len(own) :]]
@@ -74,7 +74,7 @@ class _Writer:
             list(filter(None, self._node.inputs)),
             self._node.attributes["num_scan_inputs"].as_int(),
         )
-        own, sequences, rows = inputs[:-count], inputs[-count:], []
+        own, sequences, rows = inputs[:-count], inputs[-count:], list[list[Value]]()
         length = sequences[0].shape and sequences[0].shape[listed("scan_input_axes", 0)]
         if self._opset < 9 or not isinstance(length, int) or not 1 <= length <= MOST_STEPS:
             return None

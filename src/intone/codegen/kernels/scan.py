@@ -31,7 +31,7 @@ def scan_kernel(
 
     def arguments(own: Sequence[Operand]) -> list[Operand]:
         contents = (x.content for x in own if not isinstance(x.content, int))
-        return [place(x) if isinstance(x, Value) else operands.constant("k", x) for x in contents]  # type: ignore[arg-type]
+        return [place(x) if isinstance(x, Value) else operands.constant("k", x) for x in contents]
 
     pairs = [
         (operands.read(x), place(own), dims.capacity(own.shape))

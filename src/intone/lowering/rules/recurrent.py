@@ -101,7 +101,10 @@ class _Step:
 
     def __call__(self, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
         own = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
-        after = {"RNN": self._plain, "GRU": self._gru, "LSTM": self._lstm}[self.cell.kind](sequences[0], *own)
+        if self.cell.kind == "LSTM":
+            after = self._lstm(sequences[0], *own)
+        else:
+            after = (self._gru if self.cell.kind == "GRU" else self._plain)(sequences[0], *own)
         if len(sequences) == 1:
             return list(after)
         return [
