@@ -4,6 +4,7 @@ Within the program they have room for the most rows, and one more output counts 
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,14 +46,19 @@ def _followed(node: Node, rows: Mapping[Tensor, _Rows]) -> _Rows:
     tensors = [x for x in node.inputs if x in rows]
     (source, axis), y = rows[tensors[0]], node.output
     size = source.output.shape[0]
-    places = [i for i, own in enumerate(y.shape) if own == size]
-    is_kept = axis != node.attributes.get("axis") or node.op in ("Gather", "Pick")
+    x, is_index = tensors[0], node.op == "Pick" and tensors == [node.inputs[1]]
+    if node.op == "Transpose":
+        places = [node.attributes["perm"].index(axis)]
+    elif node.op == "Reshape":
+        places = [i for i in range(y.rank) if math.prod(y.shape[:i]) == math.prod(x.shape[:axis])]
+    else:
+        places = [axis] if node.op != "Slice" or node.attributes["steps"][axis] == 1 else []
+    places = [place for place in places if y.shape[place] == size]
+    is_kept = axis != node.attributes.get("axis") or is_index
     is_by_rows = node.op in (*ELEMENTWISE, *MOVEMENTS, "Concat", "Embedding", "Pick") and is_kept
-    if not (is_by_rows and places and all(rows[x][0] is source for x in tensors)):
+    if not (is_by_rows and places and all(rows[own] == (source, axis) for own in tensors)):
         raise IntoneError(
             f'node "{node.name}" ({node.source_op}) mixes the rows of "{source.name}", whose number only a '
             "run decides. Export the model without it."
         )
-    if node.op == "Transpose":
-        return source, node.attributes["perm"].index(axis)
-    return source, axis if axis in places and y.rank == tensors[0].rank else places[0]
+    return source, places[0]

@@ -242,7 +242,17 @@ def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
 
 def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
     """Whether the node's output is whole, given that these variables are."""
-    if node.op in ("Equal", "Less", "Quantize", "Quotient", "Remainder", "Floor", "Round", "TopK", "Suppress"):
+    if node.op in (
+        "Equal",
+        "Less",
+        "Quantize",
+        "Quotient",
+        "Remainder",
+        "Floor",
+        "Round",
+        "TopK",
+        "Suppress",
+    ):
         return True
     operands = (
         node.inputs[1:] if node.op == "Where" else node.inputs[:1] if node.op == "Pick" else node.inputs

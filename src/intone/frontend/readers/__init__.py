@@ -15,9 +15,9 @@ from intone.frontend.readers import (
     recurrent,
     reductions,
     resize,
+    selection,
     transposed,
     whole,
-    selection,
 )
 
 __all__ = [
@@ -35,7 +35,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "selection",
     "transposed",
     "whole",
-    "selection",
 ]

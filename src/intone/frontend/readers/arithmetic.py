@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from intone.frontend.loops import MOST_STEPS
 from intone.frontend.readers.norms import quotient
 from intone.frontend.reading import Operand, Reading, RefusedError, constant, operand, reads
 
@@ -88,3 +89,14 @@ def extreme(node: Reading) -> Operand:
 def branch(node: Reading) -> Operand:
     """One that they decide is gone by now."""
     raise RefusedError("its condition depends on the data, so compute both branches and choose with Where")
+
+
+@reads(
+    "Loop",
+    "Scan",
+    integers="any",
+    limits=f"Unrolled: a constant length of 1 to {MOST_STEPS}, and no early exit. Scan needs opset 9.",
+)
+def loop(node: Reading) -> Operand:
+    """One that can be unrolled is gone by now."""
+    raise RefusedError(f"it must run for a constant number of steps, from 1 to {MOST_STEPS}")

@@ -12,6 +12,7 @@ from intone.frontend.readers.quantizers import code_range, dequantized, quantize
 from intone.frontend.reading import MICROSOFT, Operand, Reading, constant, reads
 
 _ONE = np.ones(())
+_LIMITS = "Constant scales and zero points."
 
 
 def _number(node: Reading, position: int) -> Array:
@@ -42,7 +43,7 @@ def _bias(node: Reading, position: int, scale: Array) -> Sequence[Operand]:
     return [constant(node.constant(position, "bias") * scale.ravel())] if node.optional(position) else []
 
 
-@reads("QLinearConv", integers="any")
+@reads("QLinearConv", integers="any", limits=_LIMITS)
 def conv(node: Reading) -> Operand:
     bias = _bias(node, 8, _number(node, 1).astype(np.float64) * _number(node, 4))
     return _rounded(
@@ -50,12 +51,12 @@ def conv(node: Reading) -> Operand:
     )
 
 
-@reads("QLinearMatMul", integers="any")
+@reads("QLinearMatMul", integers="any", limits=_LIMITS)
 def matmul(node: Reading) -> Operand:
     return _rounded(node, node.spell("MatMul", _real(node, 0, 1), _real(node, 3)), 6)
 
 
-@reads("ConvInteger", "MatMulInteger", integers="any")
+@reads("ConvInteger", "MatMulInteger", integers="any", limits=_LIMITS)
 def integer_product(node: Reading) -> Operand:
     op = node.source.op_type.removesuffix("Integer")
     trailing = (0, node.input(1).rank - 1) if op == "Conv" else (1, 0)
@@ -63,22 +64,29 @@ def integer_product(node: Reading) -> Operand:
     return quantized(node, node.spell(op, a, b), Quantizer(*code_range("int32")), _ONE, 0 * _ONE)
 
 
-@reads("QGemm", integers="any", domains=[MICROSOFT])
+@reads("QGemm", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def gemm(node: Reading) -> Operand:
     bias = _bias(node, 6, _number(node, 1).astype(np.float64) * _number(node, 4) * node.get("alpha", 1.0))
     y = node.spell("Gemm", _real(node, 0), _real(node, 3, node.get("transB", 0)), *bias)
     return _rounded(node, y, 7) if node.optional(7) else y
 
 
-@reads("QLinearAdd", "QLinearMul", integers="any", domains=[MICROSOFT])
+@reads("QLinearAdd", "QLinearMul", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def binary(node: Reading) -> Operand:
     return _rounded(
         node, node.binary(node.source.op_type.removeprefix("QLinear"), _real(node, 0), _real(node, 3)), 6
     )
 
 
-@reads("QLinearSigmoid", "QLinearLeakyRelu", "QLinearReduceMean", integers="any", domains=[MICROSOFT])
-@reads("QLinearAveragePool", "QLinearGlobalAveragePool", integers="any", domains=[MICROSOFT])
+@reads(
+    "QLinearSigmoid",
+    "QLinearLeakyRelu",
+    "QLinearReduceMean",
+    integers="any",
+    domains=[MICROSOFT],
+    limits=_LIMITS,
+)
+@reads("QLinearAveragePool", "QLinearGlobalAveragePool", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def unary(node: Reading) -> Operand:
     x, op = _real(node, 0), node.source.op_type.removeprefix("QLinear")
     order = (0, x.rank - 1, *range(1, x.rank - 1)) if node.get("channels_last", 0) else range(x.rank)
@@ -86,19 +94,19 @@ def unary(node: Reading) -> Operand:
     return _rounded(node, node.transpose(y, np.argsort(order).tolist()) if y.rank == x.rank else y, 3)
 
 
-@reads("QLinearSoftmax", integers="any", domains=[MICROSOFT])
+@reads("QLinearSoftmax", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def softmax(node: Reading) -> Operand:
     as_of = dataclasses.replace(node, opset=node.get("opset", node.opset))
     return _rounded(node, as_of.spell("Softmax", _real(node, 0)), 3)
 
 
-@reads("QLinearConcat", integers="any", domains=[MICROSOFT])
+@reads("QLinearConcat", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def concat(node: Reading) -> Operand:
     return _rounded(
         node, node.spell("Concat", *(_real(node, i) for i in range(2, len(node.inputs), 3))), 0, 2
     )
 
 
-@reads("QLinearWhere", integers="any", domains=[MICROSOFT])
+@reads("QLinearWhere", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def where(node: Reading) -> Operand:
     return _rounded(node, node.spell("Where", node.input(0), _real(node, 1), _real(node, 4)), 7, 1)

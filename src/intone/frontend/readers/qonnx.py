@@ -12,6 +12,7 @@ _MOST_BITS = 32
 _UNBOUNDED = -(2**40), 2**40
 _MOST_THRESHOLDS = 1023
 _ONE, _ZERO = np.ones(()), np.zeros(())
+_LIMITS = "Constant parameters."
 
 
 def _bits(node: Reading, position: int) -> int:
@@ -38,12 +39,12 @@ def _bipolar(node: Reading, divisor: Array, scale: Array, zero_point: Array) -> 
     return dequantized(node, codes, 2 * scale, (zero_point + 1) / 2)
 
 
-@reads("BipolarQuant", integers="any", domains=_DOMAINS)
+@reads("BipolarQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
 def bipolar(node: Reading) -> Operand:
     return _bipolar(node, _ONE, node.constant(1, "scale"), _ZERO)
 
 
-@reads("Quant", "IntQuant", integers="any", domains=_DOMAINS)
+@reads("Quant", "IntQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
 def quant(node: Reading) -> Operand:
     scale, zero_point, bits = node.constant(1, "scale"), node.constant(2, "zero point"), _bits(node, 3)
     if bits == 1 and node.get("signed", 1):
@@ -54,7 +55,7 @@ def quant(node: Reading) -> Operand:
     return dequantized(node, quantized(node, node.input(0), quantizer, scale, zero_point), scale, zero_point)
 
 
-@reads("Trunc", integers="any", domains=_DOMAINS)
+@reads("Trunc", integers="any", domains=_DOMAINS, limits=_LIMITS)
 def truncate(node: Reading) -> Operand:
     """Its second version has a sixth input, and clamps."""
     scale, zero_point, mode = node.constant(1, "scale"), node.constant(2, "zero point"), _mode(node, "FLOOR")
@@ -72,7 +73,7 @@ def truncate(node: Reading) -> Operand:
     )
 
 
-@reads("MultiThreshold", integers="any", domains=_DOMAINS)
+@reads("MultiThreshold", integers="any", domains=_DOMAINS, limits=_LIMITS)
 def multi_threshold(node: Reading) -> Operand:
     x, limits = node.input(0), node.constant(1, "thresholds")
     axis = (node.get("data_layout") or ("NWC" if x.rank == 3 else "NC")).index("C")

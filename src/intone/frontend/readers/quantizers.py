@@ -19,6 +19,7 @@ _CODE_RANGES = {
     for bits in (2, 4, 8, 16, 32)
     for signed in (False, True)
 }
+_LIMITS = "Constant scales and zero points; integer codes."
 
 
 def quantized(node: Reading, x: Operand, quantizer: Quantizer, *constants: Array) -> Operand:
@@ -74,7 +75,7 @@ def _parameter(node: Reading, position: int, what: str) -> Array:
     return array.reshape([size if i == axis else 1 for i, size in enumerate(x.shape)])
 
 
-@reads("QuantizeLinear", integers="any", domains=("", MICROSOFT))
+@reads("QuantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
 def quantize(node: Reading) -> Operand:
     dtype = np.dtype(onnx_ir.DataType(node.get("output_dtype") or onnx_ir.DataType.UINT8).numpy())
     dtype = node.constant(2, "zero point").dtype if node.optional(2) else dtype
@@ -82,7 +83,7 @@ def quantize(node: Reading) -> Operand:
     return quantized(node, node.input(0), Quantizer(*code_range(dtype.name)), scale, zero_point)
 
 
-@reads("DequantizeLinear", integers="any", domains=("", MICROSOFT))
+@reads("DequantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
 def dequantize(node: Reading) -> Operand:
     given = node.source.inputs[0]
     if given and given.dtype and not given.dtype.is_integer():

@@ -16,7 +16,13 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 _LEAST_SLOPE = 1 / 16  # so that a gate is flat where its table ends
 
 
-@reads("LSTM", "GRU", "RNN", integers="any")
+@reads(
+    "LSTM",
+    "GRU",
+    "RNN",
+    integers="any",
+    limits="Constant weights. Activations are Sigmoid, Tanh or HardSigmoid, and in RNN also Relu.",
+)
 def recurrent(node: Reading) -> list[Operand]:
     order = (1, 0, 2) if node.get("layout", 0) else (0, 1, 2)
     x, size = node.transpose(node.input(0), order), node.constant(2, "weights").shape[2]

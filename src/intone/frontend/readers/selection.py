@@ -20,7 +20,7 @@ def _positions(node: Reading, x: Operand, count: int, largest: bool) -> Operand:
     return Operand(y.tensor, y.shape, is_integer=True)
 
 
-@reads("TopK", integers="any")
+@reads("TopK", integers="any", limits="A constant k. Of equal codes, the first wins.")
 def top_k(node: Reading) -> list[Operand]:
     order, back = _to_end(axis_in(node.get("axis", -1), node.input(0).rank), node.input(0).rank)
     x, count = node.transpose(node.input(0), order), int(np.ravel(node.get("k", None, 1))[0])
@@ -33,7 +33,7 @@ def top_k(node: Reading) -> list[Operand]:
     return [node.transpose(values, back), node.transpose(positions, back)]
 
 
-@reads("ArgMax", "ArgMin", integers="any")
+@reads("ArgMax", "ArgMin", integers="any", limits="Reals that share a code count as equal.")
 def arg(node: Reading) -> Operand:
     axis = axis_in(node.get("axis", 0), node.input(0).rank)
     order, back = _to_end(axis, node.input(0).rank)
@@ -51,7 +51,10 @@ def arg(node: Reading) -> Operand:
     return node.transpose(y, back) if node.get("keepdims", 1) else node.reshape(y, y.shape[:-1])
 
 
-@reads("NonMaxSuppression")
+@reads(
+    "NonMaxSuppression",
+    limits="Constant limits, and a count of 1 or more. Later nodes must keep its rows apart.",
+)
 def suppress(node: Reading) -> Operand:
     boxes, scores = node.input(0), node.input(1)
     count, overlap, floor = (
