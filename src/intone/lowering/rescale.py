@@ -35,6 +35,9 @@ class Rescaling:
         """`lo` and `hi` cut off what would saturate anyway, which leaves a short product."""
         axis = source.axis if target.axis is None else target.axis
         x, ratio = x if axis is None else x.on(axis), source.scale / target.scale
+        # Where one code from the zero point saturates, a larger ratio changes nothing.
+        saturating = 2.0 * (high - low + np.abs(target.zero_point - low) + 1)
+        ratio = np.where(source.zero_point % 1 == 0, np.minimum(ratio, saturating), ratio)
 
         def reaching(code: float, outwards: np.ufunc) -> Array:
             point = outwards((code - target.zero_point) / ratio + source.zero_point)
