@@ -8,7 +8,7 @@ from typing import Any
 
 from intone.errors import IntoneError
 
-_TABLES = ("shapes", "inputs", "layers")
+_TABLES = ("shapes", "inputs", "layers", "state")
 
 
 def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,14 +50,16 @@ def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:
         raise IntoneError(f"{name} must be a table.")
     if name == "shapes" and shape:
         table[shape[1]] = list(map(_value, shape[2].split(",")))
-    elif name != "shapes" and pairs:
+    elif name == "state" and (pair := re.fullmatch("(.+)=(.+)", entry)):
+        table[pair[1]] = pair[2]
+    elif name in ("inputs", "layers") and pairs:
         given = dict(pair.split("=", 1) for pair in re.split(r",\s*(?=[\w-]+=)", pairs[2]))
         earlier = table.pop(pairs[1], None)  # and back in last, since a later pattern wins
         table[pairs[1]] = (earlier if isinstance(earlier, dict) else {}) | _underscored(
             {k: _value(v) for k, v in given.items()}
         )
     else:
-        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC"}.get(
+        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC", "state": "h_next=h"}.get(
             name, "Conv:weight_bits=4"
         )
         raise IntoneError(f"--{name} cannot be {entry!r}. Write it as in --{name} {example}.")

@@ -13,6 +13,7 @@ from intone.errors import IntoneError
 from intone.export.interface import buffers
 from intone.export.onnx_arithmetic import INT32, INT64, Arithmetic, Codes, lanes
 from intone.export.onnx_graph import Writer
+from intone.export.onnx_selection import nms, top_k
 from intone.export.written import Written
 from intone.ir import Interval, Program, Value, ops
 from intone.ir.interval import exact
@@ -147,6 +148,12 @@ class Translator(Arithmetic):
                 return same("Reshape", inputs[0], writer.sizes(shape))
             case ops.Transpose(order):
                 return same("Transpose", inputs[0], perm=order)
+            case ops.Scan():
+                return self._scan(op, value, inputs)
+            case ops.TopK(count):
+                return top_k(self, self.at(inputs[0], lanes(source.range)), count)
+            case ops.Nms():
+                return nms(self, op, value, inputs[0], self.at(inputs[1], lanes(value.inputs[1].range)))
         x, *rest = (self.at(own, lanes(value.range, *(v.range for v in value.inputs))) for own in inputs)
         match op:
             case ops.Slice(_, sizes, strides):
@@ -169,6 +176,19 @@ class Translator(Arithmetic):
                     x = same("Gather", sums, writer.constant([-1]), axis=axis)
                 return x
         raise _no_form(value)
+
+    def _scan(self, op: ops.Scan, value: Value, inputs: Sequence[Codes]) -> Codes:
+        """ONNX's items lack the first axis, which has the size 1 in a body."""
+        body = Program(op.body, {str(index): op.body[position] for index, position in enumerate(op.results)})
+        node, first, dtype = self.writer.node, self.writer.constant([0]), lanes(value.range)
+        count = len(op.results)
+
+        def step(*given: Codes) -> list[Codes]:
+            items = [Codes(node("Unsqueeze", x.name, first), x.dtype) for x in given[count:]]
+            states = [self.at(y, dtype) for y in self.program(body, [*items, *given[:count]])]
+            return [*states, Codes(node("Squeeze", node("Concat", *(y.name for y in states), axis=-1), first), dtype)]
+
+        return self.scan(step, [self.at(x, dtype) for x in inputs[-count:]], inputs[:-count], op.reverse)[0]
 
     def _padded(
         self, x: Codes, source: Value, before: Sequence[int], after: Sequence[int], fill: Array

@@ -4,7 +4,7 @@ ONNX's Div truncates, and it has no signed shift. ONNX Runtime sums int64 reduct
 and its products of uint8 by int8 saturate on AVX2; those of uint8 by uint8 do not.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,6 +101,29 @@ class Arithmetic:
                 count = self.where(is_short, count, self.plus(count, step))
                 x = self.where(is_short, x, self.apply("Div", x, 1 << step))
         return self.apply("Add", count, x)
+
+    def scan(
+        self, step: Callable[..., list[Codes]], states: Sequence[Codes], sequences: Sequence[Codes], reverse: bool = False
+    ) -> list[Codes]:
+        """`step` takes the states and an item of each sequence. It gives the next states, and then the items
+        of the sequences that this returns."""
+        given, results = [Codes(self.writer.fresh(), x.dtype) for x in (*states, *sequences)], list[Codes]()
+
+        def build() -> list[tuple[str, DTypeLike]]:
+            results.extend(step(*given))
+            return [(y.name, y.dtype) for y in results]
+
+        body = self.writer.body({x.name: x.dtype for x in given}, build)
+        names = self.writer.results(
+            "Scan",
+            len(results),
+            *(x.name for x in (*states, *sequences)),
+            body=body,
+            num_scan_inputs=len(sequences),
+            scan_input_directions=[int(reverse)] * len(sequences),
+            scan_output_directions=[int(reverse)] * (len(results) - len(states)),
+        )
+        return [Codes(name, y.dtype) for name, y in zip(names, results, strict=True)][len(states) :]
 
     def product(
         self, x: Codes, seen: Interval, weights: Array, sums: Array, multiply: Callable[..., str]

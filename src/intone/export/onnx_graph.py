@@ -1,7 +1,7 @@
 """Writing an ONNX graph node by node, with shapes that may have open dimensions."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,22 +56,43 @@ class Writer:
 
     def output(self, name: str, x: str, dtype: DTypeLike, shape: Shape) -> None:
         if any(own.name == name for own in self.inputs):  # an output that is an input has its own codes
-            name = f"{name}.{next(self._names)}"
-        self.nodes.append(helper.make_node("Identity", [x], [name], next(self._names)))
+            name = f"{name}.{self.fresh()}"
+        self.nodes.append(helper.make_node("Identity", [x], [name], self.fresh()))
         self.outputs.append(described(name, dtype, shape))
 
     def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         key = (op, inputs, repr(attributes))
         if key not in self._known:
-            name = self._known[key] = next(self._names)
+            name = self._known[key] = self.fresh()
             self.nodes.append(helper.make_node(op, inputs, [name], f"{self.label}/{name}", **attributes))
         return self._known[key]
+
+    def results(self, op: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        """A node with several results."""
+        names = [self.fresh() for _ in range(count)]
+        self.nodes.append(helper.make_node(op, inputs, names, f"{self.label}/{names[0]}", **attributes))
+        return names
+
+    def fresh(self) -> str:
+        return next(self._names)
+
+    def body(self, inputs: Mapping[str, DTypeLike], build: Callable[[], Iterable[tuple[str, DTypeLike]]]) -> onnx.GraphProto:
+        """A graph within this one, of the nodes that `build` writes. It returns the results and their types."""
+        outer, known = self.nodes, dict(self._known)
+        self.nodes = []
+        outputs = [(self.results("Identity", 1, name)[0], dtype) for name, dtype in build()]
+        inner, self.nodes, self._known = self.nodes, outer, known
+        edges = (
+            [helper.make_tensor_value_info(name, element_type(dtype), None) for name, dtype in own]
+            for own in (inputs.items(), outputs)
+        )
+        return helper.make_graph(inner, self.fresh(), *edges)
 
     def constant(self, data: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         array = np.asarray(data).astype(dtype, copy=False)
         key = fingerprint(array)
         if key not in self._known:
-            self._known[key] = next(self._names)
+            self._known[key] = self.fresh()
             self._constants.append(numpy_helper.from_array(array, self._known[key]))
         return self._known[key]
 
