@@ -6,20 +6,12 @@ import numpy as np
 import pytest
 
 import intone
-from intone.cli import main
 from intone.encoding import Encoding
 from intone.ir import Program, Value, ops
 from intone.model import Port
 
+from support.commands import cli
 from support.programs import variable
-
-
-def cli(capsys, *words, status=0):
-    with pytest.raises(SystemExit) as ended:
-        main(list(map(str, words)))
-    out, err = capsys.readouterr()
-    assert ended.value.code == status, err
-    return out + err
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64"])

@@ -12,7 +12,7 @@ from intone.calibrate.float_runtime import float_session
 from intone.export import export
 from intone.ir import Open, Program, Value, interpret, ops
 
-from support.models import KINDS, small_model
+from support.models import KINDS, frames, lstm, small_model
 from support.networks import Net, residual_network
 from support.programs import as_model, model_of, random_program, requantize, samples, variable
 from support.transformers import encoder, sentences
@@ -154,6 +154,13 @@ def test_qdq_keeps_grouped_weights_in_float_and_says_so(net):
     notes, _, other = as_qdq(net, model)
     assert '1 of the nodes, from "head"' in notes
     assert unfused_sqnr(net, other.path) > net.sqnr(model) - 1
+
+
+def test_qdq_keeps_a_recurrence_in_float_and_says_so(net):
+    model = net.quantize(lstm(net), samples=frames())
+    notes, _, other = as_qdq(net, model)
+    assert unfused_sqnr(net, other.path) > net.sqnr(model) - 1
+    assert "stay in float" in notes
 
 
 def test_qdq_refuses_another_model(net, tmp_path):

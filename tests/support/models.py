@@ -58,10 +58,31 @@ def _binary():
     return model
 
 
+def lstm(net):
+    weights = net.normal(2, 24, 5) / 2, net.normal(2, 24, 6) / 4, net.normal(2, 48) / 2
+    return net.LSTM(
+        net.input(["steps", 1, 5]), *weights, hidden_size=6, direction="bidirectional", outputs=3
+    )[0]
+
+
+def frames():
+    return [
+        {"x": np.random.default_rng(steps).normal(size=(steps, 1, 5)).astype("f4")} for steps in range(3, 15)
+    ]
+
+
+def _detector():
+    boxes, scores = variable("boxes", [2, 30, 4], -9, 9), variable("scores", [2, 3, 30], -20, 20)
+    limits = ((30, 5, 2**18), (4, -99, 0), (7, -20, 2**20))
+    return model_of(*(Value(ops.Nms(*own), boxes, scores) for own in limits), Value(ops.TopK(9), scores))
+
+
 KINDS = {
     "cnn": lambda: _quantized(residual_network),
     "transformer": lambda: _quantized(encoder, samples=sentences([3, 9, 16, 12, 5, 16])),
     "binary": _binary,
+    "recurrent": lambda: _quantized(lstm, samples=frames()),
+    "detector": _detector,
     "layers": _layers,
     "random": lambda: as_model(random_program(7)),
 }

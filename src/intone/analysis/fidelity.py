@@ -1,6 +1,7 @@
 """How closely a model's outputs follow the original's."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -21,12 +22,14 @@ class Fidelity:
     agreement: float | None  # % of samples with the original's top class
     accuracy: float | None  # % of the labelled samples
     float_accuracy: float | None
+    other_counts: dict[str, int]  # samples in which an output has another number of rows; its SQNR omits them
 
 
 class Meter:
     def __init__(self, model: Model) -> None:
         self._first, self._classes = model.outputs[0].name, class_count(model)
         self._power: dict[str, Array] = {}
+        self._other_counts = Counter[str]()
         self._samples = self._agreed = self._labelled = self._right = self._float_right = 0
 
     def add(
@@ -34,6 +37,9 @@ class Meter:
     ) -> None:
         self._samples += 1
         for name, array in expected.items():
+            if array.size != actual[name].size:
+                self._other_counts[name] += 1
+                continue
             want = array.astype(np.float64).ravel()
             power = np.array([np.square(want).sum(), np.square(want - actual[name].ravel()).sum()])
             self._power[name] = self._power.get(name, 0) + power
@@ -60,6 +66,7 @@ class Meter:
             share(self._agreed, self._samples),
             share(self._right, self._labelled),
             share(self._float_right, self._labelled),
+            dict(self._other_counts),
         )
 
 

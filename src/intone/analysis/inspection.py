@@ -77,7 +77,9 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
     layers = []
     for step in emitted.steps:
         first, last = step.values[0], step.values[-1]
-        constants = {x for value in step.values for x in value.inputs if isinstance(x.op, ops.Constant)}
+        bodies = (x for value in step.values if isinstance(value.op, ops.Scan) for x in value.op.body)
+        read = (x for value in (*step.values, *bodies) for x in value.inputs)
+        constants = {x for x in read if isinstance(x.op, ops.Constant)}
         layers.append(
             LayerFacts(
                 step.node,

@@ -16,14 +16,14 @@ from intone.calibrate.real import chunk_of
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.export.original import check_names, graph_of
+from intone.export.original import check_names, graph_of, original_outputs
 from intone.model import Model
 
 
 class Original:
     def __init__(self, model: Model, path: Path, threads: int) -> None:
         source = frontend.read_source(path)
-        self._outputs = [port for port in model.outputs if not port.embedding]
+        self._outputs = original_outputs(model)
         check_names(model, source)
         self._model, self._path, self._source = model, path, source
         self.is_quantized = source.is_quantized
@@ -61,24 +61,27 @@ class Original:
     def _by_nodes(self, sample: Sample) -> dict[str, Array]:
         """In float, a node at a time. ONNX Runtime lacks QONNX, and its own int8 kernels can saturate."""
         graph, executor = self._graph
-        ends = graph.outputs[: len(self._outputs)]
-        step = functools.partial(executor.run, lengths=sample.lengths)
+        ends, step = graph.outputs, functools.partial(executor.run, lengths=sample.lengths)
         live = forward(
             graph.nodes, chunk_of(graph, sample), [y.tensor for y in ends if y.tensor.data is None], step
         )
-        return {
+        outputs = {
             y.name: (live[y.tensor][0] if y.tensor in live else y.tensor.at(sample.lengths).constant).reshape(
                 dims.resolve(y.shape, sample.lengths)
             )
             for y in ends
         }
+        counts = {p.name: outputs[p.name].astype(int) for p in self._model.outputs if p.is_count}
+        return self._model.trimmed(outputs | counts)
 
     def run(self, sample: Sample) -> dict[str, Array]:
         """Every output that the quantized model has."""
         ports, last = self._outputs, self._model.outputs[-1]
         outputs = self._by_runtime(self._session, sample) if self._session else self._by_nodes(sample)
         for port in ports:
-            if outputs[port.name].size != math.prod(dims.resolve(port.shape, sample.lengths)):
+            if not port.trim and outputs[port.name].size != math.prod(
+                dims.resolve(port.shape, sample.lengths)
+            ):
                 raise IntoneError(f'{sample.name}: {self._path} gives another shape for "{port.name}".')
         if last.embedding and self._tokens:
             outputs[last.name] = self._tokens.embedding(sample, outputs[ports[0].name])

@@ -105,9 +105,11 @@ def save_raw(runs: Iterable[Run], path: Path) -> None:
 def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:
     """One array for each output, and one with each sample's length along each of their open dimensions."""
     arrays: dict[str, Array] = {}
-    for port in model.outputs:
+    for port in (port for port in model.outputs if not port.is_count):
         rows = [result.outputs[port.name] for result in results]
         arrays[port.name] = _joined(port, rows)
+        if port.trim:
+            arrays[port.trim.count] = np.array([row.shape[port.trim.axis] for row in rows])
         lengths = [dims.lengths_in(port.shape, row.shape) for row in rows]
         for symbol in lengths[0]:
             arrays.setdefault(f"{symbol}.lengths", np.array([own[symbol] for own in lengths]))
@@ -119,7 +121,7 @@ def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:
 
 def _joined(port: Port, rows: Sequence[Array]) -> Array:
     """A batch, or a stack where the model has no batch axis. Zeros fill up the shorter samples."""
-    if not dims.is_fixed(port.shape):
+    if port.trim or not dims.is_fixed(port.shape):
         longest = np.max([row.shape for row in rows], axis=0)
         rows = [np.pad(row, [(0, missing) for missing in longest - row.shape]) for row in rows]
     if port.batch_axis is not None:

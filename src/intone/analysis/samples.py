@@ -49,6 +49,8 @@ def labelled_samples(model: Model, source: Any) -> Iterator[data.Sample]:
 def class_count(model: Model) -> int | None:
     """The length of the first output, if that is one list of scores for each sample."""
     first = model.outputs[0]
+    if first.trim or first.dtype in ("bool", "int32", "int64"):  # these hold positions, not scores
+        return None
     if not dims.is_fixed(first.shape) or model.outputs[-1].embedding or _EMBEDDING.search(first.name):
         return None
     shape = dims.fixed(first.shape)

@@ -11,7 +11,7 @@ import numpy as np
 
 from intone.channels import Array
 from intone.codegen.fusion import Group, fuse
-from intone.ir import Interval, Program, Value, format_program, ops, trace
+from intone.ir import Interval, Program, Value, ops, trace
 
 _SUMS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
 _LONGEST_NAME = 80
@@ -97,8 +97,20 @@ class Tracer:
             own = Interval(item.min(), item.max())
             self._write(stem, item, own)
             return {"file": stem, "shape": item.shape, **_width(own)}
-        if isinstance(item, Program):
-            return format_program(item).splitlines()
+        if isinstance(
+            item, ops.Scan
+        ):  # its result has the states after every step, so its body is only described
+            ids = {value: index for index, value in enumerate(item.body)}
+            body = [
+                {
+                    "operator": value.op.name,
+                    "inputs": [ids[x] for x in value.inputs],
+                    "attributes": self._plain(value.op, f"{stem}.{index}"),
+                    **_width(value.range),
+                }
+                for value, index in ids.items()
+            ]
+            return {"body": body, "results": item.results, "reverse": item.reverse}
         if dataclasses.is_dataclass(item):
             names = (field.name for field in dataclasses.fields(item))
             return {name: self._plain(getattr(item, name), f"{stem}.{name}") for name in names}

@@ -48,7 +48,8 @@ def quantize(
         _flag("INPUT:KEY=VALUE,...", "Its range, or a device's dtype, scale, zero_point and layout."),
     ] = None,
     state: Annotated[
-        list[str] | None, _flag("OUTPUT=INPUT", "An output that is fed back, and so shares the input's encoding.")
+        list[str] | None,
+        _flag("OUTPUT=INPUT", "An output that is fed back, and so shares the input's encoding."),
     ] = None,
     pooling: Annotated[
         str | None, _flag("mean|cls", "Append a sentence embedding, made from the token vectors.")

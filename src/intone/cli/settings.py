@@ -59,9 +59,11 @@ def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:
             {k: _value(v) for k, v in given.items()}
         )
     else:
-        example = {"shapes": "image=1,3,224,224", "inputs": "image:dtype=uint8,layout=HWC", "state": "h_next=h"}.get(
-            name, "Conv:weight_bits=4"
-        )
+        example = {
+            "shapes": "image=1,3,224,224",
+            "inputs": "image:dtype=uint8,layout=HWC",
+            "state": "h_next=h",
+        }.get(name, "Conv:weight_bits=4")
         raise IntoneError(f"--{name} cannot be {entry!r}. Write it as in --{name} {example}.")
 
 

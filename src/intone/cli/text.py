@@ -75,6 +75,8 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator
 
 def _fidelity_rows(own: "Fidelity") -> list[tuple[str, str]]:
     rows = [("SQNR", f"{decibels:.1f} dB for {name}") for name, decibels in own.sqnr.items()]
+    for name, number in own.other_counts.items():
+        rows.append(("differs", f"{name} has another number of rows in {count(number, 'sample')}"))
     if own.agreement is not None:
         rows.append(("agreement", f"{own.agreement:.2f}% have the original's top class"))
     if own.accuracy is not None:

@@ -186,7 +186,10 @@ class Translator(Arithmetic):
         def step(*given: Codes) -> list[Codes]:
             items = [Codes(node("Unsqueeze", x.name, first), x.dtype) for x in given[count:]]
             states = [self.at(y, dtype) for y in self.program(body, [*items, *given[:count]])]
-            return [*states, Codes(node("Squeeze", node("Concat", *(y.name for y in states), axis=-1), first), dtype)]
+            return [
+                *states,
+                Codes(node("Squeeze", node("Concat", *(y.name for y in states), axis=-1), first), dtype),
+            ]
 
         return self.scan(step, [self.at(x, dtype) for x in inputs[-count:]], inputs[:-count], op.reverse)[0]
 

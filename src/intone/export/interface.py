@@ -10,6 +10,7 @@ from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.ir import Dim, Value
 from intone.model import Model
+from intone.model.ports import Trim
 from intone.options import suggestion
 
 DEFAULT_NAME = "net"
@@ -46,6 +47,7 @@ class Buffer:
     value: Value
     encoding: Encoding
     is_real: bool  # else it holds whole numbers, which are their own codes
+    trim: Trim | None
     symbols: tuple[str, ...]
 
     @property
@@ -87,6 +89,7 @@ def buffers(model: Model) -> tuple[list[Buffer], list[Buffer]]:
                 values[port.name],
                 port.as_codes().encoding,
                 port.is_real,
+                port.trim,
                 (*program.symbols,),
             )
             for i, port in enumerate(ports)

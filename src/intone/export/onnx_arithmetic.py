@@ -103,7 +103,11 @@ class Arithmetic:
         return self.apply("Add", count, x)
 
     def scan(
-        self, step: Callable[..., list[Codes]], states: Sequence[Codes], sequences: Sequence[Codes], reverse: bool = False
+        self,
+        step: Callable[..., list[Codes]],
+        states: Sequence[Codes],
+        sequences: Sequence[Codes],
+        reverse: bool = False,
     ) -> list[Codes]:
         """`step` takes the states and an item of each sequence. It gives the next states, and then the items
         of the sequences that this returns."""

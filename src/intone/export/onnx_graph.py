@@ -76,17 +76,19 @@ class Writer:
     def fresh(self) -> str:
         return next(self._names)
 
-    def body(self, inputs: Mapping[str, DTypeLike], build: Callable[[], Iterable[tuple[str, DTypeLike]]]) -> onnx.GraphProto:
-        """A graph within this one, of the nodes that `build` writes. It returns the results and their types."""
+    def body(
+        self, inputs: Mapping[str, DTypeLike], build: Callable[[], Iterable[tuple[str, DTypeLike]]]
+    ) -> onnx.GraphProto:
+        """A graph within this one, of the nodes that `build` writes. That returns its typed results."""
         outer, known = self.nodes, dict(self._known)
         self.nodes = []
         outputs = [(self.results("Identity", 1, name)[0], dtype) for name, dtype in build()]
         inner, self.nodes, self._known = self.nodes, outer, known
-        edges = (
+        first, last = (
             [helper.make_tensor_value_info(name, element_type(dtype), None) for name, dtype in own]
             for own in (inputs.items(), outputs)
         )
-        return helper.make_graph(inner, self.fresh(), *edges)
+        return helper.make_graph(inner, self.fresh(), first, last)
 
     def constant(self, data: ArrayLike, dtype: DTypeLike = np.int64) -> str:
         array = np.asarray(data).astype(dtype, copy=False)

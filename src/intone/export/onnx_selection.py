@@ -17,7 +17,7 @@ def top_k(write: Arithmetic, x: Codes, count: int) -> Codes:
 
 
 def nms(write: Arithmetic, op: ops.Nms, value: Value, boxes: Codes, scores: Codes) -> Codes:
-    """Every image and class at once, with its boxes sorted by score. Each step picks the first that is left."""
+    """Every image and class at once, with its boxes sorted by score. A step picks the first that is left."""
     writer, apply = write.writer, write.apply
     images, classes, size = shape = dims.fixed(value.inputs[1].shape)
 
@@ -41,9 +41,13 @@ def nms(write: Arithmetic, op: ops.Nms, value: Value, boxes: Codes, scores: Code
 
     def step(left: Codes, _: Codes) -> list[Codes]:
         best = Codes(writer.node("ArgMax", left.name, axis=2), INT64)
-        shared = area([apply("Max", x, at(x, best)) for x in lows], [apply("Min", x, at(x, best)) for x in highs])
+        shared = area(
+            [apply("Max", x, at(x, best)) for x in lows], [apply("Min", x, at(x, best)) for x in highs]
+        )
         union = apply("Sub", apply("Add", areas, at(areas, best)), shared)
-        is_apart = write.holds("LessOrEqual", write.times(shared, 1 << IOU_BITS), write.times(union, op.overlap))
+        is_apart = write.holds(
+            "LessOrEqual", write.times(shared, 1 << IOU_BITS), write.times(union, op.overlap)
+        )
         stays = apply("Mul", apply("Mul", left, is_apart), write.holds("Less", best, np.arange(size)))
         return [stays, at(left, best), at(order, best)]
 
@@ -51,7 +55,9 @@ def nms(write: Arithmetic, op: ops.Nms, value: Value, boxes: Codes, scores: Code
     first = write.at(write.holds("GreaterOrEqual", write.at(at(scores, order), INT64), floor), INT32)
     results = write.scan(step, [first], [write.numbers(np.zeros(op.count), INT32)])
     total = math.prod((images, classes, op.count))
-    found, picks = (moved("Reshape", moved("Transpose", y, perm=(1, 2, 0, 3)), writer.sizes((total, 1))) for y in results)
+    found, picks = (
+        moved("Reshape", moved("Transpose", y, perm=(1, 2, 0, 3)), writer.sizes((total, 1))) for y in results
+    )
     places = np.indices((images, classes, op.count)).reshape(3, -1)[:2].T
     columns = writer.constant(places), picks.name, writer.constant(np.ones((total, 1)))
     rows = apply("Mul", Codes(writer.node("Concat", *columns, axis=1), INT64), found)

@@ -2,11 +2,17 @@
 
 from intone import dims, frontend
 from intone.errors import IntoneError
+from intone.frontend.counts import with_counts
 from intone.model import Model, Port
 
 
+def original_outputs(model: Model) -> list[Port]:
+    """Without those that quantizing added."""
+    return [port for port in model.outputs if not port.embedding and not port.is_count]
+
+
 def check_names(model: Model, source: frontend.Source) -> None:
-    own = {port.name for port in model.inputs}, {port.name for port in model.outputs if not port.embedding}
+    own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
     theirs = set(source.shapes), {str(value.name) for value in source.model.graph.outputs}
     if own != theirs:
         raise IntoneError(
@@ -20,7 +26,8 @@ def graph_of(model: Model, source: frontend.Source) -> frontend.Graph:
     largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
     graph = frontend.load_graph(source, shapes, [largest])
     embedding = model.outputs[-1].embedding
-    return frontend.with_embedding(graph, embedding.pooling, embedding.normalize) if embedding else graph
+    graph = frontend.with_embedding(graph, embedding.pooling, embedding.normalize) if embedding else graph
+    return with_counts(graph)[0]
 
 
 def _declared(port: Port) -> tuple[int | str, ...]:

@@ -39,6 +39,11 @@ def write_qdq(model: Model, original: Path, path: Path) -> Written:
             "file, or use --to onnx for intone's own bits."
         )
     graph = graph_of(model, source)
+    for node in (node for node in graph.nodes if node.op == "Suppress"):
+        raise IntoneError(
+            f'--to qdq cannot write node "{node.name}" ({node.source_op}). Quantize the model up to its '
+            "inputs, or use --to onnx."
+        )
     found = recover(graph, model.program)
     if found.unlike:
         raise IntoneError(
@@ -103,7 +108,9 @@ class _Builder:
         if self.found.by_rows:
             yield "It has no scale for each row, so those products read 16-bit codes."
         kept = [
-            n for n in self.graph.nodes if n.op in (*PRODUCTS, "Embedding") and n not in self.found.products
+            n
+            for n in self.graph.nodes
+            if n.op in (*PRODUCTS, "Embedding", "Recur") and n not in self.found.products
         ]
         if kept:
             yield (
@@ -216,7 +223,12 @@ class _Builder:
             names[parameter.name] = writer.constant(array, array.dtype)
         for step in spelled.node:
             attributes = {x.name: helper.get_attribute_value(x) for x in step.attribute}
-            names[step.output[0]] = writer.node(step.op_type, *(names[x] for x in step.input), **attributes)
+            given = (names[x] for x in step.input)
+            if len(step.output) == 1:
+                names[step.output[0]] = writer.node(step.op_type, *given, **attributes)
+            else:
+                results = writer.results(step.op_type, len(step.output), *given, **attributes)
+                names |= {old: new for old, new in zip(step.output, results, strict=True) if old}
         return names["y"]
 
 

@@ -68,6 +68,7 @@ def _described(buffer: Buffer) -> dict[str, Any]:
         "min": value.range.least,
         "max": value.range.most,
         "isReal": buffer.is_real,
+        "trim": buffer.trim and {"axis": buffer.trim.axis, "count": buffer.trim.count},
         "axis": encoding.axis,
         "scale": encoding.scale.ravel().tolist(),
         "zeroPoint": encoding.zero_point.ravel().tolist(),

@@ -58,6 +58,9 @@ class Session:
                 Runner(model, native, reals=True),
                 Runner(model, native, reals=False),
             )
+            if any(port.is_count for port in model.outputs):
+                whole = self._on_reals
+                self._on_reals = lambda inputs: model.trimmed(whole(inputs))
         elif target:
             raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:
