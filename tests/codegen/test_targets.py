@@ -74,7 +74,16 @@ def test_pairs_never_saturate(target, pair):
     model = model_of(Value(ops.MatMul(), variable("x", [1, 2]), ops.constant(np.reshape(pair, (2, 1)))))
     assert Session(model, target=target).run_integer({"x": np.full((1, 2), 255)})["y0"] == 255 * sum(pair)
     is_safe = abs(sum(pair)) <= 128 or not TARGETS[target].pairs_saturate
-    assert kinds(model, target) == ["bytes" if is_safe else "words"]
+    assert [kind.removeprefix("short_") for kind in kinds(model, target)] == ["bytes" if is_safe else "words"]
+
+
+@every_target
+@pytest.mark.parametrize(("terms", "are_short"), [(624, True), (625, False)])
+def test_short_sums_never_wrap(target, terms, are_short):
+    columns = ops.constant(np.tile([7, -7], (terms, 1)))
+    model = model_of(Value(ops.MatMul(), variable("x", [1, terms], 0, 15), columns))
+    assert (kinds(model, target) == ["short_bytes"]) == (are_short and TARGETS[target].pairs_saturate)
+    check(model, target)
 
 
 @every_target

@@ -23,6 +23,7 @@ class Dot:
 
 
 BYTES = Dot("bytes", 4, "uint8", "int8", 32, 1, 1)
+SHORT_BYTES = Dot("short_bytes", 4, "uint8", "int8", 32, 1, 0.6)
 WORDS = Dot("words", 2, "int16", "int16", 32, 1, 0.6)
 LONG_WORDS = Dot("long_words", 2, "int16", "int16", 64, 2, 1)
 GENERAL = Dot("general", 1, "int64", "int64", 64, 2, 4)
@@ -41,6 +42,8 @@ def choose_dot(x: Interval, weights: Array, result: Interval, target: Target) ->
     own_bytes = replace(BYTES, activation=target.byte_codes)
     byte_bias, word_bias = bias(own_bytes), bias(WORDS)
     if result.fits("int32") and w.fits("int8") and byte_bias is not None:
+        if target.pairs_saturate and _shorts_fit(weights, x.most - byte_bias):
+            return SHORT_BYTES, byte_bias
         saturates = target.pairs_saturate and not _pairs_fit(weights, x.most - byte_bias)
         if not saturates and not (target.halves_wrap and _halves_wrap(weights)):
             return own_bytes, byte_bias
@@ -57,6 +60,14 @@ def _pairs_fit(weights: Array, largest: int) -> bool:
     even = weights.shape[1] // 2 * 2
     sums = np.add(weights[:, 0:even:2], weights[:, 1:even:2], dtype=np.int16)
     return Interval(int(sums.min(initial=0)) * largest, int(sums.max(initial=0)) * largest).fits("int16")
+
+
+def _shorts_fit(weights: Array, largest: int) -> bool:
+    """Whether every other pair of terms, however many of them, always sums within 16 bits."""
+    is_first = np.arange(weights.shape[1]) % 4 < 2
+    halves = (weights[:, own] for own in (is_first, ~is_first))
+    sums = (side(half, 0).sum(1, np.int64) for half in halves for side in (np.minimum, np.maximum))
+    return all(int(np.abs(own).max()) * largest < 2**15 for own in sums)
 
 
 def _halves_wrap(weights: Array) -> bool:
