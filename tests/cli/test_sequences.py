@@ -29,7 +29,7 @@ def test_detections_are_saved_and_compared_whatever_their_number(net, tmp_path, 
     boxes, scores = net.rng.integers(0, 30, (6, 20, 4)).astype("f4"), net.rng.integers(0, 9, (6, 1, 20)) / 8
     scores[0] = 0
     data, model = tmp_path / "data.npz", tmp_path / "model.intone"
-    np.savez(data, boxes=boxes, scores=scores.astype("f4"))
+    np.savez(data, boxes=boxes[:, None], scores=scores[:, None].astype("f4"))
     cli(capsys, "quantize", net.path, "--data", data)
 
     cli(capsys, "run", model, data, "-o", tmp_path / "y.npz")
@@ -42,7 +42,7 @@ def test_detections_are_saved_and_compared_whatever_their_number(net, tmp_path, 
     scores[0, 0, 0] = 0.41 + 1e-6  # these two have one code, on both sides of the floor
     scores[1] = 0
     scores[1, 0, 0] = 0.41 - 1e-6
-    np.savez(data, boxes=boxes, scores=scores.astype("f4"))
+    np.savez(data, boxes=boxes[:, None], scores=scores[:, None].astype("f4"))
     figures = json.loads(cli(capsys, "eval", model, "--against", net.path, "--data", data, "--json"))
     assert figures["other_counts"] == {y: 1}
     assert figures["sqnr"][y] > 100

@@ -8,6 +8,7 @@ from intone.encoding import Encoding
 from intone.export import export
 from intone.ir import Open, Program, Value, ops
 from intone.model import Port
+from intone.model.ports import Trim
 
 from support.machines import flat, under_node
 from support.programs import variable
@@ -50,3 +51,21 @@ def test_it_refuses_bad_input(exported):
     }
     for start, message in zip(calls, under_node(exported[1], calls.values()), strict=True):
         assert message.startswith(start)
+
+
+def test_it_leaves_out_spare_rows(tmp_path):
+    x, count = variable("x", (2, 4, 3)), variable("n", (1,), 0, 4)
+    unit = Encoding(1.0)
+    model = Model(
+        Program.computing({"y": x, "y.count": count}, [x, count]),
+        (Port("x", "int32", x.shape, None, unit), Port("n", "int32", (1,), None, unit)),
+        (
+            Port("y", "float32", x.shape, None, Encoding(0.5), trim=Trim(1, "y.count")),
+            Port("y.count", "int64", (1,), None, unit, is_count=True),
+        ),
+    )
+    export(model, "wasm", tmp_path)
+    feed = {"x": np.arange(24, dtype=np.int32).reshape(x.shape), "n": np.array([3], np.int32)}
+    assert under_node(tmp_path / "net.mjs", [("run", feed)]) == [flat({"y": feed["x"][:, :3] / 2})]
+    export(model, "c", tmp_path)
+    assert "as many results count as output1 says" in (tmp_path / "net.h").read_text()

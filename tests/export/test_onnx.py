@@ -12,7 +12,7 @@ from intone.calibrate.float_runtime import float_session
 from intone.export import export
 from intone.ir import Open, Program, Value, interpret, ops
 
-from support.models import KINDS, frames, lstm, small_model
+from support.models import KINDS, STEPS, frames, lstm, small_model
 from support.networks import Net, residual_network
 from support.programs import as_model, model_of, random_program, requantize, samples, variable
 from support.transformers import encoder, sentences
@@ -156,11 +156,18 @@ def test_qdq_keeps_grouped_weights_in_float_and_says_so(net):
     assert unfused_sqnr(net, other.path) > net.sqnr(model) - 1
 
 
-def test_qdq_keeps_a_recurrence_in_float_and_says_so(net):
-    model = net.quantize(lstm(net), samples=frames())
+def test_qdq_of_a_decoder(net):
+    x = net.Relu(net.ConvTranspose(net.input([1, 3, 5, 5]), net.weights(3, 6, 4, 4), strides=[2, 2]))
+    x = net.conv(net.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode="linear"), 6, 4)
+    model = net.quantize(net.TopK(net.Sigmoid(x), [3], outputs=2)[0])
     notes, _, other = as_qdq(net, model)
-    assert unfused_sqnr(net, other.path) > net.sqnr(model) - 1
-    assert "stay in float" in notes
+    assert abs(unfused_sqnr(net, other.path) - net.sqnr(model)) < 1
+    assert "weights of" not in notes
+
+
+def test_qdq_refuses_a_recurrence(net):
+    with pytest.raises(intone.IntoneError, match=r'cannot write node "lstm0" \(LSTM\)'):
+        as_qdq(net, net.quantize(lstm(net), samples=frames(), shapes=STEPS))
 
 
 def test_qdq_refuses_another_model(net, tmp_path):

@@ -34,6 +34,14 @@ def test_the_fastest_target_is_picked(features, name, monkeypatch):
 def test_a_sessions_library_builds_for_arm(name, tmp_path):
     target = TARGETS[name]
     (tmp_path / "network.c").write_text(emit(random_program(1), target).source)
-    flags = ["-target", "aarch64-linux-gnu", f"-mcpu={target.cpu}", "-O2", "-shared", "-fPIC", "-ffreestanding"]
+    flags = [
+        "-target",
+        "aarch64-linux-gnu",
+        f"-mcpu={target.cpu}",
+        "-O2",
+        "-shared",
+        "-fPIC",
+        "-ffreestanding",
+    ]
     run_compiler(["cc", *flags, "-nostdlib", "network.c", "-o", "library.so"], tmp_path)
     assert b"intone_run" in (tmp_path / "library.so").read_bytes()

@@ -58,10 +58,13 @@ def _binary():
     return model
 
 
+STEPS = {"x": ("steps<=16", "batch", 5)}
+
+
 def lstm(net):
     weights = net.normal(2, 24, 5) / 2, net.normal(2, 24, 6) / 4, net.normal(2, 48) / 2
     return net.LSTM(
-        net.input(["steps", 1, 5]), *weights, hidden_size=6, direction="bidirectional", outputs=3
+        net.input(["steps", "batch", 5]), *weights, hidden_size=6, direction="bidirectional", outputs=3
     )[0]
 
 
@@ -81,7 +84,7 @@ KINDS = {
     "cnn": lambda: _quantized(residual_network),
     "transformer": lambda: _quantized(encoder, samples=sentences([3, 9, 16, 12, 5, 16])),
     "binary": _binary,
-    "recurrent": lambda: _quantized(lstm, samples=frames()),
+    "recurrent": lambda: _quantized(lstm, samples=frames(), shapes=STEPS),
     "detector": _detector,
     "layers": _layers,
     "random": lambda: as_model(random_program(7)),

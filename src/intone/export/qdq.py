@@ -39,7 +39,7 @@ def write_qdq(model: Model, original: Path, path: Path) -> Written:
             "file, or use --to onnx for intone's own bits."
         )
     graph = graph_of(model, source)
-    for node in (node for node in graph.nodes if node.op == "Suppress"):
+    for node in (node for node in graph.nodes if node.op in ("Recur", "Suppress")):
         raise IntoneError(
             f'--to qdq cannot write node "{node.name}" ({node.source_op}). Quantize the model up to its '
             "inputs, or use --to onnx."
@@ -108,9 +108,7 @@ class _Builder:
         if self.found.by_rows:
             yield "It has no scale for each row, so those products read 16-bit codes."
         kept = [
-            n
-            for n in self.graph.nodes
-            if n.op in (*PRODUCTS, "Embedding", "Recur") and n not in self.found.products
+            n for n in self.graph.nodes if n.op in (*PRODUCTS, "Embedding") and n not in self.found.products
         ]
         if kept:
             yield (
@@ -214,6 +212,9 @@ class _Builder:
                 dim + start if start < 0 and isinstance(dim, Open) else start for start, dim in pairs
             )
             return writer.slice(inputs[0], starts, shape, node.attributes["steps"])
+        if node.op == "TopK":
+            count, largest = writer.sizes(shape[-1:]), int(node.attributes["largest"])
+            return writer.cast(writer.results("TopK", 2, inputs[0], count, largest=largest)[1], np.float32)
         if _is_relu(node):
             return writer.node("Relu", *inputs)
         spelled = onnx.load_model_from_string(node_model(node)).graph
@@ -223,12 +224,7 @@ class _Builder:
             names[parameter.name] = writer.constant(array, array.dtype)
         for step in spelled.node:
             attributes = {x.name: helper.get_attribute_value(x) for x in step.attribute}
-            given = (names[x] for x in step.input)
-            if len(step.output) == 1:
-                names[step.output[0]] = writer.node(step.op_type, *given, **attributes)
-            else:
-                results = writer.results(step.op_type, len(step.output), *given, **attributes)
-                names |= {old: new for old, new in zip(step.output, results, strict=True) if old}
+            names[step.output[0]] = writer.node(step.op_type, *(names[x] for x in step.input), **attributes)
         return names["y"]
 
 
