@@ -80,6 +80,10 @@ class Port:
             require(fits and (scale == 1).all() and not zero_point.any(), f"{where} cannot be integer")
         elif is_input:
             small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
+            ends = np.abs(np.array([value.range.least, value.range.most], np.float32))
+            # Codes of 64 bits need no rounding near their ends, if those and the zero point are exact.
+            is_long = value.dtype == np.int64 and not zero_point.any() and value.range.magnitude < 2**53
+            small = small or (is_long and ends.tolist() == [-value.range.least, value.range.most])
             require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
 
     def coerce(self, given: Any, integers: bool) -> Array:

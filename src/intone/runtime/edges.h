@@ -14,6 +14,16 @@ INLINE int32_t code_of(float x, float divisor, float before, float after, float 
     return (int32_t)(q + rounder - rounder + after);
 }
 
+/* Codes of 64 bits have the zero point 0. From 2^23 on, every float is a whole number. */
+INLINE int64_t long_code_of(float x, float divisor, float low, float high)
+{
+    float q = x / divisor;
+    q = q > low ? q : low;
+    q = q < high ? q : high;
+    const float rounder = q > 0 ? 8388608.0f : -8388608.0f;
+    return (int64_t)(q > -8388608.0f && q < 8388608.0f ? q + rounder - rounder : q);
+}
+
 /* `step` is a constant: 0 where `count` elements share the entry `at`, and 1 where each has its own. */
 INLINE int encode_run(const intone_edge *edge, const float *restrict x, void *restrict codes, int64_t start,
                       int64_t count, int64_t at, int step)
@@ -27,6 +37,7 @@ INLINE int encode_run(const intone_edge *edge, const float *restrict x, void *re
             const float real = x[start + i];                                                           \
             nan |= real != real;                                                                       \
             ((type *)codes)[start + i] =                                                               \
+                sizeof(type) == 8 ? (type)long_code_of(real, divisor[i * step], low, high) :           \
                 (type)code_of(real, divisor[i * step], before[i * step], after[i * step], low, high);  \
         }                                                                                              \
         break;
