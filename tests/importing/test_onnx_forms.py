@@ -223,3 +223,15 @@ def test_codes_that_are_floats_are_refused(net):
     net.initializers.append(onnx.numpy_helper.from_array(zero, "zero"))
     with pytest.raises(IntoneError, match=r"codes are .*float.*not integers"):
         imported(net, qdq(net, net.input([1, 4]), 0.1, "zero"))
+
+
+@pytest.mark.parametrize("constant", [-1e4, np.finfo(np.float32).min])
+def test_a_quantized_mask_needs_no_samples(net, constant):
+    net.opset, scale = 21, -constant / 255
+    hidden = net.Mul(net.Sub(1.0, net.Cast(net.input([1, 6], "mask", "int64"), to=1)), float(constant))
+    logits = net.Add(
+        qdq(net, net.input([1, 6]), 1.0, np.int8(0)), qdq(net, hidden, float(scale), np.uint8(255))
+    )
+    model = imported(net, net.Softmax(qdq(net, logits, float(scale), np.uint8(255))))
+    feed = {"x": np.array([[0, -99, 5, 0, 9, 1]], np.float32), "mask": np.array([[1, 1, 1, 0, 0, 1]])}
+    np.testing.assert_allclose(run(model, feed), as_written(net.path, feed), atol=1e-6)

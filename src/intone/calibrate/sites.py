@@ -80,7 +80,8 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
         if producer and (producer.op in _GIVE_TOKENS or tokens.intersection(producer.inputs)):
             tokens.add(tensor)
         is_read = any(user.op in ("Function", "Normalize") for user in graph.users[tensor])
-        is_stored = not follows and tensor not in joined and _goes_to_memory(graph, tensor)
+        is_exact = follows or tensor in joined or (tensor in fine and _is_term_of_power(graph, tensor))
+        is_stored = not is_exact and _goes_to_memory(graph, tensor)
         # The proof gives what a steep function returns no useful range.
         is_kept = is_read or is_stored or (producer is not None and is_steep(graph, producer))
         if tensor in uses or (is_kept and tensor not in given.known):
@@ -106,6 +107,14 @@ def _joined(graph: Graph) -> set[Tensor]:
         if node.op == "Concat" or (node.op in (*MOVEMENTS, "Pick") and node.inputs[0] in joined):
             joined.add(node.output)
     return joined
+
+
+def _is_term_of_power(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it is a product of two sites that is only added, as in `re * re + im * im`."""
+    producer, user = graph.producers.get(tensor), graph.sole_user(tensor)
+    return bool(
+        producer and producer.op == "Mul" and len(producer.variables) == 2 and user and user.op == "Add"
+    )
 
 
 def has_given_weights(uses: Sequence[Use]) -> bool:

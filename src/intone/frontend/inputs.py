@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from intone.frontend.graph import MASKING, MOVEMENTS, Graph, Node, Tensor
 
-_MASK_ARITHMETIC = (*MOVEMENTS, "Add", "Sub", "Mul", "Equal", "Less", "Where", "Concat", "Pad")
+_MASK_ARITHMETIC = (*MOVEMENTS, "Add", "Sub", "Mul", "Equal", "Less", "Where", "Concat", "Pad", "Quantize")
 
 
 def integer_limit(graph: Graph, tensor: Tensor) -> tuple[int, str] | None:
@@ -34,8 +34,12 @@ def _is_mask(graph: Graph, tensor: Tensor) -> bool:
         with_bit = bool(constants) and constants[0].size == 1 and abs(constants[0].item()) <= 1
         return node.op in _MASK_ARITHMETIC and (with_bit or not is_test)
 
-    users = _reached(graph, tensor, keeps_meaning)
-    return any(node.op in ("Softmax", "Attend") and node.inputs[1] is x for node, x in users)
+    users = list(_reached(graph, tensor, keeps_meaning))
+    # A model that came quantized keeps its mask's constant within the logits' codes.
+    is_coded = any(
+        node.op == "Quantize" and node.inputs[1].constant.max() >= MASKING / 2**8 for node, _ in users
+    )
+    return any(node.op in ("Softmax", "Attend") and (is_coded or node.inputs[1] is x) for node, x in users)
 
 
 def is_additive_mask(graph: Graph, tensor: Tensor) -> bool:

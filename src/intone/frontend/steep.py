@@ -7,8 +7,9 @@ import numpy as np
 from intone.frontend.graph import MOVEMENTS, PRODUCTS, STEEP, Graph, Node, Step, Tensor
 
 _SQUARE, _ABS = (Step("Pow", (0, 2.0)),), (Step("Abs", (0,)),)
+_HIGHER = [(Step("Pow", (0, exponent)),) for exponent in (3.0, 4.0)]
 _KEEP_SMALL = (
-    *("Add", "Sub", "Mul", "Max", "Min", "Clip", "Concat", "Pad", "Sqrt", "Power"),
+    *("Add", "Sub", "Mul", "Max", "Min", "Clip", "Concat", "Pad", "Where"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "AveragePool", "MaxPool"),
     *MOVEMENTS,
 )
@@ -24,8 +25,8 @@ def find_fine(graph: Graph) -> set[Tensor]:
     fine: set[Tensor] = set()
     for node in reversed(graph.nodes):
         if is_steep(graph, node):
-            fine.add(node.inputs[-1])
-        passes = node.op in _KEEP_SMALL or node.attributes.get("steps") in (_SQUARE, _ABS)
+            fine.update(node.variables)
+        passes = node.op in _KEEP_SMALL or node.attributes.get("steps") in (_SQUARE, _ABS, *_HIGHER)
         if node.output in fine and (passes or is_filter_bank(node)):
             fine.update(node.variables)
     return fine - graph.integers
@@ -37,12 +38,16 @@ def is_filter_bank(node: Node) -> bool:
 
 
 def with_exact_magnitudes(graph: Graph) -> Graph:
-    """Squares and absolute values among the fine tensors become arithmetic: a table would lose the small."""
+    """Powers and absolute values among the fine tensors leave their even tables, which lose the small."""
     fine, nodes = find_fine(graph), []
     for node in graph.nodes:
         x, steps = node.inputs[0], node.attributes.get("steps") if node.output in fine else None
         if steps == _SQUARE:
             nodes.append(dataclasses.replace(node, op="Mul", inputs=(x, x), attributes={}))
+        elif steps in _HIGHER:
+            nodes.append(
+                dataclasses.replace(node, op="Power", attributes={"exponent": steps[0].arguments[1]})
+            )
         elif steps == _ABS:
             minus, negative = Tensor.of(np.full((1,) * x.rank, -1, np.float32)), Tensor(x.shape)
             nodes.append(

@@ -19,6 +19,8 @@ from intone.plan import Plan
 
 log = logging.getLogger(__name__)
 
+_ALIGNING = ("Add", "Sub", "Max", "Min", "Where")  # bring two operands to one scale, exactly if both have 1
+
 
 def lower(graph: Graph, plan: Plan) -> Model:
     inputs = [_input(terminal, plan) for terminal in graph.inputs]
@@ -27,6 +29,13 @@ def lower(graph: Graph, plan: Plan) -> Model:
     for node in graph.nodes:
         build = _builder(plan, node, tensors)
         variables = [tensors[x] for x in node.variables]
+        if (
+            node.op in _ALIGNING
+            and len(variables) > 1
+            and node.output in graph.integers
+            and not build.is_given
+        ):
+            variables = [Quantized(build.whole(x), Encoding(1.0)) for x in variables]
         y = unrounded[node.output] = _labelled(RULES[node.op](build, node, *variables), node, variables)
         if node.output in plan.roundings:
             y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])

@@ -64,7 +64,7 @@ class Planner:
 
     def _rounding(self, tensor: Tensor, wish: Wish) -> Rounding:
         site, observed = self.sites[tensor], self.statistics.observed[tensor]
-        if site.is_fine and not wish.is_given:
+        if site.is_fine and not (wish.is_given and site.uses):
             return fine_rounding(self.graph, site, observed)
         is_index = any(node.op == "Function" for node in self.graph.users[tensor])
         if is_index and not site.uses and not wish.is_given:

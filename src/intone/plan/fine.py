@@ -15,22 +15,23 @@ from intone.frontend.graph import MOVEMENTS
 from intone.plan.activations import power_of_two
 from intone.plan.plan import Rounding
 
-_HEADROOM = 4
-_POWER_BITS = 40  # a range of 1e10 leaves its smallest values 7 to 14 codes
+_POWER_BITS = 40  # a range of 1e10 leaves its smallest values over 13 codes
 _FACTOR_BITS = 23  # of what is multiplied by a variable, as an amplitude is
-_INPUT_BITS = 21  # that `encode` can give
+_SHORT_INPUT_BITS, _LONG_INPUT_BITS = 21, 32  # `encode` gives no codes between these
 _TERMS_BITS = 46  # of a sum of codes, which leaves 64 bits room for the weights
 
 
 def fine_rounding(graph: Graph, site: Site, observed: Observed) -> Rounding:
-    bits = _FACTOR_BITS if _is_factor(graph, site.tensor) else _POWER_BITS
-    bits = bits if site.tensor in graph.producers else min(bits, _INPUT_BITS)
+    bits, headroom = (_FACTOR_BITS, 2) if _is_factor(graph, site.tensor) else (_POWER_BITS, 4)
     for use in site.uses:
         bits = min(bits, _TERMS_BITS - math.prod(weight_matrix(use.node).shape[2:]).bit_length())
+    for node in graph.users[site.tensor]:
+        if node.op in ("ReduceSum", "ReduceMean"):
+            bits = min(bits, 60 - (math.prod(site.tensor.shape) // math.prod(node.output.shape)).bit_length())
+    if site.tensor not in graph.producers and bits < _LONG_INPUT_BITS:
+        bits = _SHORT_INPUT_BITS if site.uses else _LONG_INPUT_BITS
     reach = max(-observed.low.min(), observed.high.max()) or 1.0
-    return Rounding(
-        Encoding(power_of_two(np.array(reach * _HEADROOM)) / 2**bits), -(2**bits), 2**bits, "wide"
-    )
+    return Rounding(Encoding(power_of_two(np.array(reach * headroom)) / 2**bits), -(2**bits), 2**bits, "wide")
 
 
 def _is_factor(graph: Graph, tensor: Tensor) -> bool:
@@ -39,6 +40,9 @@ def _is_factor(graph: Graph, tensor: Tensor) -> bool:
         (node.op == "Mul" and len(node.variables) == 2)
         or (node.op == "Div" and node.inputs[0] is tensor)
         or node.op in ("Function", "Normalize")
-        or (node.op in (*MOVEMENTS, "Add", "Sub", "Mul", "Clip", "Concat") and _is_factor(graph, node.output))
+        or (
+            node.op in (*MOVEMENTS, "Add", "Sub", "Mul", "Clip", "Concat", "Where")
+            and _is_factor(graph, node.output)
+        )
         for node in graph.users[tensor]
     )

@@ -34,6 +34,7 @@ _MOST = 0.7
 _SUSPECTS = 6
 _SCREENING = 16  # one in so many of the probes, at least, picks them
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
+_MADE_UP = 2  # sources with so many times the whole plan's noise are corrected for by later layers
 _ROUNDS = 3
 _BANDS = 8  # of lengths
 _UNSEEN = 0.8  # the weights were fitted to the splices, so new inputs of those lengths fare worse
@@ -52,9 +53,11 @@ def make_plan(planner: Planner) -> Plan:
         sources = _candidates(planner, plan, total > _FAILING)
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
-        chosen = _choose(_own_noise(planner, plan, sources, own, screens=total <= _FAILING), total)
-        # The other layers were fitted to this noise, which matters only if it was large.
-        wider = planner.plan(widened + chosen, None if total > _FAILING else plan) if chosen else None
+        noise = _own_noise(planner, plan, sources, own, screens=total <= _FAILING)
+        chosen = _choose(noise, total)
+        # The other layers were fitted to this noise, which matters if it was large or they made up for much.
+        refits = total > _FAILING or sum(noise[source] for source in chosen) > _MADE_UP * total
+        wider = planner.plan(widened + chosen, None if refits else plan) if chosen else None
         if wider is None or (left := _total_noise(planner, wider, own)) > _WORTHWHILE * total:
             break
         plan, total, widened = wider, left, widened + chosen

@@ -55,7 +55,9 @@ def steep(node: Reading) -> Operand:
 
 
 @reads(
-    "Pow", integers="wide", limits="Unless the exponent is one constant number, the base must be positive."
+    "Pow",
+    integers="wide",
+    limits="A negative base needs one constant exponent. Integers take the exponents 1 to 4.",
 )
 def power(node: Reading) -> Operand:
     x, exponent = node.input(0), node.input(1)
@@ -67,8 +69,13 @@ def power(node: Reading) -> Operand:
         return raised(node, node.expand(x, exponent.shape), number)
     if x.data is not None and x.data.min() <= 0:
         raise RefusedError("its base must be positive, since its exponent is not constant")
-    logarithm = node.elementwise("Log", x) if x.data is None else constant(np.log(x.data))
-    return node.function("Exp", node.binary("Mul", logarithm, Operand(exponent.tensor, exponent.shape)))
+    exponent = Operand(exponent.tensor, exponent.shape)
+    if x.data is not None:
+        return node.function("Exp", node.binary("Mul", exponent, constant(np.log(x.data))))
+    is_zero = node.negated(x)
+    logarithm = node.elementwise("Log", node.elementwise("Where", is_zero, constant(1.0), x))
+    y = node.function("Exp", node.binary("Mul", logarithm, exponent))
+    return node.elementwise("Where", is_zero, node.negated(exponent), y)
 
 
 def raised(node: Reading, x: Operand, exponent: float) -> Operand:

@@ -11,13 +11,20 @@ _NEGLIGIBLE = 1e-5  # a floor or an addend on a norm, up to which it acts as its
 _SHORTEST = 1e-30  # a vector of zeros stays zeros
 
 
-@reads("RMSNormalization")
-@reads("LayerNormalization", limits="The first output only.")
-def layer_norm(node: Reading) -> Operand:
+@reads("LayerNormalization", "RMSNormalization")
+def layer_norm(node: Reading) -> Operand | list[Operand]:
     x, centred = node.input(0), node.source.op_type == "LayerNormalization"
-    axes = range(axis_in(node.get("axis", -1), x.rank), x.rank)
-    y = node.binary("Mul", _normalized(node, x, axes, node.get("epsilon", 1e-5), centred), node.input(1))
-    return node.binary("Add", y, node.input(2)) if node.optional(2) else y
+    axes, epsilon = range(axis_in(node.get("axis", -1), x.rank), x.rank), node.get("epsilon", 1e-5)
+    y = node.binary("Mul", _normalized(node, x, axes, epsilon, centred), node.input(1))
+    y = node.binary("Add", y, node.input(2)) if node.optional(2) else y
+    if len(node.source.outputs) == 1:
+        return y
+    mean, _, variance = _moments(node, x, axes)
+    return [
+        y,
+        mean,
+        node.emit("Power", [node.binary("Add", variance, constant(epsilon))], mean.shape, exponent=-0.5),
+    ]
 
 
 @reads("InstanceNormalization")
@@ -43,8 +50,22 @@ def _with_gain(node: Reading, y: Operand) -> Operand:
 
 @reads("MeanVarianceNormalization")
 def standardize(node: Reading) -> Operand:
-    x = node.input(0)
-    return _normalized(node, x, sorted(axis_in(i, x.rank) for i in node.get("axes", (0, 2, 3))), 0.0, True)
+    """Its epsilon is added after the root."""
+    x, epsilon = node.input(0), node.get("epsilon", 1e-9)
+    axes = sorted(axis_in(axis, x.rank) for axis in node.get("axes", (0, 2, 3)) or range(x.rank))
+    if epsilon <= _NEGLIGIBLE:
+        return _normalized(node, x, axes, epsilon**2, True)
+    _, deviation, variance = _moments(node, x, axes)
+    return node.elementwise(
+        "Div", deviation, node.binary("Add", node.elementwise("Sqrt", variance), constant(epsilon))
+    )
+
+
+def _moments(node: Reading, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
+    """The mean, the deviation from it, and the variance."""
+    mean = node.reduce("ReduceMean", x, axes)
+    deviation = node.binary("Sub", x, mean)
+    return mean, deviation, node.reduce("ReduceMean", node.binary("Mul", deviation, deviation), axes)
 
 
 @reads("LpNormalization")

@@ -21,14 +21,14 @@ def conv(node: Reading) -> Operand:
 @reads("Gemm")
 def gemm(node: Reading) -> Operand:
     a, b = (
-        node.transpose(node.input(position), (1, 0) if node.get(flag, 0) else (0, 1))
-        for position, flag in enumerate(("transA", "transB"))
+        _swapped(node, x) if node.get(flag, 0) and x.rank > 1 else x
+        for x, flag in ((node.input(0), "transA"), (node.input(1), "transB"))
     )
 
     def scaled(x: Operand, name: str) -> Operand:
         return x if node.get(name, 1.0) == 1 else node.binary("Mul", x, constant(node.get(name)))
 
-    y, addend = scaled(product(node, a, b), "alpha"), node.optional(2)
+    y, addend = scaled(node.spell("MatMul", a, b), "alpha"), node.optional(2)
     return node.binary("Add", y, scaled(addend, "beta")) if addend else y
 
 

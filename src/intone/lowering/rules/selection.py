@@ -24,7 +24,7 @@ def suppress(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     limits, scores = node.attributes, build.uniform_along(scores, range(3))
     own = scores.codes.range
     floor = np.clip(limits["floor"] / scores.scale + scores.zero_point, own.least - 1, own.most).item()
-    op = ops.Nms(limits["count"], math.floor(floor) + 1, round(limits["overlap"] * 2**IOU_BITS))
+    op = ops.Nms(limits["count"], math.floor(floor) + 1, math.ceil(limits["overlap"] * 2**IOU_BITS))
     return Quantized(
         build.apply(op, _corners(build, boxes, limits["is_centred"]), scores.codes), Encoding(1.0)
     )

@@ -44,7 +44,7 @@ def power(build: Builder, node: Node, x: Quantized) -> Quantized:
     top = min(logs.max(), np.log2(reach) - gains.min()) if reach else logs.max()
     # Each channel needs its bits, and without a plan so does the far end of the proven range.
     spread = np.ptp(gains) if reach else np.ptp(logs)
-    unit = top - min(_RESULT_BITS + spread, _MOST_ENTRY_BITS)
+    unit = top - min(_result_bits(build, node) + spread, _MOST_ENTRY_BITS)
     table = np.rint(2 ** (np.minimum(logs, top) - unit) * ((points > 0) | (exponent < 0))).astype(np.int64)
     codes = build.apply(ops.Lookup(table, _INTERPOLATED_BITS), index)
     codes = build.apply(ops.Mul(), codes, sign) if sign and exponent % 2 else codes
@@ -72,7 +72,7 @@ def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     idle = max(
         0,
         codes.range.magnitude.bit_length()
-        - (_RESULT_BITS if reach and scale.size == 1 else _MOST_ENTRY_BITS),
+        - (_result_bits(build, node) if reach and scale.size == 1 else _MOST_ENTRY_BITS),
     )
     return Quantized(build.arithmetic(ops.Shift("right"), codes, idle), Encoding(scale * 2.0**idle))
 
@@ -116,6 +116,12 @@ def _floating_index(build: Builder, x: Value) -> tuple[Value, Array]:
         np.arange((index.range.most >> _INTERPOLATED_BITS) + 2) << _INTERPOLATED_BITS, one
     )
     return index, 2.0 ** (octaves - 1) * (1 + rest / one) * (octaves > 0)
+
+
+def _result_bits(build: Builder, node: Node) -> int:
+    """More where another steep function follows."""
+    own = build.plan.roundings.get(node.output)
+    return _MOST_ENTRY_BITS if own and own.bits > _RESULT_BITS - 8 else _RESULT_BITS
 
 
 def _planned_reach(build: Builder, node: Node) -> float | None:
