@@ -10,7 +10,8 @@ from intone.ir import Open, Program, Value, ops
 from intone.model import Port
 from intone.model.ports import Trim
 
-from support.machines import flat, under_node
+from support.commands import cli
+from support.machines import MACHINES, flat, under_node
 from support.programs import variable
 
 
@@ -69,3 +70,24 @@ def test_it_leaves_out_spare_rows(tmp_path):
     assert under_node(tmp_path / "net.mjs", [("run", feed)]) == [flat({"y": feed["x"][:, :3] / 2})]
     export(model, "c", tmp_path)
     assert "as many results count as output1 says" in (tmp_path / "net.h").read_text()
+
+
+def test_codes_of_64_bits_everywhere(tmp_path, capsys):
+    x = variable("x", (8,), -(2**50), 2**50)
+    port = Port("x", "float32", x.shape, None, Encoding(3e-9))
+    model = Model(
+        Program.computing({"y": Value(ops.Add(), x, x)}, []),
+        (port,),
+        (Port("y", "float32", x.shape, None, Encoding(3e-9)),),
+    )
+    feed = {"x": np.array([0, -1e-9, 4.5e-9, 0.7, -123.4, 3e6, -1e30, 1e38], np.float32)}
+    codes = model.encode(feed)
+    export(model, "wasm", tmp_path)
+    expected = [flat(codes), flat(Session(model, backend="reference").run(feed))]
+    assert under_node(tmp_path / "net.mjs", [("encode", feed), ("run", feed)]) == expected
+    assert MACHINES["cortex-m3"].selftest(model, tmp_path) == 0
+
+    model.save(tmp_path / "m.intone")
+    codes["x"].tofile(tmp_path / "in")
+    cli(capsys, "run", tmp_path / "m.intone", "--raw", tmp_path / "in", "-o", tmp_path / "out")
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "out", "<i8"), 2 * codes["x"])
