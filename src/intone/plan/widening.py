@@ -35,6 +35,10 @@ _SUSPECTS = 6
 _SCREENING = 16  # one in so many of the probes, at least, picks them
 _WORTHWHILE = 0.8  # a widening that leaves more of the noise than this is undone
 _MADE_UP = 2  # sources with so many times the whole plan's noise are corrected for by later layers
+_LEAST_WITNESSES = (
+    4  # probes that share the noise. With fewer, as in a sparse detector, luck decides its sum.
+)
+_MORE_PROBES = 64
 _ROUNDS = 3
 _BANDS = 8  # of lengths
 _UNSEEN = 0.8  # the weights were fitted to the splices, so new inputs of those lengths fare worse
@@ -47,13 +51,23 @@ def make_plan(planner: Planner) -> Plan:
     plan = planner.plan()
     probed, given = planner.statistics.probed, planner.samples.given
     own = probed[probed < given]
-    total = _total_noise(planner, plan, own) if _candidates(planner, plan, True) else 0
+    shares = _noise_by_sample(planner, plan, own) if _candidates(planner, plan, True) else np.zeros(1)
+    hardest = own
+    if shares.sum() > _GOOD and shares.sum() ** 2 < _LEAST_WITNESSES * np.square(shares).sum():
+        planner, own = _with_more_probes(planner, own)
+        if len(own) > len(hardest):
+            shares = _noise_by_sample(planner, plan, own)
+            hardest = np.sort(own[np.argsort(-shares, kind="stable")[: len(hardest)]])
+    total = float(shares.sum())
     log.debug("simulated noise: %.2g of the worst output's variance", total)
     for _ in range(_ROUNDS):
         sources = _candidates(planner, plan, total > _FAILING)
         if not sources or total <= (_FAILING if widened else _GOOD):
             break
-        noise = _own_noise(planner, plan, sources, own, screens=total <= _FAILING)
+        noise = _own_noise(planner, plan, sources, hardest, screens=total <= _FAILING)
+        if len(hardest) < len(own):  # those show only the sources' proportions
+            factor = total / (sum(noise.values()) or np.inf)
+            noise = {source: share * factor for source, share in noise.items()}
         chosen = _choose(noise, total)
         # The other layers were fitted to this noise, which matters if it was large or they made up for much.
         refits = total > _FAILING or sum(noise[source] for source in chosen) > _MADE_UP * total
@@ -67,6 +81,22 @@ def make_plan(planner: Planner) -> Plan:
     for name in names:
         log.info("%s: widened to 16 bits", name)
     return dataclasses.replace(plan, widened=names)
+
+
+def _with_more_probes(planner: Planner, own: Array) -> tuple[Planner, Array]:
+    """A planner that knows the float outputs of more samples, and all the given samples that it knows."""
+    statistics, samples = planner.statistics, planner.samples
+    others = np.setdiff1d(statistics.swept[statistics.swept < samples.given], own)
+    count = min(len(others), _MORE_PROBES - len(own))
+    if count < 1:
+        return planner, own
+    more = others[np.arange(count) * len(others) // count]
+    expected = {y: dict(rows) for y, rows in statistics.expected.items()}
+    for part, inputs in samples.chunks(more):
+        for y, rows in Simulation(planner.run).forward(planner.graph.nodes, part, inputs, expected).items():
+            expected[y] |= zip(part.positions.tolist(), rows, strict=True)
+    statistics = dataclasses.replace(statistics, expected=expected)
+    return dataclasses.replace(planner, statistics=statistics), np.union1d(own, more)
 
 
 def _for_other_lengths(planner: Planner, plan: Plan, splices: Array, usual: float) -> list[Source]:
@@ -115,8 +145,9 @@ def _choose(noise: Mapping[Source, float], total: float) -> list[Source]:
 
 
 def _errors(planner: Planner, part: Part, expected: Chunk, actual: Chunk) -> Array:
+    """[samples, outputs]"""
     differences = (part.real(y, actual[y] - expected[y]) for y in planner.statistics.expected)
-    return np.array([np.square(x, dtype=np.float64).sum() for x in differences])
+    return np.array([np.square(x, dtype=np.float64).reshape(len(x), -1).sum(1) for x in differences]).T
 
 
 def _expected(planner: Planner, part: Part) -> Chunk:
@@ -138,6 +169,13 @@ def _powers(planner: Planner, probes: Array) -> Array:
 
 
 def _total_noise(planner: Planner, plan: Plan, probes: Array) -> float:
+    return float(_noise_by_sample(planner, plan, probes).sum())
+
+
+def _noise_by_sample(planner: Planner, plan: Plan, probes: Array) -> Array:
+    """Each probe's part of the noise in the worst output."""
+    if not planner.statistics.expected:
+        return np.zeros(len(probes))
     rounded = {node: with_weights(node, own) for node, own in plan.rounded.items()}
     reads = {node: weights.reads for node, weights in plan.weights.items()}
     simulation = Simulation(planner.run, plan.roundings, reads, rounded)
@@ -148,8 +186,11 @@ def _total_noise(planner: Planner, plan: Plan, probes: Array) -> float:
         actual = simulation.forward(planner.graph.nodes, part, simulation.rounded(inputs), expected)
         return _errors(planner, part, expected, actual)
 
-    total = np.sum(list(in_parallel(errors, planner.samples.chunks(probes))), axis=0)
-    return float((total / _powers(planner, probes)).max(initial=0))
+    shares = np.concatenate(list(in_parallel(errors, planner.samples.chunks(probes)))) / _powers(
+        planner, probes
+    )
+    order = np.argsort(np.concatenate([part.positions for part in planner.samples.parts(probes)]))
+    return np.asarray(shares[order, shares.sum(0).argmax()])
 
 
 def _own_noise(
@@ -173,9 +214,8 @@ def _own_noise(
         def measure(source: Source, part: Part = part, exact: Chunk = exact) -> Array:
             own = simulations[source]
             first = position[source.output] if isinstance(source, Node) else position.get(source, -1) + 1
-            return _errors(
-                planner, part, exact, own.forward(graph.nodes[first:], part, own.rounded(exact), outputs)
-            )
+            actual = own.forward(graph.nodes[first:], part, own.rounded(exact), outputs)
+            return np.asarray(_errors(planner, part, exact, actual).sum(0))
 
         total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects.tolist()]))
         seen[suspects] += len(part.positions)

@@ -13,7 +13,7 @@ from intone.lowering.builder import Builder, Quantized, lowers, operands
 from intone.lowering.rules.arithmetic import by_count
 
 _OCTAVE_BITS = 16  # of the index, within one doubling of the input
-_INTERPOLATED_BITS = 10  # of those. With 64 entries to an octave, a logarithm errs by 2^-15.
+_INTERPOLATED_BITS = 10  # of those. With 64 entries to an octave, interpolating a logarithm errs by 2^-15.
 _LOG_BITS = 20  # of a logarithm's fraction
 _RESULT_BITS = 28
 _MOST_ENTRY_BITS = 46
