@@ -17,7 +17,7 @@ from support.graphs import RandomGraph
 from support.networks import Net, assert_same_bits
 
 COUNT = int(os.environ.get("INTONE_GRAPHS", 0))
-SEEDS = range(COUNT or 40)
+SEEDS = range(max(COUNT, 40))  # fewer would not have every operator
 MOST_REFUSED = 0.03
 # The tests of imports, attention, loops and detection build these.
 NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Swish QuantizeLinear
