@@ -36,7 +36,9 @@ def choose_tile(rows: int, outputs: int, dot: Dot, target: Target) -> Tile:
 
     def step(height: int, vectors: int) -> float:
         latency = 4  # fewer independent sums than this cannot keep the multipliers busy
-        loads = height + vectors * (1 if target.is_small else 2)  # elsewhere weights come from further away
+        loads = height + vectors * (
+            1.5 if target.is_small else 2
+        )  # weights come from further away than terms
         return max(height * vectors, latency) + loads / 4 if height else 0
 
     def work(tile: Tile) -> float:
