@@ -1,5 +1,4 @@
 import contextlib
-import json
 import os
 import pty
 import subprocess
@@ -16,6 +15,7 @@ from intone.cli import main, settings
 from intone.options import Options
 from intone.runtime import Session
 
+from support.commands import command_line
 from support.networks import Net, residual_network
 
 COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
@@ -49,14 +49,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def cli(folder, capsys, monkeypatch):
     monkeypatch.chdir(folder)
-
-    def run(line, status=0):
-        capsys.readouterr()
-        assert call(*line.split()) == status
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in line else out + err
-
-    return run
+    return command_line(capsys)
 
 
 def test_quantize_ends_with_a_summary(cli):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import intone
-from intone.cli import main
 
+from support.commands import command_line
 from support.models import small_model
 from support.networks import Net
 from support.transformers import sentences
@@ -23,16 +23,7 @@ def cli(tmp_path, capsys, monkeypatch):
     for kind in ("cnn", "transformer"):
         small_model(kind).save(f"{kind}.intone")
     np.save("x.npy", np.random.default_rng(0).normal(size=(3, 3, 12, 12)).astype(np.float32))
-
-    def run(line, status=0):
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main(line.split())
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
-        return json.loads(out) if "--json" in line else out + err
-
-    return run
+    return command_line(capsys)
 
 
 def reference(kind, feed):

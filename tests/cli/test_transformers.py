@@ -1,6 +1,5 @@
 """The commands on models with open dimensions and masks."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from intone.cli import main
 from intone.runtime import Session
 from intone.runtime.processor import pick_target
 
+from support.commands import command_line
 from support.networks import Net
 from support.transformers import WIDTH, WORDS, encoder, padded, sentences
 
@@ -47,14 +47,7 @@ def folder(tmp_path_factory):
 @pytest.fixture
 def cli(folder, capsys, monkeypatch):
     monkeypatch.chdir(folder)
-
-    def run(line, status=0):
-        capsys.readouterr()
-        assert call(line) == status
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in line else out + err
-
-    return run
+    return command_line(capsys)
 
 
 def test_run_saves_outputs_of_different_lengths(cli):

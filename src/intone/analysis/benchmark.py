@@ -15,7 +15,6 @@ from intone.channels import Array
 from intone.dims import format_shape, resolve
 from intone.errors import IntoneError
 from intone.model import Model
-from intone.model.cost import is_product
 from intone.progress import track
 from intone.runtime import Session
 from intone.runtime.session import profile
@@ -104,7 +103,7 @@ def _kernel_times(
     times = []
     for step, seconds in profile(model, sample, threads, repeats):
         first = step.values[0]
-        speed = first.cost_at(lengths) / seconds / 1e9 if is_product(first) and seconds else None
+        speed = first.cost_at(lengths) / seconds / 1e9 if first.op.is_product and seconds else None
         shape = format_shape(resolve(first.shape, lengths))
         times.append(KernelTime(step.node, step.kind, shape, 1000 * seconds, speed))
     return times

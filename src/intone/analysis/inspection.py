@@ -11,7 +11,7 @@ from intone.encoding import Encoding
 from intone.ir import Value, ops
 from intone.ir.text import type_name
 from intone.model import Model, Port
-from intone.model.cost import batch_of, bytes_at, cost_of, is_product
+from intone.model.cost import batch_of, bytes_at, cost_of
 from intone.runtime.processor import pick_target
 
 
@@ -85,7 +85,7 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
                 step.node,
                 [value.op.name for value in step.values],
                 _codes(last),
-                _range(first) if is_product(first) else None,
+                _range(first) if first.op.is_product else None,
                 _range(last),
                 Scales.of(last.origin.encoding) if last.origin.encoding else None,
                 batch.count * sum(value.cost_at(batch.lengths) for value in step.values),

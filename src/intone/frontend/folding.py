@@ -10,8 +10,10 @@ from intone.frontend.graph import Tensor
 from intone.frontend.reading import Operand, constant
 from intone.frontend.source import evaluate
 
-_MOVERS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split")
-_MOVERS_OF_GRIDS = (*_MOVERS, "Gather", "Concat", "Expand", "Tile")
+_MOVERS = (
+    *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
+    *("Slice", "Split", "Gather", "Concat", "Expand", "Tile"),
+)
 
 
 def fold(node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> list[Operand] | None:
@@ -28,7 +30,7 @@ def fold(node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> li
     if results is None:
         return None
     reals = [x for x in inputs if x and not x.is_integer]
-    if node.op_type not in _MOVERS_OF_GRIDS or not reals or any(x.tensor.grid is None for x in reals):
+    if node.op_type not in _MOVERS or not reals or any(x.tensor.grid is None for x in reals):
         return list(map(constant, results))
     grids = evaluate(node, list(map(_grid, inputs)), opset) or ()
     pairs = zip(map(constant, results), grids, strict=True)

@@ -27,14 +27,10 @@ def cost_of(program: Program, batch: Batch) -> Cost:
     work = {value: batch.count * value.cost_at(batch.lengths) for value in program.values}
     return Cost(
         sum(work.values()),
-        sum(count for value, count in work.items() if is_product(value)),
+        sum(count for value, count in work.items() if value.op.is_product),
         batch.count * sum(bytes_at(value, batch.lengths) for value, count in work.items() if count),
         sum(value.nbytes for value in program.constants),
     )
-
-
-def is_product(value: Value) -> bool:
-    return value.op.is_product
 
 
 def bytes_at(value: Value, lengths: Mapping[str, int]) -> int:

@@ -32,24 +32,24 @@ def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
     """The nodes before it are lowered already. Those that it takes in are left unused."""
     assert build.plan.graph is not None
     found, quantizer = staircases(build.plan.graph, node, build.plan.roundings), node.attributes["quantizer"]
-    sources = {id(own): build.lowered[own.source] for own in found}
-    found = [own for own in found if len(_axes(own, sources[id(own)])) <= 1] or found[:1]
+    found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
         own = next(own for own in reversed(found) if own.is_monotone)
-        return Quantized(_compared(build, own, _aligned(build, own, sources[id(own)])), Encoding(1.0))
-    own, source = found[-1], sources[id(found[-1])]
+        return Quantized(_compared(build, own, _aligned(build, own)), Encoding(1.0))
+    own, source = found[-1], build.lowered[found[-1].source]
     is_short = source.codes.range.most - source.codes.range.least < _MOST_ENTRIES
     if is_short and not _axes(own, source) and any(step.op == "Function" for step in own.nodes):
         return Quantized(_looked_up(build, own, source), Encoding(1.0))
     own = next(own for own in reversed(found) if _only_clips(own))
-    return Quantized(_requantized(build, own, _aligned(build, own, sources[id(own)])), Encoding(1.0))
+    return Quantized(_requantized(build, own, _aligned(build, own)), Encoding(1.0))
 
 
 def _axes(own: Staircase, x: Quantized) -> list[int]:
     return channels.long_axes(*own.constants, x.scale, x.zero_point)
 
 
-def _aligned(build: Builder, own: Staircase, x: Quantized) -> Quantized:
+def _aligned(build: Builder, own: Staircase) -> Quantized:
+    x = build.lowered[own.source]
     return x if len(_axes(own, x)) <= 1 else build.one_scale(x)
 
 
