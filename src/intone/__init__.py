@@ -1,8 +1,27 @@
 """Compiles neural networks into integer programs that are proven not to overflow."""
 
-from intone.api import quantize
-from intone.errors import IntoneError
-from intone.model import Model, load
-from intone.runtime import Session
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["IntoneError", "Model", "Session", "load", "quantize"]
+from intone.errors import IntoneError
+
+if TYPE_CHECKING:
+    from intone.api import evaluate, quantize
+    from intone.model import Model, load
+    from intone.runtime import Session
+
+__all__ = ["IntoneError", "Model", "Session", "evaluate", "load", "quantize"]
+
+_HOMES = {"Model": "model", "load": "model", "Session": "runtime"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports wait for their first use, so that the command line can catch a Ctrl-C during them."""
+    if name not in __all__:
+        raise AttributeError(f"module 'intone' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"intone.{_HOMES.get(name, 'api')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

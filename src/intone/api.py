@@ -1,9 +1,13 @@
-"""`quantize`. What it needs is imported when it is called, so that running a model never imports ONNX."""
+"""The functions that read ONNX. Each imports what it needs when called, so running a model never does."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from intone.files import PathLike
+from intone.errors import IntoneError
+from intone.files import PathLike, as_path
 from intone.model import Model
+
+if TYPE_CHECKING:
+    from intone.analysis.fidelity import Fidelity
 
 
 def quantize(model: PathLike, calibration: Any = None, **options: Any) -> Model:
@@ -15,3 +19,19 @@ def quantize(model: PathLike, calibration: Any = None, **options: Any) -> Model:
     from intone.pipeline import quantize_file
 
     return quantize_file(model, calibration, options).model
+
+
+def evaluate(model: Model, against: PathLike, data: Any, *, threads: int | None = None) -> "Fidelity":
+    """Compare the integer program with the original ONNX file.
+
+    `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
+    """
+    from intone.analysis import evaluation
+
+    return evaluation.evaluate(_checked(model), as_path(against), data, threads)
+
+
+def _checked(model: object) -> Model:
+    if not isinstance(model, Model):
+        raise IntoneError(f"{repr(model)[:60]} is no model. Get one from intone.quantize or intone.load.")
+    return model

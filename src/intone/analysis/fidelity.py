@@ -2,17 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from intone.analysis.samples import class_count
 from intone.channels import Array
+from intone.data import Sample
 from intone.errors import IntoneError
 from intone.model import Model
 
 _MOST_DECIBELS = 150.0  # stands for no error at all; float32 has no more
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One sample's outputs, without their padded positions."""
+
+    sample: Sample
+    expected: dict[str, Array]
+    actual: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,7 @@ class Meter:
 
         return Fidelity(
             self._samples,
-            {name: _decibels(*power) for name, power in self._power.items()},
+            {name: decibels(*power) for name, power in self._power.items()},
             share(self._agreed, self._samples),
             share(self._right, self._labelled),
             share(self._float_right, self._labelled),
@@ -70,7 +80,14 @@ class Meter:
         )
 
 
-def _decibels(signal: float, noise: float) -> float:
+def fidelity_of(model: Model, compared: Iterable[Compared]) -> Fidelity:
+    meter = Meter(model)
+    for own in compared:
+        meter.add(own.expected, own.actual, own.sample.label)
+    return meter.result()
+
+
+def decibels(signal: float, noise: float) -> float:
     if not signal or not noise:
         return -_MOST_DECIBELS if noise else _MOST_DECIBELS
     return min(10 * math.log10(signal / noise), _MOST_DECIBELS)

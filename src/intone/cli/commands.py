@@ -1,4 +1,4 @@
-"""Every command but `quantize`. Each imports what it needs when it runs, so `run` never imports ONNX."""
+"""The commands with few options. Each imports what it needs when it runs, so `run` never imports ONNX."""
 
 import dataclasses
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import DATA_HELP, Json, ModelFile, Threads, app
+from intone.cli.app import Json, ModelFile, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.errors import IntoneError, VerificationError
 from intone.export import Format, export
@@ -104,20 +104,6 @@ def export_model(
     if to in ("onnx", "qdq") or output.suffix.lower() == ".wasm":
         check_writable(output, keep=[model, against])
     text.show(export(load(model), to, output, name, target, against), text.written, json)
-
-
-@app.command("eval")
-def evaluate(
-    model: ModelFile,
-    against: Annotated[Path, typer.Option(metavar="MODEL.onnx", help="The original model.")],
-    data: Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)],
-    threads: Threads = None,
-    json: Json = False,
-) -> None:
-    """Compare the integer program's outputs with the original's."""
-    from intone.analysis import evaluation
-
-    text.show(evaluation.evaluate(load(model), against, data, threads), text.fidelity, json)
 
 
 @app.command()

@@ -1,0 +1,48 @@
+"""Running a command, with its notes, warnings and errors on stderr."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import TextIO
+
+from intone.cli import commands, evaluate, quantize  # noqa: F401  (registers them)
+from intone.cli.app import app
+from intone.cli.text import printable
+from intone.errors import IntoneError
+
+
+class _Handler(logging.StreamHandler[TextIO]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(
+            f"{'warning' if record.levelno >= logging.WARNING else 'note'}: {record.getMessage()}"
+        )
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Each warning once, also where a command quantizes several times."""
+        if record.getMessage() not in self._warned:
+            super().emit(record)
+        if record.levelno >= logging.WARNING:
+            self._warned.add(record.getMessage())
+
+
+def enter(arguments: Sequence[str] | None) -> None:
+    """Exits 2 for an error of the user's, and 1 for a check that fails."""
+    logger, handler = logging.getLogger("intone"), _Handler()
+    logger.addHandler(handler)
+    logger.propagate = False  # libraries that intone calls set up the root logger
+    if arguments is None and hasattr(signal, "SIGPIPE"):  # a closed pipe is no failed check
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        app(arguments, prog_name="intone")
+    except (IntoneError, OSError) as error:
+        print(printable(f"error: {error}"), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(logging.NOTSET)
+        logger.propagate = True
