@@ -4,7 +4,8 @@ import dataclasses
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent import futures
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from intone import data, dims, frontend
-from intone.calibrate import Executor, SampleSet, Statistics, find_sites, gather_statistics
+from intone.calibrate import Executor, SampleSet, Statistics, Visitor, find_sites, gather_statistics
 from intone.calibrate.saved import saved_statistics
 from intone.calibrate.streams import carried, fed_back
 from intone.channels import Array
@@ -62,7 +63,15 @@ class Outcome:
         return sum(file.stat().st_size for file in self.files)
 
 
-def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) -> Outcome:
+def quantize_file(
+    path: PathLike,
+    calibration: Any,
+    given: Mapping[str, Any],
+    *,
+    executor: futures.Executor | None = None,
+    calibrates: Callable[[int], bool] | None = None,
+) -> Outcome:
+    """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
     source = frontend.read_source(path)
     with ExitStack() as stack:
@@ -74,7 +83,12 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
         if first and first.is_picture and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
         if first:
-            plan, count, probes = _calibrated(graph, first, items, options, trims)
+            run = Executor()
+            frames = enumerate(track(_frames(graph, first, items, options, run), "Reading samples"))
+            picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
+            samples = stack.enter_context(closing(SampleSet(graph, picked, run)))
+            plan, probes = _calibrated(Visitor(graph, samples, run, executor), options, trims)
+            count = samples.given
         elif options.state:
             raise IntoneError("state needs samples: the frames of a stream, in their order.")
         else:
@@ -86,10 +100,10 @@ def quantize_file(path: PathLike, calibration: Any, given: Mapping[str, Any]) ->
     return Outcome(model, source.files, count, probes, fixed, list(plan.widened))
 
 
-def _calibrated(
-    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options, trims: Trims
-) -> tuple[Plan, int, list[Probe]]:
-    sites, run, pairs = find_sites(graph), Executor(), fed_back(graph, options.state)
+def _frames(
+    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options, run: Executor
+) -> Iterator[data.Sample]:
+    """Single samples, each with the states that the one before it left."""
     slots = [_slot(graph, x) for x in graph.inputs if x.name not in options.state.values()]
     frames = data.split(items, slots)
     if any(name in first.arrays for name in options.state.values()):
@@ -97,21 +111,24 @@ def _calibrated(
         frames = itertools.chain(
             itertools.islice(data.split([first], whole), 1), itertools.islice(frames, 1, None)
         )
-    with closing(
-        SampleSet(graph, track(carried(graph, pairs, frames, run), "Reading samples"), run)
-    ) as samples:
-        if options.statistics:
-            statistics = saved_statistics(options.statistics, graph, sites, samples, run)
-        else:
-            statistics = gather_statistics(graph, sites, samples, run)
-        shared = state_roundings(pairs, sites, statistics.observed)
-        plan = make_plan(Planner(graph, sites, statistics, samples, run, options, shared))
-        outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
-        plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
-        uneven = {*trims, *(count for _, count in trims.values())}
-        measured = [y for y in graph.outputs if y.tensor in statistics.expected and y.name not in uneven]
-        probed = statistics.probed[statistics.probed < samples.given].tolist()
-        return plan, samples.given, [_probe(graph, measured, samples, statistics, at) for at in probed]
+    return carried(graph, fed_back(graph, options.state), frames, run)
+
+
+def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan, list[Probe]]:
+    graph, samples = visitor.graph, visitor.samples
+    sites, pairs = find_sites(graph), fed_back(graph, options.state)
+    if options.statistics:
+        statistics = saved_statistics(options.statistics, visitor, sites)
+    else:
+        statistics = gather_statistics(visitor, sites)
+    shared = state_roundings(pairs, sites, statistics.observed)
+    plan = make_plan(Planner(graph, sites, statistics, samples, visitor.run, options, shared))
+    outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
+    plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
+    uneven = {*trims, *(count for _, count in trims.values())}
+    measured = [y for y in graph.outputs if y.tensor in statistics.expected and y.name not in uneven]
+    probed = statistics.probed[statistics.probed < samples.given].tolist()
+    return plan, [_probe(graph, measured, samples, statistics, at) for at in probed]
 
 
 def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...], trims: Trims) -> Model:

@@ -3,10 +3,9 @@
 Tensors travel as chunks: arrays with one more axis in front, which counts samples.
 """
 
-import collections
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,12 +17,13 @@ from intone.cores import available_cores
 from intone.errors import IntoneError
 from intone.frontend import Node, Tensor
 from intone.frontend.to_onnx import node_model
+from intone.parallel import in_order
 
 T = TypeVar("T")
 R = TypeVar("R")
 Chunk = Mapping[Tensor, Array]
 
-_MOST_WORKERS = 8  # each holds a chunk of every live tensor
+_MOST_THREADS = 8  # each holds a chunk of every live tensor
 
 
 class Executor:
@@ -31,6 +31,10 @@ class Executor:
         self._by_output: dict[tuple[Tensor, tuple[int, ...]], Any] = {}
         self._by_model: dict[bytes, Any] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type["Executor"], tuple[()]]:
+        """Another process makes its own sessions."""
+        return Executor, ()
 
     def run(self, node: Node, live: Chunk, lengths: Mapping[str, int]) -> Array:
         fixed, count = node.at(lengths), next((len(live[x]) for x in node.variables), 1)
@@ -81,14 +85,13 @@ def forward(
     return {tensor: live[tensor] for tensor in keep}
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Results in order, so that sums do not depend on timing, and with few items in memory at once."""
-    workers = min(available_cores(), _MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: collections.deque[Future[R]] = collections.deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+def in_parallel(
+    task: Callable[[T], R], items: Iterable[T], workers: futures.Executor | None = None
+) -> Iterator[R]:
+    """`in_order`, by default on this machine's cores."""
+    if workers is not None:
+        yield from in_order(task, items, workers)
+        return
+    threads = min(available_cores(), _MOST_THREADS)
+    with futures.ThreadPoolExecutor(threads) as pool:
+        yield from in_order(task, items, pool, threads + 1)

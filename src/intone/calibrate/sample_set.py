@@ -55,7 +55,7 @@ class SampleSet:
     def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
         self._real = RealPositions(graph, run)
-        self._paddings = self._real.paddings
+        self.paddings = self._real.paddings
         self._lengths: list[Mapping[str, int]] = []
         self._reals: list[list[Array]] = []
         self.names: list[str] = []
@@ -129,7 +129,7 @@ class SampleSet:
     def part(self, positions: Sequence[int]) -> Part:
         picks = map(np.stack, zip(*(self._reals[position] for position in positions), strict=True))
         return Part(
-            np.array(positions), self._lengths[positions[0]], list(zip(self._paddings, picks, strict=True))
+            np.array(positions), self._lengths[positions[0]], list(zip(self.paddings, picks, strict=True))
         )
 
     def take(self, part: Part) -> dict[Tensor, Array]:

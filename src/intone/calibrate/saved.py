@@ -10,10 +10,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from intone.calibrate.executor import Executor
 from intone.calibrate.sample_set import SampleSet
 from intone.calibrate.sites import Site
 from intone.calibrate.statistics import Observed, Statistics, gather_statistics, observed_axes
+from intone.calibrate.visit import Visitor
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import check_writable, replacing
@@ -25,17 +25,15 @@ _KEY = "intone-statistics"
 _LAYOUT = 3  # changes whenever what is gathered does
 
 
-def saved_statistics(
-    path: Path, graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet, run: Executor
-) -> Statistics:
+def saved_statistics(path: Path, visitor: Visitor, sites: Mapping[Tensor, Site]) -> Statistics:
     """Read `path` if it exists. Otherwise gather the statistics and write it."""
-    subject = _subject(graph, sites, samples)
+    graph, subject = visitor.graph, _subject(visitor.graph, sites, visitor.samples)
     if path.exists():
         statistics = _unflattened(_read(path, subject), graph)
         log.info("reusing the statistics in %s", path)
         return statistics
     check_writable(path)
-    statistics = gather_statistics(graph, sites, samples, run)
+    statistics = gather_statistics(visitor, sites)
     arrays = _flattened(statistics, graph)
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: f"{subject} {_checksum(arrays)}"}))

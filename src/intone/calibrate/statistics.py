@@ -2,28 +2,24 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
 
 import numpy as np
 
 from intone.calibrate import histogram
-from intone.calibrate.executor import Chunk, Executor, forward, in_parallel
 from intone.calibrate.patches import NOTHING, Total
 from intone.calibrate.sample_set import Part, SampleSet
 from intone.calibrate.sites import Site
+from intone.calibrate.visit import Visitor
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.frontend.inputs import integer_limit, is_additive_mask
-from intone.progress import track
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 # A sample's largest magnitude in a tensor, as a multiple of the upper quartile's.
 _ATYPICAL = 5
@@ -70,37 +66,23 @@ def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, in
     return outputs | {tensor: site.axis for tensor, site in sites.items()}
 
 
-def gather_statistics(
-    graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet, run: Executor
-) -> Statistics:
+def gather_statistics(visitor: Visitor, sites: Mapping[Tensor, Site]) -> Statistics:
     """Two passes: the histograms' bins, and which samples are typical, depend on the ranges."""
-    axes, products = observed_axes(graph, sites), [node for node in graph.nodes if node.op in PRODUCTS]
-    peaks, extremes = _ranges(graph, axes, samples, run)
+    graph, samples = visitor.graph, visitor.samples
+    axes = observed_axes(graph, sites)
+    peaks, extremes = _ranges(visitor, axes)
     typical = _typical(graph, {x: extremes[x] for x in sites if not _is_symbolic(graph, x)}, samples)
     swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
     counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
-    totals = dict.fromkeys(products, NOTHING)
+    totals = {node: NOTHING for node in graph.nodes if node.op in PRODUCTS}
     expected: dict[Tensor, dict[int, Array]] = {y.tensor: {} for y in graph.outputs if y.tensor in axes}
-
-    def look(part: Part, tensor: Tensor, chunk: Array) -> dict[Any, Any]:
-        seen: dict[Any, Any] = {}
-        readers = [node for node in graph.users[tensor] if node in totals]
-        real = part.real(tensor, chunk) if tensor in counts or readers else chunk
-        if tensor in counts:
-            reach = peaks[tensor][0].max(0)
-            seen["counts"] = histogram.count(_by_channel(real, axes[tensor]), reach).astype(np.int32)
-        seen |= {node: Total.of(node, real[np.isin(part.positions, swept)]) for node in readers}
-        if tensor in expected:
-            rows = zip(part.positions.tolist(), chunk, strict=True)
-            seen["rows"] = {position: row.copy() for position, row in rows if position in probed}
-        return seen
-
-    for tensor, seen in _visit(graph, samples, run, look, "Counting values"):
-        if tensor in counts:
-            counts[tensor] += seen.pop("counts")
-        if tensor in expected:
-            expected[tensor] |= seen.pop("rows")
-        for node, total in seen.items():
+    count = _Count(graph, axes, {x: peaks[x][0].max(0) for x in axes}, swept, probed)
+    for tensor, seen in visitor.visit(count, "Counting values"):
+        if seen.counts is not None:
+            counts[tensor] += seen.counts
+        if seen.rows:
+            expected[tensor] |= seen.rows
+        for node, total in zip(_products_of(graph, tensor), seen.totals, strict=False):
             totals[node] += total
     return Statistics(
         {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
@@ -111,52 +93,67 @@ def gather_statistics(
     )
 
 
-def _visit(
-    graph: Graph,
-    samples: SampleSet,
-    run: Executor,
-    look: Callable[[Part, Tensor, Array], T],
-    description: str,
-) -> Iterator[tuple[Tensor, T]]:
-    """What `look` makes of each chunk of each tensor."""
-
-    def one(work: tuple[Part, Chunk]) -> dict[Tensor, T]:
-        part, inputs = work
-        seen = {tensor: look(part, tensor, chunk) for tensor, chunk in inputs.items()}
-
-        def step(node: Node, live: Chunk) -> Array:
-            chunk = run.run(node, live, part.lengths)
-            seen[node.output] = look(part, node.output, chunk)
-            return chunk
-
-        forward(graph.nodes, inputs, (), step)
-        return seen
-
-    every = np.arange(samples.count)
-    for seen in track(in_parallel(one, samples.chunks(every)), description, len(samples.parts(every))):
-        yield from seen.items()
+def _products_of(graph: Graph, tensor: Tensor) -> list[Node]:
+    return [node for node in graph.users[tensor] if node.op in PRODUCTS]
 
 
-def _ranges(
-    graph: Graph, axes: Mapping[Tensor, int | None], samples: SampleSet, run: Executor
-) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
-    """Each channel's two highest peaks among the samples, [2, (-least, greatest), channels], and extremes."""
+@dataclass(frozen=True)
+class _Counted:
+    """Of one chunk of one tensor."""
 
-    def look(part: Part, tensor: Tensor, chunk: Array) -> tuple[Array, Array] | None:
-        if tensor not in axes:
+    counts: Array | None
+    totals: list[Total]  # for each product that reads it; none if the chunk has no sample of the sweep
+    rows: dict[int, Array]  # of an output, for the probes
+
+
+@dataclass(frozen=True)
+class _Count:
+    graph: Graph
+    axes: Mapping[Tensor, int | None]
+    reaches: Mapping[Tensor, Array]
+    swept: Array
+    probed: Array
+
+    def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> _Counted:
+        counts, is_swept, rows = None, np.isin(part.positions, self.swept), {}
+        readers = _products_of(self.graph, tensor) if is_swept.any() else []
+        real = part.real(tensor, chunk) if tensor in self.axes or readers else chunk
+        if tensor in self.axes:
+            values = _by_channel(real, self.axes[tensor])
+            counts = histogram.count(values, self.reaches[tensor]).astype(np.int32)
+        if any(y.tensor is tensor for y in self.graph.outputs):
+            pairs = zip(part.positions.tolist(), chunk, strict=True)
+            rows = {position: row.copy() for position, row in pairs if position in self.probed}
+        return _Counted(counts, [Total.of(node, real[is_swept]) for node in readers], rows)
+
+
+@dataclass(frozen=True)
+class _Peaks:
+    graph: Graph
+    axes: Mapping[Tensor, int | None]
+    names: Sequence[str]  # of the samples
+
+    def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> tuple[Array, Array] | None:
+        if tensor not in self.axes:
             return None
-        values = _by_channel(part.real(tensor, chunk), axes[tensor])
+        values = _by_channel(part.real(tensor, chunk), self.axes[tensor])
         own = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
         for position in part.positions[~np.isfinite(own).all((1, 2))]:
             raise IntoneError(
-                f'the float model gives NaN or infinity at node "{graph.producers[tensor].name}" for '
-                f"{samples.names[position]}. Check that the samples are prepared as in training."
+                f'the float model gives NaN or infinity at node "{self.graph.producers[tensor].name}" for '
+                f"{self.names[position]}. Check that the samples are prepared as in training."
             )
         return part.positions, own
 
+
+def _ranges(
+    visitor: Visitor, axes: Mapping[Tensor, int | None]
+) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
+    """Each channel's two highest peaks among the samples, [2, (-least, greatest), channels], and extremes."""
+    samples = visitor.samples
     peaks: dict[Tensor, Array] = {}
     extremes = {tensor: np.zeros((samples.count, 2)) for tensor in axes}
-    for tensor, seen in _visit(graph, samples, run, look, "Finding ranges"):
+    for tensor, seen in visitor.visit(_Peaks(visitor.graph, axes, samples.names), "Finding ranges"):
         if seen is not None:
             positions, own = seen
             # A single sample leaves nothing known once it is left out.

@@ -8,7 +8,10 @@ import typer
 
 from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, app
+from intone.cli.cluster import Scheduler, connected
 from intone.files import check_writable
+
+OWN = ("context", "model", "data", "output", "config", "verbose", "json", "scheduler")  # the rest are options
 
 
 def _flag(metavar: str, description: str) -> Any:
@@ -31,6 +34,7 @@ def quantize(
         bool, typer.Option("--verbose", "-v", help="Print notes, and each node's scales.")
     ] = False,
     json: Json = False,
+    scheduler: Scheduler = None,
     mean: Annotated[str | None, _flag("R,G,B", "Subtracted from a photo's pixels, on a 0..1 scale.")] = None,
     std: Annotated[str | None, _flag("R,G,B", "Then divides them.")] = None,
     bgr: Annotated[
@@ -92,13 +96,13 @@ def quantize(
 
     if verbose:
         logging.getLogger("intone").setLevel(logging.DEBUG)
-    own = ("model", "data", "output", "config", "verbose", "json")
     options = settings.combined(
-        config, {name: value for name, value in context.params.items() if name not in own}
+        config, {name: value for name, value in context.params.items() if name not in OWN}
     )
     output = output or model.parent / f"{model.stem}.intone"
     check_writable(output, keep=[model, data, config, options.get("statistics")])
-    outcome = quantize_file(model, data, options)
+    with connected(scheduler) as executor:
+        outcome = quantize_file(model, data, options, executor=executor)
     check_writable(output, keep=outcome.files)
     outcome.model.save(output)
     text.show(summarize(outcome, output), text.summary, json)
