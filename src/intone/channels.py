@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Ints = NDArray[np.signedinteger[Any] | np.unsignedinteger[Any]]
 Reals = NDArray[np.float64]
 
+_LONGEST_PERIOD = 1 << 21  # bounds the work that a reshape in an untrusted file can ask for
+
 
 def long_axes(*arrays: Array) -> list[int]:
     """The axes along which any of the arrays has more than one entry."""
@@ -64,6 +66,11 @@ def fits(array: Array, shape: Sequence[object]) -> bool:
     return bool(array.size == shape[axes[0]])
 
 
+def all_fit(arrays: Sequence[Array], shape: Sequence[object]) -> bool:
+    """Whether they are per-channel arrays for a tensor of this shape, along one and the same axis."""
+    return all(fits(array, shape) for array in arrays) and len(long_axes(*arrays)) <= 1
+
+
 def transposed(array: Array, order: Sequence[int]) -> Array:
     return array if array.size == 1 else array.transpose(order)
 
@@ -99,6 +106,3 @@ def reshaped(array: Array, old: Sequence[Any], new: Sequence[Any]) -> Array | No
                 return along(moved, candidate, len(new))
         new_step *= size
     return None
-
-
-_LONGEST_PERIOD = 1 << 21  # bounds the work that a reshape in an untrusted file can ask for

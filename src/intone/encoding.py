@@ -36,11 +36,17 @@ class Encoding:
     def describes(self, shape: tuple[object, ...]) -> bool:
         """Whether this is a well-formed encoding of a tensor of this shape."""
         arrays = (self.scale, self.zero_point)
-        return (
-            all(channels.fits(array, shape) and np.isfinite(array).all() for array in arrays)
-            and len(channels.long_axes(*arrays)) <= 1
-            and bool((self.scale > 0).all())
-        )
+        is_finite = all(np.isfinite(array).all() for array in arrays)
+        return channels.all_fit(arrays, shape) and is_finite and bool((self.scale > 0).all())
+
+    def crosses(self, other: "Encoding") -> bool:
+        """Whether the two vary along different axes, so that nothing per channel can combine them."""
+        return len({self.axis, other.axis} - {None}) > 1
+
+    def is_close(self, other: "Encoding") -> bool:
+        """Whether a code means the same in both, but for float64's rounding."""
+        same_scale = np.allclose(self.scale, other.scale, 1e-12, 0)
+        return same_scale and np.allclose(self.zero_point, other.zero_point, 1e-12, 1e-6)
 
     def moved(self, move: Callable[[Array], Array | None]) -> "Encoding | None":
         """The encoding after a movement of the tensor, or None if it no longer lies along one axis."""
@@ -84,3 +90,8 @@ class Encoding:
         if len(channels.long_axes(self.scale, self.zero_point, reals)) > 1 or reals.min() <= 0:
             return None
         return Encoding(self.scale * reals, self.zero_point)
+
+
+def binary_scale(reals: ArrayLike, bits: int) -> float:
+    """The least power of two at which each of these reals is under `2**bits` codes from zero."""
+    return np.float64(2.0) ** (int(np.frexp(np.abs(reals).max())[1]) - bits)

@@ -7,7 +7,7 @@ import pytest
 
 from intone import Session
 from intone.encoding import Encoding
-from intone.frontend import Node, Tensor
+from intone.frontend import Graph, Node, Tensor
 from intone.ir import Origin, interpret
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.rules import softmax, steep
@@ -17,7 +17,7 @@ from intone.plan.plan import Plan, RowScale
 
 from support.programs import model_of, variable
 
-BUILD = Builder(Plan({}, {}), Origin(), "narrow")
+BUILD = Builder(Plan({}, {}, graph=Graph((), (), ())), Origin(), "narrow")
 
 
 def results(outputs, **codes):

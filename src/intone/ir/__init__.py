@@ -3,9 +3,10 @@
 from intone.dims import Dim, Open, Shape
 from intone.ir.interpreter import interpret, trace
 from intone.ir.interval import Interval
+from intone.ir.origin import Origin
 from intone.ir.program import Program
 from intone.ir.text import format_program
-from intone.ir.value import Operator, Origin, Value
+from intone.ir.value import Operator, Value
 
 __all__ = [
     "Dim",

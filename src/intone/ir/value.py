@@ -3,19 +3,19 @@
 import dataclasses
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from intone import channels, dims
+from intone import dims
 from intone.channels import Array
 from intone.dims import Shape
-from intone.encoding import Encoding
 from intone.errors import VerificationError
 from intone.ir.interval import Interval
+from intone.ir.origin import NO_ORIGIN, Origin
 
 MOST_AXES = 8
 MOST_ELEMENTS = 1 << 30
@@ -68,29 +68,6 @@ class Operator(ABC):
 
 def fingerprint(array: Array) -> Hashable:
     return array.dtype.str, array.shape, hashlib.sha256(np.ascontiguousarray(array).data).digest()
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """Where a value came from, and what it stands for. Running a program never reads this."""
-
-    node: str = ""
-    operator: str = ""
-    tensor: str = ""  # set where the value holds a tensor of the original model
-    axes: tuple[int, ...] | None = None  # the value is that tensor transposed so; None: as it is
-    encoding: Encoding | None = None  # laid out as the value is
-
-    def transposed(self, order: Sequence[int]) -> "Origin":
-        """The origin of this value with its axes in another order."""
-        axes = tuple(self.axes[axis] for axis in order) if self.axes else tuple(order)
-        moved = self.moved(lambda array: channels.transposed(array, order))
-        return dataclasses.replace(moved, axes=axes if self.tensor and list(axes) != sorted(axes) else None)
-
-    def moved(self, move: Callable[[Array], Array | None]) -> "Origin":
-        return dataclasses.replace(self, encoding=self.encoding and self.encoding.moved(move))
-
-
-NO_ORIGIN = Origin()
 
 
 class Value:

@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from intone import channels, dims
 from intone.channels import Array
-from intone.encoding import Encoding
+from intone.encoding import Encoding, binary_scale
 from intone.errors import IntoneError
-from intone.frontend import Node, Tensor
+from intone.frontend import Graph, Tensor
 from intone.ir import Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
 from intone.options import RequantizeMode
@@ -66,6 +66,11 @@ class Builder:
     lowered: Mapping[Tensor, Quantized] = field(default_factory=dict)  # every tensor before the node
     is_given: bool = False  # it lies between a model's own quantizers, whose codes must not change
 
+    @property
+    def graph(self) -> Graph:
+        assert self.plan.graph is not None
+        return self.plan.graph
+
     def apply(self, op: Operator, *inputs: Value) -> Value:
         return Value(op, *inputs, origin=self.origin)
 
@@ -111,7 +116,7 @@ class Builder:
     def constant(self, tensor: Tensor) -> Quantized:
         """Real numbers at one scale, a power of two, so that whole numbers stay exact."""
         reals = tensor.constant.astype(np.float64)
-        scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] + 1 - CONSTANT_BITS)
+        scale = binary_scale(reals, CONSTANT_BITS - 1)
         limit = 2 ** (CONSTANT_BITS - 1) - 1
         if 1 < scale <= 2**CONSTANT_BITS and not (reals % 1).any():
             scale, limit = 1.0, 2**31
@@ -119,13 +124,12 @@ class Builder:
         return Quantized(self.cut(codes, tensor.dims), Encoding(scale))
 
     def round(self, x: Quantized, rounding: Rounding) -> Quantized:
-        """The one place where a requantize is made."""
+        """Every requantize is made here, but for those that follow a model's own rule of rounding."""
         target, low, high = rounding.encoding, rounding.low, rounding.high
-        pairs = ((x.scale, target.scale, 0.0), (x.zero_point, target.zero_point, 1e-6))
         fits = low <= x.codes.range.least and x.codes.range.most <= high
-        if len({x.encoding.axis, target.axis} - {None}) > 1:
+        if x.encoding.crosses(target):
             x = self.one_scale(x)
-        elif fits and all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
+        elif fits and x.encoding.is_close(target):
             return Quantized(x.codes, target)
         if rounding.mode == "shift":
             x = self._within_a_shift_of(x, target)
@@ -203,23 +207,3 @@ class Builder:
         """Apply an operator that wants its channels last. The layout pass cancels the transposes."""
         there = ops.Transpose((0, *range(2, x.rank), 1))
         return self.apply(ops.Transpose(there.inverse), inside(self.apply(there, x)))
-
-
-Rule = Callable[..., Quantized]
-RULES: dict[str, Rule] = {}
-
-
-def lowers(*operators: str) -> Callable[[Rule], Rule]:
-    """A rule takes the builder, the node and the node's variable inputs."""
-
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(operators, rule))
-        return rule
-
-    return register
-
-
-def operands(build: Builder, node: Node, variables: tuple[Quantized, ...]) -> list[Quantized]:
-    """All of a node's inputs, its constants quantized."""
-    remaining = iter(variables)
-    return [next(remaining) if x.data is None else build.constant(x) for x in node.inputs]

@@ -12,7 +12,8 @@ from intone.encoding import Encoding
 from intone.frontend import Graph, Node, Tensor, Terminal
 from intone.ir import Origin, Program, Value, ops
 from intone.lowering import rules  # noqa: F401  (registers them)
-from intone.lowering.builder import RULES, Builder, Quantized
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import RULES
 from intone.model import Model, Port
 from intone.model.ports import DType
 from intone.plan import Plan
@@ -29,12 +30,8 @@ def lower(graph: Graph, plan: Plan) -> Model:
     for node in graph.nodes:
         build = _builder(plan, node, tensors)
         variables = [tensors[x] for x in node.variables]
-        if (
-            node.op in _ALIGNING
-            and len(variables) > 1
-            and node.output in graph.integers
-            and not build.is_given
-        ):
+        is_whole = node.output in graph.integers and not build.is_given
+        if is_whole and node.op in _ALIGNING and len(variables) > 1:
             variables = [Quantized(build.whole(x), Encoding(1.0)) for x in variables]
         y = unrounded[node.output] = _labelled(RULES[node.op](build, node, *variables), node, variables)
         if node.output in plan.roundings:

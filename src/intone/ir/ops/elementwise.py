@@ -15,6 +15,11 @@ from intone.ir.interval import Interval
 from intone.ir.value import Operator, Value, require
 
 
+def _ranges_on_one_axis(values: Sequence[Value]) -> list[Interval]:
+    axis = max((x.range.axis for x in values if x.range.axis is not None), default=None)
+    return [x.range.on(axis) for x in values]
+
+
 @dataclass(frozen=True, eq=False)
 class Elementwise(Operator):
     """Each element of the result depends on the inputs' elements at the same place alone."""
@@ -37,8 +42,7 @@ class Binary(Elementwise):
         """Fail unless the operator is defined for every second argument."""
 
     def bounds(self, inputs: Sequence[Value]) -> Interval:
-        axis = max((value.range.axis for value in inputs if value.range.axis is not None), default=None)
-        a, b = (value.range.on(axis) for value in inputs)
+        a, b = _ranges_on_one_axis(inputs)
         self.check(b)
         return Interval.spanning(*(self.apply(x, y) for x in (a.low, a.high) for y in (b.low, b.high)))
 
@@ -129,8 +133,7 @@ class Select(Elementwise):
     arity = 3
 
     def bounds(self, inputs: Sequence[Value]) -> Interval:
-        axis = max((x.range.axis for x in inputs[1:] if x.range.axis is not None), default=None)
-        a, b = (x.range.on(axis) for x in inputs[1:])
+        a, b = _ranges_on_one_axis(inputs[1:])
         return Interval.spanning(a.low, a.high, b.low, b.high)
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:

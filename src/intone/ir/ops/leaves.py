@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from intone.channels import Array, Ints
 from intone.dims import Shape
 from intone.ir.interval import Interval
-from intone.ir.value import NO_ORIGIN, Operator, Origin, Value, require
+from intone.ir.origin import NO_ORIGIN, Origin
+from intone.ir.value import Operator, Value, require
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,10 @@ def rounding_nudge(scaled: Array, shift: Array, ties: Ties) -> Array:
     return np.asarray(half - rounds + ((scaled >> shift) & rounds))
 
 
+def _check_constants(arrays: Sequence[Array], x: Value) -> None:
+    require(channels.all_fit(arrays, x.shape), "its constants do not match its input")
+
+
 @dataclass(frozen=True, eq=False)
 class Requantize(Elementwise):
     """One rounding, with constants that are per-channel arrays:
@@ -91,9 +95,7 @@ class Requantize(Elementwise):
         return {name: Interval.spanning(first[name], last[name]) for name in first}
 
     def bounds(self, inputs: Sequence[Value]) -> Interval:
-        arrays = self.constants.values()
-        shaped = all(channels.fits(array, inputs[0].shape) for array in arrays)
-        require(shaped and len(channels.long_axes(*arrays)) <= 1, "its constants do not match its input")
+        _check_constants(list(self.constants.values()), inputs[0])
         require((self.lo <= self.hi).all() and (self.y_min <= self.y_max).all(), "a clamp is empty")
         require(self.shift.min() >= 0 and self.shift.max() <= 62, "a shift is not within [0, 62]")
         stages = self.stage_bounds(inputs[0].range)
@@ -156,8 +158,7 @@ class Threshold(Elementwise):
     def bounds(self, inputs: Sequence[Value]) -> Interval:
         require(self.limits.ndim >= 2 and len(self.limits) <= MOST_LIMITS, "its limits are malformed")
         arrays = (self.limits[0], self.start, self.direction)
-        shaped = all(channels.fits(array, inputs[0].shape) for array in arrays)
-        require(shaped and len(channels.long_axes(*arrays)) <= 1, "its constants do not match its input")
+        _check_constants(arrays, inputs[0])
         require(np.isin(self.direction, (1, -1)).all(), "a direction is not 1 or -1")
         x = inputs[0].range.on(channels.axis_of(*arrays))
         return Interval.spanning(*(exact(self.start) + exact(self._change(end)) for end in (x.low, x.high)))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from intone.calibrate import Executor
-from intone.encoding import Encoding
+from intone.encoding import Encoding, binary_scale
 from intone.frontend import Node
 from intone.ir import ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers
 from intone.plan.plan import Rounding, Table
 from intone.plan.tables import MOST_INDEX_BITS, tabulate
 
@@ -36,7 +37,7 @@ def shortest_lookup(table: Table) -> tuple[ops.Lookup, float]:
 
     Rounding the input moves the result by up to half of the largest change from one code to the next.
     """
-    scale = float(2.0 ** (np.frexp(np.abs(table.reals).max())[1] - ENTRY_BITS))
+    scale = binary_scale(table.reals, ENTRY_BITS)
     exact, codes = table.reals / scale, np.arange(table.reads.high - table.reads.low + 1)
     allowed = max(np.abs(np.diff(exact[: len(codes)])).max(initial=0) / 2, 1)
     # Interpolating takes a second load, which a table for 8 bits is too short to be worth.

@@ -3,11 +3,12 @@
 import numpy as np
 
 from intone import channels
-from intone.encoding import Encoding
+from intone.encoding import Encoding, binary_scale
 from intone.frontend import Node, Tensor
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers
-from intone.lowering.rules.arithmetic import add_at_one_scale, in_one_encoding, with_room
+from intone.lowering.align import add_at_one_scale, in_one_encoding, with_room
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import by_position, lowers
 
 _SLACK = 1e-6  # of a code: float rounding in a threshold that lies on one
 
@@ -34,8 +35,7 @@ def condition(build: Builder, tensor: Tensor, x: Quantized | None) -> Value:
 
 @lowers("Where")
 def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    remaining = iter(variables)
-    test, *choices = (next(remaining) if x.data is None else None for x in node.inputs)
+    test, *choices = by_position(node, variables)
     given = [x for x in choices if x]
     constants = [x.data.astype(np.float64) for x in node.inputs[1:] if x.data is not None]
     if len(given) == 2:
@@ -50,7 +50,7 @@ def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
         encoding, codes = x.encoding, iter([x.codes])
     else:
         largest = max(np.abs(x).max() for x in constants)
-        encoding, codes = Encoding(2.0 ** (np.frexp(largest)[1] - 30)), iter([])
+        encoding, codes = Encoding(binary_scale(largest, 30)), iter([])
     numbers = (channels.compact(x) / encoding.scale + encoding.zero_point for x in constants)
     values = [next(codes) if x else build.beside(next(numbers), node.output.dims) for x in choices]
     return _filling(

@@ -8,7 +8,8 @@ from intone.encoding import Encoding
 from intone.errors import IntoneError
 from intone.frontend import Node
 from intone.ir import ops
-from intone.lowering.builder import Builder, Quantized, lowers, operands
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers, operands
 from intone.plan import Rounding
 
 
@@ -60,7 +61,7 @@ def embedding(build: Builder, node: Node, ids: Quantized) -> Quantized:
 def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     """Each part keeps its own scale, so small scores survive beside large coordinates."""
     axis, rank, parts = node.attributes["axis"], node.output.rank, operands(build, node, variables)
-    whole = build.plan.graph.integers if build.plan.graph and not build.is_given else ()
+    whole = () if build.is_given else build.graph.integers
     parts = [
         Quantized(build.whole(part), Encoding(1.0)) if x in whole else part
         for x, part in zip(node.inputs, parts, strict=True)

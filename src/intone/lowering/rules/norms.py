@@ -5,7 +5,8 @@ import math
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers
 
 _MANTISSA_BITS = 29  # of the reciprocal, which then fits 32
 _MOST_FRACTION_BITS = 7  # of the root; the result has the rest of the mantissa's

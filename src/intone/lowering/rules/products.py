@@ -11,8 +11,9 @@ from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.frontend.simplify import channel_axis
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers, operands
-from intone.lowering.rules.arithmetic import add_at_one_scale, multiplicand
+from intone.lowering.align import add_at_one_scale, multiplicand
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers, operands
 from intone.lowering.rules.rows import Rows
 from intone.lowering.rules.window import places, window_of
 from intone.plan import Rounding

@@ -9,7 +9,8 @@ from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.frontend.quantizer import COUNT, Quantizer
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers
 from intone.lowering.rescale import Rescaling
 from intone.plan.staircases import Staircase, first_reaching, staircases
 
@@ -29,9 +30,11 @@ _SIDES = {
 
 @lowers("Quantize")
 def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
-    """The nodes before it are lowered already. Those that it takes in are left unused."""
-    assert build.plan.graph is not None
-    found, quantizer = staircases(build.plan.graph, node, build.plan.roundings), node.attributes["quantizer"]
+    """It takes in as many of the elementwise nodes before it as their encodings allow.
+
+    Only lowering those nodes tells their encodings. What is taken in is then unused, and a pass drops it.
+    """
+    found, quantizer = staircases(build.graph, node, build.plan.roundings), node.attributes["quantizer"]
     found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
         own = next(own for own in reversed(found) if own.is_monotone)
@@ -100,8 +103,7 @@ def _requantized(build: Builder, own: Staircase, x: Quantized) -> Value:
         ends = own.codes(np.array([-np.inf, np.inf]), Executor())
         low, high = max(low, int(ends.min())), min(high, int(ends.max()))
     target = Encoding(np.abs(scale), zero_point)
-    pairs = ((x.scale, target.scale, 0.0), (x.zero_point, target.zero_point, 1e-6))
-    if all(np.allclose(a, b, 1e-12, slack) for a, b, slack in pairs):
+    if x.encoding.is_close(target):
         return build.clamp(x.codes, low, high)
     rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
     if quantizer.mode == "HALF_EVEN":

@@ -1,7 +1,5 @@
 """Recurrent cells in fixed point. Gates and states have known ranges, so a step needs no samples."""
 
-import dataclasses
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,12 +7,13 @@ import numpy as np
 
 from intone import channels, dims
 from intone.channels import Array
-from intone.encoding import Encoding
+from intone.encoding import Encoding, binary_scale
 from intone.frontend import Node
 from intone.frontend.cells import Activation, Cell
 from intone.ir import Value, ops
 from intone.ir.program import in_order
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
 from intone.plan import Rounding
 
@@ -39,8 +38,7 @@ def gate_table(activation: Activation) -> ops.Lookup:
 
 @lowers("Recur")
 def recur(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    remaining = iter(variables)
-    given = [next(remaining) if x.data is None else None for x in node.inputs]
+    given = by_position(node, variables)
     x, *firsts = (given[i] or _fine(build, node.inputs[i].constant) for i in (0, *range(4, len(given))))
     steps, rows, _ = node.output.dims
     size, cell = node.inputs[2].shape[0], node.attributes["cell"]
@@ -75,7 +73,7 @@ def recur(build: Builder, node: Node, *variables: Quantized) -> Quantized:
 
 
 def _fine(build: Builder, reals: Array) -> Quantized:
-    scale = 2.0 ** (np.frexp(np.abs(reals).max())[1] - 24)
+    scale = binary_scale(reals, 24)
     return Quantized(build.integers(reals / scale), Encoding(scale))
 
 
@@ -87,7 +85,7 @@ def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Qu
     roundings = [Rounding(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
     for c in firsts[1:]:
         most = c.extent().max() + node.output.shape[0]
-        scale = max(2.0**-_CELL_BITS, 2.0 ** np.frexp(most)[1] / _CELL_LIMIT)
+        scale = max(2.0**-_CELL_BITS, binary_scale(most, 0) / _CELL_LIMIT)
         roundings.append(Rounding(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
     return roundings
 
@@ -143,9 +141,7 @@ class _Step:
         new = self._state(self._times(taken, self._gate(1, self._part(total, 3))), 1)
         cell = self.build.apply(ops.Add(), self._state(self._times(kept, c), 1), new)
         c = Quantized(self.build.clamp(cell, self.states[1].low, self.states[1].high), c.encoding)
-        shown = dataclasses.replace(self, cell=dataclasses.replace(self.cell, clip=math.inf))._gate(
-            2, self.as_sum(c)
-        )
+        shown = self._gate(2, self.as_sum(c), is_clipped=False)
         return [self._state(self._times(gate(1, c), shown), 0), c.codes]
 
     def as_sum(self, x: Quantized) -> Value:
@@ -174,8 +170,8 @@ class _Step:
         size = self.node.inputs[2].shape[0]
         return self.build.apply(ops.Slice((0, 0, gate * size), (*x.shape[:2], size), (1, 1, 1)), x)
 
-    def _gate(self, index: int, total: Value) -> Quantized:
-        limit = round(min(self.cell.clip, FARTHEST) * 2**SUM_BITS)
+    def _gate(self, index: int, total: Value, is_clipped: bool = True) -> Quantized:
+        limit = round((min(self.cell.clip, FARTHEST) if is_clipped else FARTHEST) * 2**SUM_BITS)
         at = self.build.arithmetic(ops.Add(), self.build.clamp(total, -limit, limit), FARTHEST << SUM_BITS)
         return Quantized(
             self.build.apply(gate_table(self.cell.activations[index]), at), Encoding(2.0**-GATE_BITS)
@@ -183,10 +179,8 @@ class _Step:
 
     def _product(self, h: Quantized, first: int, stop: int) -> Quantized:
         """With some of the gates' weights. By default they get the bits that a 32-bit sum has room for."""
-        size, bits = (
-            self.node.inputs[2].shape[0],
-            self.build.plan.options.for_layer(self.node.names).weight_bits,
-        )
+        size = self.node.inputs[2].shape[0]
+        bits = self.build.plan.options.for_layer(self.node.names).weight_bits
         reals = self.node.inputs[2].constant[:, 0, first * size : stop * size].astype(np.float64)
         scales = np.abs(reals).max(0) / (2 ** ((bits or 16) - 1) - 1)
         if not bits:

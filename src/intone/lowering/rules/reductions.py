@@ -11,8 +11,9 @@ from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
 from intone.ir.ops.reductions import Kind
-from intone.lowering.builder import Builder, Quantized, lowers
-from intone.lowering.rules.arithmetic import by_count
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers
+from intone.lowering.rules.whole import by_count
 from intone.lowering.rules.window import places, window_of
 
 _KINDS: dict[str, Kind] = {"ReduceSum": "sum", "ReduceMean": "sum", "ReduceMax": "max", "ReduceMin": "min"}

@@ -11,7 +11,8 @@ from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.frontend.interleaving import by_phase, for_each_phase
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers
 from intone.plan import Rounding
 
 _WEIGHT_BITS = 14  # with codes of 16, the sum fits 32
@@ -36,12 +37,8 @@ def resample(build: Builder, node: Node, x: Quantized) -> Quantized:
 def interleave(build: Builder, node: Node, x: Quantized) -> Quantized:
     """The phases of a channel must share an encoding. Where the plan has one, they go straight to that."""
     rounding = build.plan.roundings.get(node.output)
-    outputs = build.plan.graph.outputs if build.plan.graph else ()
-    if (
-        not rounding
-        or rounding.encoding.axis not in (None, 1)
-        or any(y.tensor is node.output for y in outputs)
-    ):
+    is_output = any(y.tensor is node.output for y in build.graph.outputs)
+    if not rounding or rounding.encoding.axis not in (None, 1) or is_output:
         rounding = _without_loss(build, node, x)
     before = rounding.encoding.moved(functools.partial(for_each_phase, node))
     assert before is not None

@@ -8,7 +8,8 @@ from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS, MOST_COORDINATE
-from intone.lowering.builder import Builder, Quantized, lowers, operands
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers, operands
 
 
 @lowers("TopK")

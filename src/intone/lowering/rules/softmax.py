@@ -4,13 +4,15 @@ In attention that division comes after the product with the values, so the expon
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
 from intone.plan import Rounding
 
@@ -57,14 +59,11 @@ def _powers(
 
 
 def _logits_and_keep(
-    build: Builder, node: Node, variables: list[Quantized]
+    build: Builder, node: Node, variables: Sequence[Quantized]
 ) -> tuple[Quantized, Value | None]:
-    """Takes those two from the front of the variables."""
-    x, keep = node.inputs[:2]
-    logits = variables.pop(0) if x.data is None else build.constant(x)
-    if keep.data is not None and keep.data.all():
-        return logits, None
-    return logits, condition(build, keep, variables.pop(0) if keep.data is None else None)
+    (logits, mask, *_), (x, keep, *_) = by_position(node, variables), node.inputs
+    keeps_all = keep.data is not None and keep.data.all()
+    return logits or build.constant(x), None if keeps_all else condition(build, keep, mask)
 
 
 def _at_scale(build: Builder, x: Quantized, scale: float) -> Value:
@@ -80,7 +79,7 @@ def _reciprocal(build: Builder, powers: Value, axis: int, one: int, bits: int) -
 
 @lowers("Softmax")
 def softmax(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    (x, keep), axis = _logits_and_keep(build, node, list(variables)), node.attributes["axis"]
+    (x, keep), axis = _logits_and_keep(build, node, variables), node.attributes["axis"]
     return shares(build, _at_scale(build, x, 2.0**-LOGIT_BITS), keep, axis)
 
 
@@ -93,7 +92,7 @@ def shares(build: Builder, logits: Value, keep: Value | None, axis: int) -> Quan
 
 @lowers("Attend")
 def attend(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    (x, keep), axis = _logits_and_keep(build, node, list(variables)), node.output.rank - 1
+    (x, keep), axis = _logits_and_keep(build, node, variables), node.output.rank - 1
     values = build.one_scale(
         variables[-1] if node.inputs[2].data is None else build.constant(node.inputs[2]), 17
     )

@@ -9,8 +9,9 @@ from intone.channels import Array
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers, operands
-from intone.lowering.rules.arithmetic import by_count
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers, operands
+from intone.lowering.rules.whole import by_count
 
 _OCTAVE_BITS = 16  # of the index, within one doubling of the input
 _INTERPOLATED_BITS = 10  # of those. With 64 entries to an octave, interpolating a logarithm errs by 2^-15.
@@ -54,9 +55,9 @@ def power(build: Builder, node: Node, x: Quantized) -> Quantized:
 @lowers("Div")
 def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     a, b = operands(build, node, variables)
-    if build.plan.graph and node.inputs[1] in build.plan.graph.integers:
+    if node.inputs[1] in build.graph.integers:
         return by_count(build, build.centred(a), build.whole(b))
-    a = build.one_scale(a) if len({a.encoding.axis, b.encoding.axis} - {None}) > 1 else a
+    a = build.one_scale(a) if a.encoding.crosses(b.encoding) else a
     a, b = build.centred(a), _about_zero(build, node, b, _DIVISOR_BITS)
     dividend, divisor = a.codes, b.codes
     if divisor.range.least < 0:
@@ -79,7 +80,7 @@ def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
 
 def _about_zero(build: Builder, node: Node, x: Quantized, most_bits: int) -> Quantized:
     """With the zero point 0, and codes that resolve the small number that keeps the input from zero."""
-    earlier = build.plan.graph.producers.get(node.inputs[-1]) if build.plan.graph else None
+    earlier = build.graph.producers.get(node.inputs[-1])
     floor = max(earlier.attributes["min"], 0) if earlier and earlier.op == "Clip" else 0
     fractions = np.abs(x.zero_point - np.rint(x.zero_point))
     small = np.append(fractions[fractions > np.abs(x.zero_point) * 2**-48], floor / x.scale if floor else [])

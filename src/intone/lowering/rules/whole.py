@@ -7,10 +7,12 @@ import numpy as np
 from intone.encoding import Encoding
 from intone.frontend import Node
 from intone.ir import Value, ops
-from intone.lowering.builder import Builder, Quantized, lowers, operands
+from intone.lowering.builder import Builder, Quantized
+from intone.lowering.registry import lowers, operands
 from intone.lowering.rescale import Rescaling
 
 _LIMIT = 2**31
+_QUOTIENT_BITS = 16  # below those of the dividend
 _FLOAT_SLACK = 2.0**-22  # of a magnitude: what constants in float32 can fall short of a whole number by
 
 
@@ -27,11 +29,7 @@ def rounded(build: Builder, node: Node, x: Quantized) -> Quantized:
 @lowers("Quotient", "Remainder")
 def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     a, b = map(build.whole, operands(build, node, variables))
-    truncates, dividend, divisor = node.attributes["truncates"], a, b
-    if b.range.least < 1:
-        sign = build.clamp(b, -1, 1)
-        dividend, divisor = (build.apply(ops.Mul(), x, sign) for x in (a, b))
-        divisor = build.clamp(divisor, 1, max(b.range.magnitude, 1))
+    truncates, (dividend, divisor) = node.attributes["truncates"], _with_positive_divisor(build, a, b)
     if truncates and dividend.range.least < 0:  # a negative quotient rounds up
         extra = build.arithmetic(ops.Sub(), divisor, 1)
         is_negative = build.arithmetic(ops.Compare("less"), dividend, 0)
@@ -44,6 +42,22 @@ def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
                 codes, (1 - b.range.most) * (truncates and a.range.least < 0), b.range.most - 1
             )
     return Quantized(codes, Encoding(1.0))
+
+
+def by_count(build: Builder, a: Quantized, divisor: Value) -> Quantized:
+    """Divides centred codes by whole numbers, such as a count of tokens. Dividing by 0 gives 0."""
+    bits = max(0, min(_QUOTIENT_BITS, 62 - a.codes.range.magnitude.bit_length()))
+    pair = _with_positive_divisor(build, build.arithmetic(ops.Shift("left"), a.codes, bits), divisor)
+    return Quantized(build.apply(ops.Div(), *pair), Encoding(a.scale / 2**bits))
+
+
+def _with_positive_divisor(build: Builder, dividend: Value, divisor: Value) -> tuple[Value, Value]:
+    """The same fraction, or 0 over 1 where the divisor is 0."""
+    if divisor.range.least >= 1:
+        return dividend, divisor
+    sign = build.clamp(divisor, -1, 1)
+    dividend, divisor = (build.apply(ops.Mul(), x, sign) for x in (dividend, divisor))
+    return dividend, build.clamp(divisor, 1, max(divisor.range.most, 1))
 
 
 @lowers("Pick")

@@ -1,0 +1,31 @@
+"""The table of rules, and how a rule gets at its node's inputs."""
+
+from collections.abc import Callable, Sequence
+
+from intone.frontend import Node
+from intone.lowering.builder import Builder, Quantized
+
+Rule = Callable[..., Quantized]
+RULES: dict[str, Rule] = {}
+
+
+def lowers(*operators: str) -> Callable[[Rule], Rule]:
+    """A rule takes the builder, the node and the node's variable inputs."""
+
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, rule))
+        return rule
+
+    return register
+
+
+def by_position(node: Node, variables: Sequence[Quantized]) -> list[Quantized | None]:
+    """One entry for each of a node's inputs, and None for a constant."""
+    remaining = iter(variables)
+    return [next(remaining) if x.data is None else None for x in node.inputs]
+
+
+def operands(build: Builder, node: Node, variables: Sequence[Quantized]) -> list[Quantized]:
+    """All of a node's inputs, its constants quantized."""
+    pairs = zip(by_position(node, variables), node.inputs, strict=True)
+    return [own or build.constant(x) for own, x in pairs]
