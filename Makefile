@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/intone demo
 
+# Workers that start at different ends seldom make the same fixture or compile the same model.
 test: .venv/installed-dev
-	$(BIN)/pytest -q -rs -n auto
+	$(BIN)/pytest -q -rs -n auto --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

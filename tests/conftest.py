@@ -1,5 +1,8 @@
 import os
 
+# The tests have a process for each core. Threads of NumPy's own would only spin beside them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import settings
 
