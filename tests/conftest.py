@@ -22,3 +22,10 @@ def net(tmp_path):
     from support.networks import Net
 
     return Net(tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def brief_timing(monkeypatch):
+    """For tests of what a benchmark prints, which need no steady figures."""
+    monkeypatch.setattr("intone.analysis.benchmark._ROUND_SECONDS", 0.01)
+    monkeypatch.setattr("intone.analysis.benchmark._PAUSE_SECONDS", 0.0)

@@ -7,12 +7,22 @@ import pytest
 from intone.cli import main
 
 
-def cli(capsys, *words, status=0):
+def call(*words):
+    """Its exit status."""
     with pytest.raises(SystemExit) as ended:
         main(list(map(str, words)))
+    return ended.value.code
+
+
+def _printed(capsys, words, status):
+    code = call(*words)
     out, err = capsys.readouterr()
-    assert ended.value.code == status, err
-    return out + err
+    assert code == status, err
+    return out, err
+
+
+def cli(capsys, *words, status=0):
+    return "".join(_printed(capsys, words, status))
 
 
 def command_line(capsys):
@@ -20,10 +30,7 @@ def command_line(capsys):
 
     def run(line, status=0):
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main(line.split())
-        out, err = capsys.readouterr()
-        assert ended.value.code == status, err
+        out, err = _printed(capsys, line.split(), status)
         return json.loads(out) if "--json" in line else out + err
 
     return run
