@@ -121,6 +121,14 @@ def _name(value: Any) -> str:
     return value
 
 
+def _tensors(value: Any) -> tuple[str, ...]:
+    """Exporters also name tensors by numbers."""
+    names = [value] if isinstance(value, str | int) else value
+    if not (isinstance(names, list | tuple) and all(type(name) in (str, int) for name in names)):
+        raise _WrongValueError("the name of a tensor, or a list of such names")
+    return tuple(map(str, names))
+
+
 def _table(parse: Parser) -> Parser:
     def parse_all(value: Any) -> dict[str, Any]:
         if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
@@ -227,8 +235,16 @@ class Options:
     pooling: Pooling | None = _option(None, _one_of(*get_args(Pooling)))
     normalize: bool = _option(False, _one_of(True, False))
     statistics: Path | None = _option(None, _path)
+    cut: tuple[str, ...] = _option((), _tensors)
+    tail: Path | None = _option(None, _path)
     output_bits: int | None = _option(None, _one_of(8, 16, 32))
     layers: Mapping[str, Mapping[str, Any]] = _option({}, _table(lambda given: _parsed(LayerOptions, given)))
+
+    def __post_init__(self) -> None:
+        if self.tail and not self.cut:
+            raise IntoneError("tail needs the option cut, with the tensors at which the tail starts.")
+        if self.tail and (self.pooling or self.normalize):
+            raise IntoneError("pooling and normalize add an output that a tail would drop. Leave one out.")
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":

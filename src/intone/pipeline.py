@@ -20,9 +20,10 @@ from intone.calibrate.streams import carried, fed_back
 from intone.channels import Array
 from intone.dims import Shape
 from intone.errors import IntoneError
-from intone.files import PathLike
+from intone.files import PathLike, check_writable, replacing
 from intone.frontend import Graph, Source, Terminal
 from intone.frontend.counts import Trims, with_counts
+from intone.frontend.cut import body_of, body_outputs, tail_bytes, tail_of
 from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
 from intone.model import Embedding, Model
@@ -57,6 +58,12 @@ class Outcome:
     probes: list[Probe]
     fixed: dict[str, Shape]  # inputs whose open dimensions were fixed
     widened: list[str]
+    tail: tuple[Path, bytes] | None = None  # the file that the option tail asks for
+
+    def save_tail(self) -> None:
+        if self.tail:
+            with replacing(self.tail[0]) as file:
+                file.write(self.tail[1])
 
     @property
     def float_bytes(self) -> int:
@@ -73,7 +80,7 @@ def quantize_file(
 ) -> Outcome:
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
-    source = frontend.read_source(path)
+    source, tail = _body_and_tail(frontend.read_source(path), calibration, options)
     with ExitStack() as stack:
         graph, first, items = _graph_and_items(source, calibration, options, stack)
         graph, trims = with_counts(graph)
@@ -94,10 +101,21 @@ def quantize_file(
         else:
             plan, count, probes = plan_without_samples(graph, find_sites(graph), options), 0, []
     classes = data.class_names(calibration)
-    named = len(classes) == math.prod(graph.outputs[0].tensor.shape) and not all(map(str.isdecimal, classes))
+    may_fit = bool(options.cut) or len(classes) == math.prod(graph.outputs[0].tensor.shape)
+    named = may_fit and not all(map(str.isdecimal, classes))
     model = _described(lower(graph, plan), graph, options, tuple(classes) * named, trims)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
-    return Outcome(model, source.files, count, probes, fixed, list(plan.widened))
+    rest = (options.tail, tail_bytes(tail, graph)) if options.tail and tail else None
+    return Outcome(model, source.files, count, probes, fixed, list(plan.widened), rest)
+
+
+def _body_and_tail(source: Source, calibration: Any, options: Options) -> tuple[Source, Source | None]:
+    if not options.cut:
+        return source, None
+    if options.tail:
+        check_writable(options.tail, keep=[*source.files, calibration, options.statistics])
+    outputs = body_outputs(source, options.cut)
+    return body_of(source, outputs), tail_of(source, outputs) if options.tail else None
 
 
 def _frames(

@@ -1,30 +1,54 @@
 """Comparing the real integer program with the original on samples."""
 
-from collections.abc import Iterable, Iterator
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from intone import frontend
 from intone.analysis.fidelity import Compared, Fidelity, fidelity_of
 from intone.analysis.original import Original
-from intone.analysis.running import run_sample
-from intone.analysis.samples import labelled_samples
+from intone.analysis.running import blaming, read_tail, run_sample
+from intone.analysis.samples import Described, labelled_samples
 from intone.analysis.saturation import Saturation
+from intone.analysis.tail import Tail
+from intone.channels import Array
+from intone.cores import available_cores
 from intone.data import Sample
 from intone.errors import IntoneError
+from intone.export.original import original_outputs
+from intone.frontend.cut import tail_of
 from intone.model import Model
+from intone.parallel import in_order
 from intone.progress import track
 from intone.runtime import Session
 
+_TASK_SAMPLES = 16  # a cluster's scheduler takes a millisecond for each task
 
-def evaluate(model: Model, against: Path, source: Any, threads: int | None = None) -> Fidelity:
-    return fidelity_of(model, compare(model, against, samples_of(model, source), threads))
+_Outputs = dict[str, Array]
 
 
-def samples_of(model: Model, source: Any) -> Iterator[Sample]:
+def evaluate(
+    model: Model,
+    against: Path,
+    source: Any,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    tail: Path | None = None,
+) -> Fidelity:
+    joined = read_tail(model, tail) if tail else None
+    samples = samples_of(model, source, joined)
+    return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined))
+
+
+def samples_of(model: Model, source: Any, end: Described | None = None) -> Iterator[Sample]:
     """At least one."""
-    samples = labelled_samples(model, source)
+    samples = labelled_samples(model, source, end)
     first = next(samples, None)
     if first is None:
         raise IntoneError(f"{source} holds no samples.")
@@ -33,16 +57,57 @@ def samples_of(model: Model, source: Any) -> Iterator[Sample]:
 
 
 def compare(
-    model: Model, against: Path, samples: Iterable[Sample], threads: int | None = None
+    model: Model,
+    against: Path,
+    samples: Iterable[Sample],
+    threads: int | None = None,
+    executor: Executor | None = None,
+    tail: Tail | None = None,
 ) -> Iterator[Compared]:
-    session, saturation = Session(model, threads), Saturation(model)
-    original = Original(model, against, session.threads)
-    for sample in track(samples, "Evaluating"):
-        actual = original.without_padding(sample, run_sample(session, sample))
-        expected = original.without_padding(sample, original.run(sample))
+    """An executor's workers run many tasks at once, so each takes one thread unless `threads` says more."""
+    threads = threads if threads is not None else 1 if executor else available_cores()
+    original = Original(model, against, threads)
+    tails = (tail, _own_tail(model, against, tail)) if tail else None
+    sent, kept = itertools.tee(track(samples, "Evaluating"))
+    groups = iter(lambda: list(itertools.islice(sent, _TASK_SAMPLES if executor else 1)), [])
+    results = in_order(_Comparison(model, original, threads, tails), groups, executor)
+    saturation = Saturation(model)
+    for (expected, actual), sample in zip(itertools.chain.from_iterable(results), kept, strict=True):
         for name, array in expected.items():
             if not np.isfinite(array).all():
                 raise IntoneError(f'{sample.name}: {against} gives NaN or infinity for "{name}".')
         saturation.add(sample.arrays)
         yield Compared(sample, expected, actual)
     saturation.warn()
+
+
+def _own_tail(model: Model, against: Path, given: Tail) -> Tail:
+    """The rest of the original itself, so that a tail that was edited, or is another model's, shows."""
+    whole = frontend.read_source(against)
+    if (names := [port.name for port in given.outputs]) != whole.outputs:
+        raise IntoneError(f"the tail is not that of {against}: it gives {names}, not {whole.outputs}.")
+    return Tail(model, tail_of(whole, [port.name for port in original_outputs(model)]))
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    model: Model
+    original: Original
+    threads: int
+    tails: tuple[Tail, Tail] | None  # the user's, and the original's
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        return Session(self.model, self.threads)
+
+    def __call__(self, samples: Sequence[Sample]) -> list[tuple[_Outputs, _Outputs]]:
+        return list(map(self._outputs, samples))
+
+    def _outputs(self, sample: Sample) -> tuple[_Outputs, _Outputs]:
+        """The original's, and the program's."""
+        original = self.original
+        actual, expected = run_sample(self._session, sample), original.run(sample)
+        if self.tails is None:
+            return original.without_padding(sample, expected), original.without_padding(sample, actual)
+        with blaming(sample.name):
+            return self.tails[1].run(sample.arrays, expected), self.tails[0].run(sample.arrays, actual)

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.analysis.samples import class_count
+from intone.analysis.samples import Described, class_count
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.model import Model
 
 _MOST_DECIBELS = 150.0  # stands for no error at all; float32 has no more
 
@@ -36,7 +35,7 @@ class Fidelity:
 
 
 class Meter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Described) -> None:
         self._first, self._classes = model.outputs[0].name, class_count(model)
         self._power: dict[str, Array] = {}
         self._other_counts = Counter[str]()
@@ -80,7 +79,7 @@ class Meter:
         )
 
 
-def fidelity_of(model: Model, compared: Iterable[Compared]) -> Fidelity:
+def fidelity_of(model: Described, compared: Iterable[Compared]) -> Fidelity:
     meter = Meter(model)
     for own in compared:
         meter.add(own.expected, own.actual, own.sample.label)

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from intone import dims, frontend
 from intone.analysis.tokens import Tokens, has_tokens
 from intone.calibrate.executor import Executor, forward
@@ -16,40 +14,34 @@ from intone.calibrate.real import chunk_of
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.export.original import check_names, graph_of, original_outputs
+from intone.export.original import fixed_batch, graph_of, original_outputs, source_of
 from intone.model import Model
 
 
 class Original:
+    """It can be pickled until it has run."""
+
     def __init__(self, model: Model, path: Path, threads: int) -> None:
-        source = frontend.read_source(path)
-        self._outputs = original_outputs(model)
-        check_names(model, source)
-        self._model, self._path, self._source = model, path, source
-        self.is_quantized = source.is_quantized
-        self._session = None if self.is_quantized else float_session(path, str(path), threads)
-        sizes = (
-            shape[p.batch_axis]
-            for p in model.inputs
-            if p.batch_axis is not None and (shape := source.shapes[p.name])
-        )
-        self.batch = next((size for size in sizes if isinstance(size, int)), 1)  # that the file insists on
+        self.source = source_of(model, path)
+        self._model, self._path, self._threads, self._outputs = model, path, threads, original_outputs(model)
+        self.is_quantized = self.source.is_quantized
+        self.batch = fixed_batch(model.inputs, self.source)
 
     def feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         """One sample, repeated to fill the batch."""
-        axes = {port.name: port.batch_axis for port in self._model.inputs}
-        return {
-            name: x if axes[name] is None else np.repeat(x, self.batch, axes[name])
-            for name, x in sample.items()
-        }
+        return {port.name: port.repeated(sample[port.name], self.batch) for port in self._model.inputs}
+
+    @functools.cached_property
+    def _session(self) -> Any:
+        return float_session(self.source.runnable, str(self._path), self._threads)
 
     @functools.cached_property
     def _tokens(self) -> Tokens | None:
-        return Tokens(self._model, self._source) if has_tokens(self._model, self._source) else None
+        return Tokens(self._model, self.source) if has_tokens(self._model, self.source) else None
 
     @functools.cached_property
     def _graph(self) -> tuple[frontend.Graph, Executor]:
-        return graph_of(self._model, self._source), Executor()
+        return graph_of(self._model, self.source), Executor()
 
     def _by_runtime(self, session: Any, sample: Sample) -> dict[str, Array]:
         try:
@@ -77,7 +69,7 @@ class Original:
     def run(self, sample: Sample) -> dict[str, Array]:
         """Every output that the quantized model has."""
         ports, last = self._outputs, self._model.outputs[-1]
-        outputs = self._by_runtime(self._session, sample) if self._session else self._by_nodes(sample)
+        outputs = self._by_nodes(sample) if self.is_quantized else self._by_runtime(self._session, sample)
         for port in ports:
             if not port.trim and outputs[port.name].size != math.prod(
                 dims.resolve(port.shape, sample.lengths)

@@ -1,16 +1,17 @@
 """Running a model on files."""
 
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from intone import dims
 from intone.analysis.raw import Hasher, as_bytes, read_raw
-from intone.analysis.samples import class_count, read_samples
+from intone.analysis.samples import Described, class_count, read_samples
 from intone.analysis.saturation import Saturation
 from intone.analysis.tracing import Tracer
 from intone.channels import Array
@@ -20,6 +21,9 @@ from intone.export.written import staging
 from intone.files import replacing
 from intone.model import Model, Port
 from intone.runtime import Session
+
+if TYPE_CHECKING:  # it imports ONNX
+    from intone.analysis.tail import Tail
 
 _TOP = 5
 
@@ -32,7 +36,7 @@ class Result:
 
 
 def run_sample(session: Session, sample: Sample) -> dict[str, Array]:
-    with _blaming(sample.name):
+    with blaming(sample.name):
         return session.run(sample.arrays)
 
 
@@ -43,39 +47,50 @@ class Run:
     sample: str
     inputs: dict[str, Array]
     outputs: dict[str, Array]
+    reals: Mapping[str, Array]  # the inputs as the original takes them; none for raw files
 
-    def decoded(self, model: Model) -> Result:
-        outputs, count = model.decode(self.outputs), class_count(model)
+    def decoded(self, model: Model, tail: "Tail | None" = None) -> Result:
+        outputs, end = model.decode(self.outputs), tail or model
+        with blaming(self.sample):
+            outputs, count = tail.run(self.reals, outputs) if tail else outputs, class_count(end)
         names = model.classes if len(model.classes) == count else [""] * (count or 0)
-        scores = outputs[model.outputs[0].name].ravel().astype(np.float64)
+        scores = outputs[end.outputs[0].name].ravel().astype(np.float64)
         best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
         return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def blaming(name: str) -> Iterator[None]:
     try:
         yield
     except IntoneError as error:
         raise IntoneError(f"{name}: {error}") from None
 
 
+def read_tail(model: Model, path: Path) -> "Tail":
+    from intone.analysis.tail import Tail
+    from intone.frontend import read_source
+
+    return Tail(model, read_source(path))
+
+
 def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:
-    for name, codes in (read_raw if raw else _encoded)(session.model, paths):
-        with _blaming(name):
-            run = Run(name, codes, session.run_integer(codes))
+    raws = ((name, codes, dict[str, Array]()) for name, codes in read_raw(session.model, paths))
+    for name, codes, reals in raws if raw else _encoded(session.model, paths):
+        with blaming(name):
+            run = Run(name, codes, session.run_integer(codes), reals)
         yield run
 
 
-def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array]]]:
+def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array], dict[str, Array]]]:
     saturation = Saturation(model)
     for path in paths:
         empty = True
         for sample in read_samples(model, path):
-            with _blaming(sample.name):
+            with blaming(sample.name):
                 codes, empty = model.encode(sample.arrays), False
             saturation.add(sample.arrays)
-            yield sample.name, codes
+            yield sample.name, codes, sample.arrays
         if empty:
             raise IntoneError(f"{path} holds no samples.")
     saturation.warn()
@@ -97,12 +112,12 @@ def hashed(runs: Iterable[Run], hasher: Hasher) -> Iterator[Run]:
         yield run
 
 
-def save_raw(runs: Iterable[Run], path: Path) -> None:
+def save_raw(outputs: Iterable[Mapping[str, Array]], path: Path) -> None:
     with replacing(path) as file:
-        file.writelines(as_bytes(run.outputs) for run in runs)
+        file.writelines(map(as_bytes, outputs))
 
 
-def save_outputs(model: Model, results: Sequence[Result], path: Path) -> None:
+def save_outputs(model: Described, results: Sequence[Result], path: Path) -> None:
     """One array for each output, and one with each sample's length along each of their open dimensions."""
     arrays: dict[str, Array] = {}
     for port in (port for port in model.outputs if not port.is_count):

@@ -5,18 +5,25 @@ import logging
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from intone import data, dims
 from intone.channels import Array
-from intone.model import Model
+from intone.model import Model, Port
 from intone.options import ImagePreparation
 
 log = logging.getLogger(__name__)
 
 _EMBEDDING = re.compile("embed|pooler_output|hidden_state", re.IGNORECASE)  # as exporters name them
+
+
+class Described(Protocol):
+    """A model, or the tail that follows it."""
+
+    @property
+    def outputs(self) -> tuple[Port, ...]: ...
 
 
 def read_samples(model: Model, source: Any) -> Iterator[data.Sample]:
@@ -32,9 +39,9 @@ def read_samples(model: Model, source: Any) -> Iterator[data.Sample]:
         yield from data.split([item], slots)
 
 
-def labelled_samples(model: Model, source: Any) -> Iterator[data.Sample]:
+def labelled_samples(model: Model, source: Any, end: Described | None = None) -> Iterator[data.Sample]:
     """Subfolders count as labels only where it is clear which class each one is."""
-    folders, count = data.class_names(source), class_count(model)
+    folders, count = data.class_names(source), class_count(end or model)
     if all(map(str.isdecimal, folders)) or (not model.classes and len(folders) == count):
         yield from read_samples(model, source)
         return
@@ -46,7 +53,7 @@ def labelled_samples(model: Model, source: Any) -> Iterator[data.Sample]:
         yield dataclasses.replace(sample, label=label)
 
 
-def class_count(model: Model) -> int | None:
+def class_count(model: Described) -> int | None:
     """The length of the first output, if that is one list of scores for each sample."""
     first = model.outputs[0]
     if first.trim or first.dtype in ("bool", "int32", "int64"):  # these hold positions, not scores

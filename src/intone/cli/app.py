@@ -15,6 +15,10 @@ DATA_HELP = "An .npz, .npy or .csv file, or a folder of photos or of such files.
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
 Against = Annotated[Path, typer.Option(metavar="MODEL.onnx", help="The original model.")]
 Data = Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)]
+Tail = Annotated[
+    Path | None,
+    typer.Option(metavar="TAIL.onnx", help="The float rest of a model that was cut, to run after it."),
+]
 Threads = Annotated[int | None, typer.Option(help="By default, every core that this process may use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 

@@ -1,6 +1,5 @@
 """The commands with few options. Each imports what it needs when it runs, so `run` never imports ONNX."""
 
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import Json, ModelFile, Threads, app
+from intone.cli.app import Json, ModelFile, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.errors import IntoneError, VerificationError
 from intone.export import Format, export
@@ -49,6 +48,7 @@ def run(
     trace: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save every layer's codes and constants there.")
     ] = None,
+    tail: Tail = None,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
@@ -56,23 +56,26 @@ def run(
     from intone.analysis import running
     from intone.analysis.raw import Hasher
 
+    if raw and tail:
+        raise IntoneError("--raw reads and saves codes, and a tail works on reals. Leave one of the two out.")
     if output:
-        check_writable(output, keep=[model, *inputs])
+        check_writable(output, keep=[model, tail, *inputs])
     loaded = load(model)
+    rest = running.read_tail(loaded, tail) if tail else None
     hasher = Hasher(model) if digest else None
     runs = running.run_files(Session(loaded, threads), inputs, raw)
     runs = running.hashed(runs, hasher) if hasher else runs
     runs = running.traced(runs, loaded, trace) if trace else runs
     if not (output or json or hasher):
         for own in runs:
-            text.show(own.decoded(loaded), text.result, json)
+            text.show(own.decoded(loaded, rest), text.result, json)
         return
-    kept = [dataclasses.replace(own, inputs={}) for own in runs]
-    results = [own.decoded(loaded) for own in kept]
+    kept = [(own.outputs, own.decoded(loaded, rest)) for own in runs]
+    results = [result for _, result in kept]
     if output and raw:
-        running.save_raw(kept, output)
+        running.save_raw((codes for codes, _ in kept), output)
     elif output:
-        running.save_outputs(loaded, results, output)
+        running.save_outputs(rest or loaded, results, output)
     if hasher:
         text.show(hasher.result(), text.digest, json)
     else:

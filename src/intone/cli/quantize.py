@@ -59,6 +59,8 @@ def quantize(
         str | None, _flag("mean|cls", "Append a sentence embedding, made from the token vectors.")
     ] = None,
     normalize: Annotated[bool | None, typer.Option(help="Give that embedding the length 1.")] = None,
+    cut: Annotated[str | None, _flag("TENSOR,...", "Quantize only up to these tensors.")] = None,
+    tail: Annotated[str | None, _flag("TAIL.onnx", "Write what follows the cut here, in float.")] = None,
     weight_bits: Annotated[
         str | None, _flag("2..8|16", "Default: 8, and 16 where 8 measurably fails.")
     ] = None,
@@ -100,9 +102,10 @@ def quantize(
         config, {name: value for name, value in context.params.items() if name not in OWN}
     )
     output = output or model.parent / f"{model.stem}.intone"
-    check_writable(output, keep=[model, data, config, options.get("statistics")])
+    check_writable(output, keep=[model, data, config, options.get("statistics"), options.get("tail")])
     with connected(scheduler) as executor:
         outcome = quantize_file(model, data, options, executor=executor)
     check_writable(output, keep=outcome.files)
+    outcome.save_tail()
     outcome.model.save(output)
     text.show(summarize(outcome, output), text.summary, json)

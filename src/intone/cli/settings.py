@@ -9,6 +9,7 @@ from typing import Any
 from intone.errors import IntoneError
 
 _TABLES = ("shapes", "inputs", "layers", "state")
+_PATHS = ("statistics", "tail")
 
 
 def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -20,8 +21,10 @@ def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
         if name in _TABLES:
             for entry in given or ():
                 _add_entry(options, name, entry)
+        elif name == "cut" and given is not None:
+            options[name] = [word.strip() for word in given.split(",")]
         elif given is not None:
-            options[name] = _value(given) if isinstance(given, str) and name != "statistics" else given
+            options[name] = _value(given) if isinstance(given, str) and name not in _PATHS else given
     return options
 
 

@@ -1,8 +1,12 @@
 """The float graph that a model was quantized from, read again from its ONNX file."""
 
+from collections.abc import Iterable
+from pathlib import Path
+
 from intone import dims, frontend
 from intone.errors import IntoneError
 from intone.frontend.counts import with_counts
+from intone.frontend.cut import body_of, tensors_of
 from intone.model import Model, Port
 
 
@@ -11,14 +15,31 @@ def original_outputs(model: Model) -> list[Port]:
     return [port for port in model.outputs if not port.embedding and not port.is_count]
 
 
+def source_of(model: Model, path: Path) -> frontend.Source:
+    """Cut where the model was."""
+    source, outputs = frontend.read_source(path), [port.name for port in original_outputs(model)]
+    if set(outputs) != set(source.outputs) and {*tensors_of(source), *source.outputs}.issuperset(outputs):
+        source = body_of(source, outputs)
+    check_names(model, source)
+    return source
+
+
 def check_names(model: Model, source: frontend.Source) -> None:
     own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
-    theirs = set(source.shapes), {str(value.name) for value in source.model.graph.outputs}
+    theirs = set(source.shapes), set(source.outputs)
     if own != theirs:
         raise IntoneError(
             f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
             f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
         )
+
+
+def fixed_batch(inputs: Iterable[Port], source: frontend.Source) -> int:
+    """The number of samples that the file insists on."""
+    sizes = (
+        shape[p.batch_axis] for p in inputs if p.batch_axis is not None and (shape := source.shapes[p.name])
+    )
+    return next((size for size in sizes if isinstance(size, int)), 1)
 
 
 def graph_of(model: Model, source: frontend.Source) -> frontend.Graph:

@@ -13,11 +13,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from intone import channels, frontend
+from intone import channels
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.export.onnx_graph import Writer
-from intone.export.original import check_names, graph_of
+from intone.export.original import graph_of, source_of
 from intone.export.recovered import Product, Recovered, for_weights, recover
 from intone.export.written import Written
 from intone.frontend import Graph, Node, Tensor
@@ -31,8 +31,7 @@ _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales 
 
 
 def write_qdq(model: Model, original: Path, path: Path) -> Written:
-    source = frontend.read_source(original)
-    check_names(model, source)
+    source = source_of(model, original)
     if source.is_quantized:
         raise IntoneError(
             f"{original} came quantized, so intone chose no encodings for it. Give the other toolchain that "

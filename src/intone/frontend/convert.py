@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,8 +13,10 @@ from onnx_ir.convenience import get_const_tensor
 
 from intone.errors import IntoneError
 from intone.frontend import readers  # noqa: F401  (registers them)
+from intone.frontend.cut import cut_before
 from intone.frontend.folding import fold
 from intone.frontend.graph import Graph, Node, Tensor, Terminal, needed
+from intone.frontend.limits import LimitError
 from intone.frontend.reading import READERS, Integers, Operand, Reading, RefusedError, constant
 from intone.frontend.source import Source
 
@@ -34,12 +37,12 @@ class Refusal:
 
 def refusals(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> list[Refusal]:
     """The nodes that cannot be lowered."""
-    return _Walk(source.folded(shapes)).refusals
+    return _walked(source, source.folded(shapes)).refusals
 
 
 def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     model = source.folded(shapes)
-    walk = _Walk(model)
+    walk = _walked(source, model)
     if walk.refusals:
         raise explained(source, walk.refusals)
     inputs = tuple(walk.terminal(str(value.name), value, "input") for value in model.graph.inputs)
@@ -51,6 +54,13 @@ def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
         .with_nodes(list(walk.producers.values()))
         .with_tensors(named)
     )
+
+
+def _walked(source: Source, model: onnx_ir.Model) -> "_Walk":
+    try:
+        return _Walk(model)
+    except LimitError as error:
+        raise error.of(source.path) from None
 
 
 class _Walk:
@@ -163,4 +173,8 @@ def explained(source: Source, found: Sequence[Refusal]) -> IntoneError:
     for (operator, reason), names in kinds.items():
         more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)
         lines.append(f"  {operator}: {reason} ({', '.join(names[:_MOST_NAMES_LISTED])}{more})")
-    return IntoneError("\n".join([*lines, "Export the model without them, or only the part before them."]))
+    advice = "Export the model without them."
+    if cut := cut_before(source, {refusal.node for refusal in found}):
+        advice = f"Quantize up to them with --cut {shlex.quote(','.join(cut))} --tail tail.onnx, or export "
+        advice += "the model without them."
+    return IntoneError("\n".join([*lines, advice]))

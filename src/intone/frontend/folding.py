@@ -20,6 +20,8 @@ def fold(node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> li
     """The node's results, if they are constant. A quantized constant keeps its grid as it moves."""
     if node.domain or not any(inputs) or node.op_type.startswith(("Random", "Bernoulli")):
         return None
+    if any(x.type == onnx_ir.AttributeType.GRAPH for x in node.attributes.values()):
+        return None  # a loop that was not unrolled might never end
     if any(value and not x for value, x in zip(node.inputs, inputs, strict=True)):
         return None
     if node.op_type in ("Shape", "Size"):

@@ -8,19 +8,36 @@ import onnx_ir
 from onnx_ir import Value
 from onnx_ir.convenience import get_const_tensor, replace_nodes_and_values
 
+from intone.frontend import limits
+
 MOST_STEPS = 256  # each has its own copy of the weights
 
 
-def unroll_loops(model: onnx_ir.Model) -> bool:
-    """Whether there was any."""
-    found = False
+def unroll_loops(model: onnx_ir.Model) -> None:
+    limits.check_nodes(_unrolled_size(model.graph))
     for node in [node for node in model.graph if not node.domain and node.op_type in ("Loop", "Scan")]:
         writer = _Writer(node, model.opset_imports[""])
         if results := writer.loop() if node.op_type == "Loop" else writer.scan():
             outputs = [writer.add("Identity", result) for result in results]
             replace_nodes_and_values(model.graph, node, [node], writer.nodes, node.outputs, outputs)
-            found = True
-    return found
+
+
+def _unrolled_size(graph: onnx_ir.Graph) -> int:
+    """Its nodes, as far as the lengths are known yet."""
+    loops = (node for node in graph if not node.domain and node.op_type in ("Loop", "Scan"))
+    return len(graph) + sum(
+        (_steps(node) or 1) * max(_unrolled_size(node.attributes["body"].as_graph()), 1) for node in loops
+    )
+
+
+def _steps(node: onnx_ir.Node) -> int | None:
+    """Of a Loop or a Scan that is short enough."""
+    if node.op_type == "Loop":
+        steps = _number(node.inputs[0])
+    else:
+        first = node.inputs[-node.attributes["num_scan_inputs"].as_int()]
+        steps = first and first.shape and first.shape[(node.attributes.get_ints("scan_input_axes") or [0])[0]]
+    return steps if isinstance(steps, int) and 1 <= steps <= MOST_STEPS else None
 
 
 def _number(value: Value | None) -> Any:
@@ -50,17 +67,17 @@ class _Writer:
         return node
 
     def loop(self) -> list[Value] | None:
-        count, condition, *states = self._node.inputs
+        _, condition, *states = self._node.inputs
         goes_on = self._body.outputs[0]
         while (earlier := goes_on.producer()) and earlier.op_type == "Identity" and earlier.inputs[0]:
             goes_on = earlier.inputs[0]
         never_stops = not condition or (
             _number(condition) and (goes_on is self._body.inputs[1] or _number(goes_on))
         )
-        if not (never_stops and 1 <= (_number(count) or 0) <= MOST_STEPS):
+        if not (never_stops and (count := _steps(self._node))):
             return None
         own, rows = list(filter(None, states)), list[list[Value]]()
-        for step in range(_number(count)):
+        for step in range(count):
             _, *results = self._step([self.constant(np.int64(step)), self.constant(True), *own])
             own, rows = results[: len(own)], [*rows, results[len(own) :]]
         return [*own, *(self._stacked(column, 0) for column in zip(*rows, strict=True))]
@@ -75,8 +92,7 @@ class _Writer:
             self._node.attributes["num_scan_inputs"].as_int(),
         )
         own, sequences, rows = inputs[:-count], inputs[-count:], list[list[Value]]()
-        length = sequences[0].shape and sequences[0].shape[listed("scan_input_axes", 0)]
-        if self._opset < 9 or not isinstance(length, int) or not 1 <= length <= MOST_STEPS:
+        if self._opset < 9 or not (length := _steps(self._node)):
             return None
         for step in range(length):
             at = [

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from intone.channels import Array
 from intone.frontend.graph import Node, Step, Tensor
+from intone.frontend.limits import check_shape
 
 
 class RefusedError(Exception):
@@ -108,6 +109,7 @@ class Reading:
         shape = tuple(map(int, shape))
         if min(shape, default=1) < 1:
             raise RefusedError(f"its result would be empty, with the shape {list(shape)}")
+        check_shape(self.source.name, shape)
         output, tensors = Tensor(shape or (1,)), tuple(x.tensor for x in inputs)
         self.made[output] = Node(op, tensors, output, attributes, str(self.source.name), self.source.op_type)
         like = inputs[-1] if op in ("Where", "Embedding") else inputs[0]
@@ -139,6 +141,7 @@ class Reading:
 
     def expand(self, x: Operand, shape: Sequence[int]) -> Operand:
         shape = np.broadcast_shapes(x.shape, tuple(shape))
+        check_shape(self.source.name, shape)
         x = self.with_rank(x, len(shape))
         if x.data is not None:
             return constant(np.broadcast_to(x.data, shape))

@@ -1,11 +1,11 @@
-"""Reading an ONNX file, and folding what its input shapes decide. Protobuf stops here."""
+"""A model as its file has it, and folding what its input shapes decide."""
 
-import logging
+import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -17,21 +17,48 @@ from onnxscript import optimizer
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import PathLike, as_path
+from intone.frontend import limits
 from intone.frontend.loops import unroll_loops
+from intone.frontend.onnx_file import blaming, read_onnx
 
-OLDEST_OPSET = 7
 _MOST_FOLDED_ELEMENTS = 1 << 28
+_MOST_SHAPE_ELEMENTS = 64  # a constant that decides a shape is no longer
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model as its file has it, with functions inlined and the weights out of its inputs."""
+    """With functions inlined and the weights out of its inputs."""
 
     path: Path
     model: onnx_ir.Model
     files: tuple[Path, ...]  # the model, and its external data
+    is_file: bool = True  # not a part of the file's model, nor a copy on another machine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.path, self.serialized())
+
+    def serialized(self) -> bytes:
+        if self._is_huge:
+            raise IntoneError(
+                f"{self.path} has over 2 GiB of weights, too many to cut or to send to workers."
+            )
+        return bytes(onnx_ir.to_proto(self.model).SerializeToString())
+
+    @property
+    def runnable(self) -> Path | bytes:
+        """For ONNX Runtime, which thus reads nothing that was not checked here."""
+        return self.path if self.is_file and self._is_huge else self.serialized()
+
+    @property
+    def _is_huge(self) -> bool:
+        weights = (value.const_value for value in self.model.graph.initializers.values())
+        return sum(x.nbytes for x in weights if x is not None) > limits.MOST_FILE_BYTES
+
+    @property
+    def outputs(self) -> list[str]:
+        return [str(value.name) for value in self.model.graph.outputs]
 
     @property
     def shapes(self) -> dict[str, DeclaredShape | None]:
@@ -52,23 +79,31 @@ class Source:
     def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
         """A copy for these input shapes, with every constant expression and decided `If` folded."""
         # Exporters compute such as log(0) in branches that they then discard.
-        with _blaming(self.path, "is malformed"), np.errstate(all="ignore"):
+        with blaming(self.path, "is malformed"), np.errstate(all="ignore"):
             model = self.model.clone()
             for node in model.graph.all_nodes():
                 for value in node.outputs:
                     value.shape = None  # stated for other input shapes, perhaps
             for value in model.graph.inputs:
                 value.shape = onnx_ir.Shape(shapes[str(value.name)]) if value.name in shapes else None
+            growth = limits.Growth()
+
+            def should_fold(node: onnx_ir.Node) -> bool:
+                growth.add(node)
+                return not node.op_type.startswith(("Random", "Bernoulli", "Dequant"))
+
             for _ in range(2 + _nesting(model.graph)):  # an inlined branch can decide more
                 optimizer.fold_constants(
                     model,
                     onnx_shape_inference=True,
                     input_size_limit=_MOST_FOLDED_ELEMENTS,
                     output_size_limit=_MOST_FOLDED_ELEMENTS,
-                    should_fold=lambda node: not node.op_type.startswith(("Random", "Bernoulli", "Dequant")),
+                    should_fold=should_fold,
                 )
                 common.RemoveUnusedNodesPass()(model)
                 unroll_loops(model)
+            for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
+                limits.known_size(value)
         return model
 
 
@@ -84,71 +119,43 @@ def _nesting(graph: onnx_ir.Graph) -> int:
 
 
 def read_source(path: PathLike) -> Source:
-    path = as_path(path)
-    with _blaming(path, "is not an ONNX model"):
-        model = onnx_ir.load(path, "protobuf")
-    if not model.graph.outputs:
-        raise IntoneError(f"{path} is not an ONNX model: it has no outputs. Export the model to ONNX.")
-    opset = model.opset_imports.get("", OLDEST_OPSET)
-    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
-        advice = "Export it again with a newer one." if opset < OLDEST_OPSET else "Upgrade the onnx package."
-        raise IntoneError(f"{path} has opset {opset}, which intone cannot read. {advice}")
-    files = {path, *_external_files(path, model)}
-    for node in model.graph.all_nodes():  # QONNX files often leave their domain out
-        model.opset_imports.setdefault(node.domain, 1 if node.domain else opset)
-    with _blaming(path, "is malformed"):
-        onnx_ir.external_data.load_to_model(model)
-        for run in (common.RemoveInitializersFromInputsPass, common.InlinePass, common.TopologicalSortPass):
-            run()(model)
-    for position, node in enumerate(model.graph):
-        node.name = node.name or f"{node.op_type}_{position}"
-    return Source(path, model, tuple(sorted(files)))
+    model, others = read_onnx(path := as_path(path))
+    return Source(path, model, tuple(sorted({path, *others})))
+
+
+def _restored(path: Path, data: bytes) -> Source:
+    return Source(path, onnx_ir.from_proto(onnx.load_model_from_string(data)), (), is_file=False)
 
 
 def evaluate(node: onnx_ir.Node, arrays: Sequence[Array | None], opset: int) -> list[Array] | None:
     """A standard node's results, or None where ONNX's reference cannot give them."""
     names = [f"x{i}" if array is not None else "" for i, array in enumerate(arrays)]
     try:
-        proto = onnx.helper.make_node(node.op_type, names, [f"y{i}" for i in range(len(node.outputs))])
+        outputs, feeds = [f"y{i}" for i in range(len(node.outputs))], dict(zip(names, arrays, strict=True))
+        proto = onnx.helper.make_node(node.op_type, names, outputs, node.name)
         proto.attribute.extend(map(onnx_ir.serde.serialize_attribute, node.attributes.values()))
+        _check_results(proto, feeds, opset)
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(proto, {"": opset}).run(None, dict(zip(names, arrays, strict=True)))
-        return list(map(np.asarray, results))
+            return list(map(np.asarray, ReferenceEvaluator(proto, {"": opset}).run(None, feeds)))
+    except limits.LimitError:
+        raise
     except Exception:  # of any type; the node's reader then says what is wrong
         return None
 
 
-def _external_files(path: Path, model: onnx_ir.Model) -> Iterator[Path]:
-    for value in model.graph.initializers.values():
-        if isinstance(value.const_value, onnx_ir.ExternalTensor):
-            file = path.parent / value.const_value.location
-            if not file.is_file():
-                raise IntoneError(
-                    f"{path} keeps its weights in {file}, which is missing. Put it beside the model."
-                )
-            yield file
+def _check_results(node: onnx.NodeProto, arrays: Mapping[str, Array | None], opset: int) -> None:
+    """Before they are made."""
+    given = {name: x for name, x in arrays.items() if x is not None}
+    kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
+    types = {name: onnx.helper.make_tensor_type_proto(kinds[name], x.shape) for name, x in given.items()}
+    small = {k: onnx.numpy_helper.from_array(x) for k, x in given.items() if x.size <= _MOST_SHAPE_ELEMENTS}
+    with contextlib.suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        for result in onnx.shape_inference.infer_node_outputs(schema, node, types, small).values():
+            limits.check_shape(node.name, [dim.dim_value for dim in result.tensor_type.shape.dim])
 
 
 def _declared(value: onnx_ir.Value) -> DeclaredShape | None:
     if value.shape is None:
         return None
     return tuple((dim if dim > 0 else "") if isinstance(dim, int) else dim.value or "" for dim in value.shape)
-
-
-@contextmanager
-def _blaming(path: Path, problem: str) -> Iterator[None]:
-    """The ONNX libraries raise errors of any type for a bad file, and log what they cannot fold."""
-    loggers = [logging.getLogger(name) for name in ("onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.CRITICAL)
-        yield
-    except OSError as error:
-        raise IntoneError(f"cannot read {error.filename or path}: {error.strerror or error}.") from None
-    except Exception as error:
-        cause = str(error.__cause__ or error).strip()[:300]
-        raise IntoneError(f"{path} {problem}: {cause}. Export the model to ONNX again.") from error
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

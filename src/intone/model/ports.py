@@ -104,6 +104,10 @@ class Port:
         size = dims.most(self.shape[self.batch_axis])
         return batch[*[slice(None)] * self.batch_axis, index * size : (index + 1) * size]
 
+    def repeated(self, sample: Array, count: int) -> Array:
+        """A batch of that one sample."""
+        return sample if self.batch_axis is None else np.concatenate([sample] * count, self.batch_axis)
+
     def checked_output(self, given: Any) -> Array:
         array = np.asarray(given)
         fits = array.ndim == len(self.shape) and all(
