@@ -239,9 +239,8 @@ def _check_names(graph: Graph, options: Options) -> None:
     inputs = [terminal.name for terminal in graph.inputs]
     for name in options.inputs.keys() - inputs:
         raise IntoneError(f'inputs: the model has no input "{name}".{suggestion(name, inputs)}')
-    names = list(
-        dict.fromkeys([node.source_op for node in graph.nodes] + [node.name for node in graph.nodes])
-    )
+    operators = [name for node in graph.nodes for name in node.names[1:]]
+    names = list(dict.fromkeys(operators + [node.name for node in graph.nodes]))
     for pattern in options.layers:
         if not matches(pattern, names):
             raise IntoneError(f'layers: "{pattern}" matches no node or operator.{suggestion(pattern, names)}')

@@ -20,11 +20,11 @@ def source_of(model: Model, path: Path) -> frontend.Source:
     source, outputs = frontend.read_source(path), [port.name for port in original_outputs(model)]
     if set(outputs) != set(source.outputs) and {*tensors_of(source), *source.outputs}.issuperset(outputs):
         source = body_of(source, outputs)
-    check_names(model, source)
+    _check_names(model, source)
     return source
 
 
-def check_names(model: Model, source: frontend.Source) -> None:
+def _check_names(model: Model, source: frontend.Source) -> None:
     own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
     theirs = set(source.shapes), set(source.outputs)
     if own != theirs:

@@ -134,9 +134,9 @@ class Node:
     source_op: str = ""  # and that node's operator
 
     @property
-    def names(self) -> tuple[str, str]:
-        """What a pattern in `layers` can match."""
-        return self.name, self.source_op
+    def names(self) -> tuple[str, ...]:
+        """What a pattern in `layers` can match. Exporters write one dense layer as Gemm or as MatMul."""
+        return (self.name, self.source_op, *["MatMul"] * (self.source_op == "Gemm"))
 
     @property
     def variables(self) -> list[Tensor]:

@@ -1,5 +1,7 @@
 """Sums of products."""
 
+import dataclasses
+
 import numpy as np
 
 from intone.frontend.readers.window import read_window
@@ -28,7 +30,7 @@ def gemm(node: Reading) -> Operand:
     def scaled(x: Operand, name: str) -> Operand:
         return x if node.get(name, 1.0) == 1 else node.binary("Mul", x, constant(node.get(name)))
 
-    y, addend = scaled(node.spell("MatMul", a, b), "alpha"), node.optional(2)
+    y, addend = scaled(matmul(dataclasses.replace(node, inputs=[a, b])), "alpha"), node.optional(2)
     return node.binary("Add", y, scaled(addend, "beta")) if addend else y
 
 
