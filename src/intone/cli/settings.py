@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from intone.errors import IntoneError
+from intone.files import open_text
 
 _TABLES = ("shapes", "inputs", "layers", "state")
 _PATHS = ("statistics", "tail")
@@ -30,11 +31,11 @@ def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        return tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        with open_text(path) as file:
+            return tomllib.loads(file.read())
     except OSError as error:
         raise IntoneError(f"cannot read {path}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise IntoneError(f"{path} is not valid TOML in UTF-8: {error}.") from None
 
 

@@ -1,7 +1,8 @@
-"""Arrays in .npy, .npz and .csv files. Large ones are read row by row, and pickles never."""
+"""Arrays in .npy and .npz files. Large ones are read row by row, and pickles never."""
 
 import csv
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -16,15 +17,20 @@ from intone.channels import Array
 from intone.errors import IntoneError
 
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+_DAMAGE = ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, csv.Error
 
 
 @contextmanager
-def _blaming(where: str) -> Iterator[None]:
+def blaming(where: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise IntoneError(f"cannot read {where}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, csv.Error) as error:
+    except MemoryError:
+        raise IntoneError(
+            f"{where} is too large for this machine's memory. Split it into several files."
+        ) from None
+    except _DAMAGE as error:
         raise IntoneError(f"{where} is damaged or of another format ({error}). Save it again.") from None
 
 
@@ -33,7 +39,7 @@ class StoredArray:
 
     def __init__(self, where: str, opener: _Opener) -> None:
         self._where, self._open = where, opener
-        with _blaming(where), opener() as file:
+        with blaming(where), opener() as file:
             self.shape, self._column_major, self.dtype = self._header(file)
         if self.dtype.hasobject:
             raise IntoneError(
@@ -46,7 +52,7 @@ class StoredArray:
         return npy.read_array_header_1_0(file) if first else npy.read_array_header_2_0(file)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        with _blaming(self._where), self._open() as file:
+        with blaming(self._where), self._open() as file:
             return np.asarray(npy.read_array(file, allow_pickle=False), dtype)
 
     def __iter__(self) -> Iterator[Array]:
@@ -54,7 +60,7 @@ class StoredArray:
             yield from np.asarray(self)
             return
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        with _blaming(self._where), self._open() as file:
+        with blaming(self._where), self._open() as file:
             self._header(file)
             for _ in range(self.shape[0]):
                 yield np.frombuffer(file.read(size), self.dtype).reshape(self.shape[1:])
@@ -73,41 +79,9 @@ def read_npz(path: Path) -> dict[str, StoredArray]:
 
         return open_member
 
-    with _blaming(str(path)), zipfile.ZipFile(path) as archive:
+    with blaming(str(path)), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
+        is_torch = any(name.endswith("data.pkl") for name in archive.namelist())
+    if is_torch:
+        raise IntoneError(f"{path} is from torch.save, a pickle, which is never loaded. Use numpy.savez.")
     return {name.removesuffix(".npy"): StoredArray(f"{name} in {path}", opener(name)) for name in members}
-
-
-def read_csv(path: Path) -> Iterator[tuple[int, Array, int | None]]:
-    """Each row's line number, numbers and label. A header may name one column "label" or "labels"."""
-    label_column, started = None, False
-    with _blaming(str(path)), path.open(newline="", encoding="utf-8-sig") as file:
-        reader = csv.reader(file)
-        for cells in reader:
-            if not any(cell.strip() for cell in cells):
-                continue
-            numbers = list(map(_number, cells))
-            if not started and all(number is None for number in numbers):
-                names = [cell.strip().lower() for cell in cells]
-                label_column = next((i for i, name in enumerate(names) if name in ("label", "labels")), None)
-                continue
-            started = True
-            if None in numbers:
-                cell = cells[numbers.index(None)]
-                raise IntoneError(
-                    f"{path}, line {reader.line_num}: {cell[:40]!r} is not a number. "
-                    "Separate numbers with commas, and write decimals with a point."
-                )
-            label = (
-                None if label_column is None or label_column >= len(numbers) else numbers.pop(label_column)
-            )
-            if label is not None and not label.is_integer():
-                raise IntoneError(f"{path}, line {reader.line_num}: the label {label} is not a class number.")
-            yield reader.line_num, np.array(numbers), None if label is None else int(label)
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell)
-    except ValueError:
-        return None

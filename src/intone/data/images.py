@@ -9,10 +9,19 @@ from PIL import Image, ImageOps
 
 from intone.channels import Array
 from intone.errors import IntoneError
-from intone.options import ImagePreparation
+from intone.options import ImagePreparation, Resize
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"})
-SUFFIXES |= {".ppm", ".pgm", ".avif"}
+_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
+    "PNG": (".png", ".apng"),
+    "TIFF": (".tif", ".tiff"),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "JPEG2000": (".jp2", ".j2k"),
+    **{name: (f".{name.lower()}",) for name in ("BMP", "GIF", "WEBP", "AVIF", "TGA")},
+}
+# Pillow lacks these. They count as photos, so that a folder does not lose them in silence.
+_UNREADABLE = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
+SUFFIXES = frozenset(_UNREADABLE).union(*_FORMATS.values())
 _LETTERBOX_GREY = 114  # as detectors are trained
 
 
@@ -49,18 +58,16 @@ def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Ar
         raise IntoneError(
             f"mean and std need one number, or one for each of the input's {frame.channels} channels."
         )
+    if path.suffix.lower() in _UNREADABLE:
+        raise IntoneError(f"cannot read {path.suffix} pictures, such as {path}. Convert them to JPEG or PNG.")
+    Image.init()
     try:
-        with Image.open(path) as file:
+        # Only these decoders: another, for PostScript, would run the file as a program.
+        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as file:
             image = _eight_bit(ImageOps.exif_transpose(file)).convert("L" if frame.channels == 1 else "RGB")
+        image = _resized(image, frame, how.resize)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise IntoneError(f"cannot read the picture {path}: {error}. Replace or remove it.") from None
-    size, smooth = (frame.width, frame.height), Image.Resampling.BICUBIC
-    if how.resize == "crop":
-        image = ImageOps.fit(image, size, smooth)
-    elif how.resize == "letterbox":
-        image = ImageOps.pad(image, size, smooth, color=(_LETTERBOX_GREY,) * frame.channels)
-    else:
-        image = image.resize(size, smooth)
     pixels = np.asarray(image).reshape(frame.height, frame.width, frame.channels)[
         ..., :: -1 if how.bgr else 1
     ]
@@ -68,8 +75,19 @@ def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Ar
     return values.transpose(2, 0, 1) if frame.channels_first else values
 
 
+def _resized(image: Image.Image, frame: Frame, how: Resize) -> Image.Image:
+    size, smooth = (frame.width, frame.height), Image.Resampling.BICUBIC
+    if how == "crop":
+        return ImageOps.fit(image, size, smooth)
+    if how == "letterbox":
+        return ImageOps.pad(image, size, smooth, color=(_LETTERBOX_GREY,) * frame.channels)
+    return image.resize(size, smooth)
+
+
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow would clip 16-bit grey instead of scaling it, and warn of a palette with transparency."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose range it does not state")
     if image.mode.startswith("I"):
         return Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
     return image.convert("RGBA") if image.mode == "P" else image

@@ -103,8 +103,9 @@ def _pieces(item: Item, slot: Slot, lengths: Mapping[str, int]) -> tuple[int, It
 def _labels(item: Item, count: int) -> Iterable[int | None]:
     if item.labels is None or isinstance(item.labels, int):
         return itertools.repeat(item.labels, count)
-    labels = np.asarray(item.labels)
-    if labels.size != count or labels.dtype.kind not in "biuf" or (labels != np.rint(labels)).any():
+    fits = math.prod(np.shape(item.labels)) == count  # known before a stored array is read
+    labels = np.asarray(item.labels if fits else ())
+    if not fits or labels.dtype.kind not in "biuf" or (labels != np.rint(labels)).any():
         raise IntoneError(
             f'{item.name}: "labels" must hold one class number for each of its {count} samples.'
         )

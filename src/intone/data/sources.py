@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from intone.data import arrays, images
+from intone.data import arrays, images, tables
 from intone.errors import IntoneError
 from intone.options import ImagePreparation
 
 log = logging.getLogger(__name__)
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".csv")
+_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+_HIDDEN = (".", "~$", "__MACOSX", "@eaDir")  # and what Office, macOS's zip and network drives leave behind
 _FORMATS = "an .npz, .npy or .csv file, a picture, or a folder of those"
 
 
@@ -81,8 +83,10 @@ def _classes(folder: Path, files: Sequence[Path]) -> list[str]:
 def _files(folder: Path) -> list[Path]:
     found = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__MACOSX"))]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
+        inside = [Path(parent, name) for name in subfolders if not name.startswith(_HIDDEN)]
+        around = [own.resolve() for own in (Path(parent), *Path(parent).parents)]
+        subfolders[:] = [own.name for own in inside if own.resolve() not in around]  # a link can lead back
+        found += [Path(parent, name) for name in names if not name.startswith(_HIDDEN)]
     return sorted(file for file in found if file.suffix.lower() in images.SUFFIXES.union(_ARRAY_SUFFIXES))
 
 
@@ -117,15 +121,18 @@ def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]
     elif suffix == ".npy":
         yield _item(str(path), arrays.read_npy(path), inputs, label)
     elif suffix == ".csv":
-        for line, row, own in arrays.read_csv(path):
+        name = inputs.only(path)
+        for row in tables.read_csv(path):
             yield Item(
-                f"{path}, line {line}", {inputs.only(path): row}, label if own is None else own, is_flat=True
+                row.where, {name: row.numbers}, label if row.label is None else row.label, is_flat=True
             )
     elif suffix in images.SUFFIXES:
         name = inputs.only(path)
         frame = images.Frame.of(name, inputs.shapes[name])
         picture = images.read_image(path, frame, inputs.preparation, inputs.integers)
         yield Item(str(path), {name: picture}, label, is_picture=True)
+    elif suffix in _PICKLES:
+        raise IntoneError(f"{path} is a pickle, which is never loaded. Save its arrays with numpy.savez.")
     else:
         raise IntoneError(f"{path} is not a kind of file that holds samples. Give {_FORMATS}.")
 

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import onnx_ir
@@ -192,6 +192,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 Integers = Literal["none", "wide", "any"]
 Read = Callable[[Reading], Operand | Sequence[Operand]]
+_R = TypeVar("_R", bound=Read)
 
 
 @dataclass(frozen=True)
@@ -207,8 +208,8 @@ MICROSOFT = "com.microsoft"
 
 def reads(
     *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",), limits: str = ""
-) -> Callable[[Read], Read]:
-    def register(read: Read) -> Read:
+) -> Callable[[_R], _R]:
+    def register(read: _R) -> _R:
         reader = Reader(read, integers, limits)
         READERS.update(dict.fromkeys(itertools.product(domains, operators), reader))
         return read

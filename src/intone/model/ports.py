@@ -158,9 +158,12 @@ class Batch:
             bound = all(dim.symbol in lengths for dim in port.shape if isinstance(dim, Open))
             if not bound or batch.shape(port) != shape:
                 agree = ", with the same sizes as the other inputs" if len(ports) > 1 else ""
+                is_bare = port.batch_axis is not None and len(shape) == len(port.shape) - 1
                 raise IntoneError(
                     f'input "{port.name}" has the shape {list(shape)}, '
                     f"but the model takes {port.describe()}{agree}."
+                    + f" Add the batch axis, with numpy.expand_dims(x, {port.batch_axis})."
+                    * is_bare
                 )
         return batch
 
