@@ -1,73 +1,14 @@
-"""Generated C under the address and undefined-behaviour sanitizers, which need the system's compiler."""
+"""Every target's generated C under the sanitizers."""
 
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
-import numpy as np
 import pytest
 
-from intone.codegen import TARGETS, emit
-from intone.ir import Open, interpret
-from intone.runtime import runnable_targets
+from intone.codegen import TARGETS
 
 from support.networks import residual_network
-from support.programs import low_bit_program, random_program, samples
+from support.programs import low_bit_program, random_program
+from support.sanitizers import needs_compiler, run_sanitized
 
-COMPILER = shutil.which("gcc") or shutil.which("clang")
-FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-march=native", "-Wno-psabi"]
-
-# Where the processor lacks AVX-512, SIMDe stands in for its instructions, so that the real header runs.
-EMULATED = """
-#define SIMDE_ENABLE_NATIVE_ALIASES
-#include <simde/x86/avx512/dpbusd.h>
-#include <simde/x86/avx512/dpwssd.h>
-#include <simde/x86/avx512/popcnt.h>
-#include <simde/x86/avx512/shuffle.h>
-#include <simde/x86/avx512/test.h>
-"""
-CAN_EMULATE = Path("/usr/include/simde/x86/avx512/dpwssd.h").exists()
-
-pytestmark = [
-    pytest.mark.skipif(not COMPILER and not os.environ.get("CI"), reason="needs gcc or clang"),
-    pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS),
-]
-
-
-def run_sanitized(program, target, folder):
-    emitted = emit(program, target)
-    source = emitted.source
-    if target not in runnable_targets():
-        if not target.name.startswith("avx512") or not CAN_EMULATE:
-            pytest.skip("needs a processor with these instructions, or SIMDe (libsimde-dev)")
-        source = source.replace("#include <immintrin.h>", EMULATED)
-    (folder / "network.c").write_text(source)
-    harness = Path(__file__).with_name("harness.c")
-    subprocess.run([COMPILER, *FLAGS, f"-I{folder}", harness, "-o", folder / "run"], check=True)
-    constants = np.zeros(emitted.constant_bytes, np.uint8)
-    emitted.write_constants(constants)
-    for codes in samples(program, 0):
-        lengths = {
-            dim.symbol: size
-            for name, value in program.inputs.items()
-            for dim, size in zip(value.shape, codes[name].shape, strict=True)
-            if isinstance(dim, Open)
-        }
-        arrays = [
-            constants,
-            np.array(list(lengths.values()), np.int32),
-            *codes.values(),
-            *interpret(program, codes).values(),
-        ]
-        files = [folder / f"{index}.bin" for index in range(len(arrays))]
-        for array, file in zip(arrays, files, strict=True):
-            array.tofile(file)
-        command = [folder / "run", *files[:2], str(len(codes)), *files[2:]]
-        result = subprocess.run(
-            command, env={"ASAN_OPTIONS": "detect_leaks=0"}, capture_output=True, text=True
-        )
-        assert (result.returncode, result.stderr) == (0, "")
+pytestmark = [needs_compiler, pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)]
 
 
 @pytest.mark.parametrize("seed", range(100, 106))
