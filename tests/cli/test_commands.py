@@ -11,20 +11,14 @@ import pytest
 from PIL import Image
 
 import intone
-from intone.cli import main, settings
+from intone.cli import settings
 from intone.options import Options
 from intone.runtime import Session
 
-from support.commands import command_line
+from support.commands import call, command_line
 from support.networks import Net, residual_network
 
 COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
-
-
-def call(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main([str(argument) for argument in arguments])
-    return ended.value.code
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +93,7 @@ def test_run_and_quantize_warn_of_them_too(cli):
     assert "values saturate" in cli("quantize m.onnx --data bytes.npy --inputs x:range=0,1 -o other")
 
 
+@pytest.mark.usefixtures("brief_timing")
 def test_bench(cli):
     result = cli("bench m.intone --against m.onnx --data photos --profile --threads 1 --json")
     assert {"intone", "ONNX Runtime, float", "ONNX Runtime, int8"} <= result["milliseconds"].keys()
@@ -132,6 +127,7 @@ def test_verify(cli, folder, monkeypatch):
     assert not cli("verify m.intone --json", status=1)["targets"]["portable"]
 
 
+@pytest.mark.usefixtures("brief_timing")
 def test_demo(cli):
     result = cli("demo --json")
     assert result["fidelity"]["accuracy"] >= result["fidelity"]["float_accuracy"] - 0.5 > 97

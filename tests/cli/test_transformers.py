@@ -6,21 +6,14 @@ import numpy as np
 import pytest
 
 import intone
-from intone.cli import main
 from intone.runtime import Session
 from intone.runtime.processor import pick_target
 
-from support.commands import command_line
+from support.commands import call, command_line
 from support.networks import Net
 from support.transformers import WIDTH, WORDS, encoder, padded, sentences
 
 LENGTHS = [3, 5, 9, 12, 7, 4, 7, 8, 6]
-
-
-def call(line):
-    with pytest.raises(SystemExit) as ended:
-        main(line.split())
-    return ended.value.code
 
 
 def save(folder, samples):
@@ -38,9 +31,8 @@ def folder(tmp_path_factory):
     save(folder / "padded", [padded(sentence, 14) for sentence in sentences(LENGTHS)])
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        assert (
-            call("quantize m.onnx --data plain --shapes ids=batch,tokens<=14 --pooling mean --normalize") == 0
-        )
+        flags = ("--shapes", "ids=batch,tokens<=14", "--pooling", "mean", "--normalize")
+        assert call("quantize", "m.onnx", "--data", "plain", *flags) == 0
     return folder
 
 
@@ -78,9 +70,8 @@ def test_eval_measures_the_embedding_and_not_the_padding(cli):
     assert plain["agreement"] is None
 
 
+@pytest.mark.usefixtures("brief_timing")
 def test_bench_works_at_the_samples_length(cli, monkeypatch):
-    for name in ("_ROUND_SECONDS", "_PAUSE_SECONDS"):
-        monkeypatch.setattr(f"intone.analysis.benchmark.{name}", 0)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)  # OpenVINO takes seconds to import
     result = cli("bench m.intone --against m.onnx --data plain --profile --threads 1 --json")
     assert result["lengths"] == {"tokens": 7}

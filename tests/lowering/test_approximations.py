@@ -17,7 +17,7 @@ from intone.plan.plan import Plan, RowScale
 
 from support.programs import model_of, variable
 
-BUILD = Builder(Plan({}, {}, graph=Graph((), (), ())), Origin(), "narrow")
+BUILD = Builder(Plan(Graph((), (), ()), {}, {}), Origin(), "narrow")
 
 
 def results(outputs, **codes):

@@ -68,7 +68,6 @@ class Builder:
 
     @property
     def graph(self) -> Graph:
-        assert self.plan.graph is not None
         return self.plan.graph
 
     def apply(self, op: Operator, *inputs: Value) -> Value:

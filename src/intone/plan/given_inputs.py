@@ -6,7 +6,7 @@ import numpy as np
 
 from intone import channels
 from intone.channels import Array
-from intone.encoding import Encoding
+from intone.encoding import Encoding, binary_scale
 from intone.frontend import Node
 from intone.frontend.quantizer import COUNT, SIGN
 from intone.plan.plan import Rounding
@@ -21,7 +21,7 @@ def quantized_input(paths: Sequence[Sequence[Node]]) -> Rounding:
     if first and all(other and _is_same(first, other) for other in others):
         return first
     reach = max(map(_reach, paths))
-    return Rounding(Encoding(2.0 ** np.frexp(reach)[1] / _FINE), -_FINE, _FINE)
+    return Rounding(Encoding(binary_scale(reach, 0) / _FINE), -_FINE, _FINE)
 
 
 def _is_same(a: Rounding, b: Rounding) -> bool:

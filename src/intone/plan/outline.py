@@ -38,6 +38,7 @@ def outline(
         embeddings[node] = given_table(node) or round_table(node, own, bits)
     given = find_given(graph).known
     return Plan(
+        graph,
         roundings,
         {},
         code_axes=code_axes,
@@ -46,7 +47,6 @@ def outline(
         },
         embeddings=embeddings,
         masks={node for node in graph.nodes if node.op == "Where" and _hides(graph, node)},
-        graph=graph,
         options=options,
         given=given,
     )

@@ -125,6 +125,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    graph: Graph
     roundings: Mapping[Tensor, Rounding]
     weights: Mapping[Node, Weights]
     outputs: Mapping[str, Rounding] = field(default_factory=dict)  # those that are not left wide
@@ -133,7 +134,6 @@ class Plan:
     tables: Mapping[Node, Table] = field(default_factory=dict)
     embeddings: Mapping[Node, Embedding] = field(default_factory=dict)
     masks: Collection[Node] = ()  # each Where that hides values from a maximum or a minimum
-    graph: Graph | None = None
     options: Options = field(default_factory=Options)
     given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
     reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom

@@ -1,6 +1,5 @@
 """A quantizer with the elementwise nodes before it, as a function that bisection can search."""
 
-import dataclasses
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ from intone.channels import Array
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import Step
 from intone.frontend.quantizer import Quantizer
+from intone.plan.tables import function_of
 
 _MONOTONE = (
     "Add",
@@ -98,7 +98,6 @@ def _apply(node: Node, x: Array, run: Executor) -> Array:
     if node.op == "Clip":
         return np.clip(x, np.float32(node.attributes["min"]), np.float32(node.attributes["max"]))
     if node.op == "Function":
-        flat = dataclasses.replace(node, inputs=(Tensor((x.size,)),), output=Tensor((x.size,)))
-        return run.run(flat, {flat.inputs[0]: x.reshape(1, -1)}, {}).reshape(x.shape)
+        return function_of(node, x, run)
     numbers = channels.compact(node.inputs[1].constant).astype(np.float32)
     return np.asarray(x + numbers if node.op == "Add" else x * numbers)

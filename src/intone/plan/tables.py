@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from intone.calibrate import Executor, Observed
+from intone.channels import Array
 from intone.errors import IntoneError
 from intone.frontend import Node, Tensor
 from intone.plan.plan import Rounding, Table
@@ -20,13 +21,17 @@ def index_bits(observed: Observed, least: int) -> int:
     return max(least, min(int(np.frexp(span)[1]) + _STEP_BITS, MOST_INDEX_BITS))
 
 
+def function_of(node: Node, reals: Array, run: Executor) -> Array:
+    """A Function node's results for reals of any shape."""
+    x, y = Tensor((reals.size,)), Tensor((reals.size,))
+    flat = dataclasses.replace(node, inputs=(x,), output=y)
+    return run.run(flat, {x: reals.reshape(1, -1)}, {}).reshape(reals.shape)
+
+
 def tabulate(node: Node, reads: Rounding, run: Executor, observed: Observed | None = None) -> Table:
     """`reads` has one scale for the whole tensor."""
     codes = np.arange(reads.low, reads.high + Table.MOST_SPACING + 1)
-    x, y = Tensor(codes.shape), Tensor(codes.shape)
-    (reals,) = run.run(
-        dataclasses.replace(node, inputs=(x,), output=y), {x: reads.encoding.decode(codes)[None]}, {}
-    )
+    reals = function_of(node, reads.encoding.decode(codes), run)
     ends = np.array([observed.low.min(), observed.high.max(), 0] if observed else [-np.inf, np.inf, 0])
     first, last, zero = (reads.codes(ends).astype(np.int64) - reads.low).tolist()
     if not np.isfinite(reals[first : last + 1]).all():
