@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from intone.errors import IntoneError
 
 if TYPE_CHECKING:
-    from intone.api import evaluate, quantize
+    from intone.api import evaluate, quantize, report, tune
     from intone.model import Model, load
     from intone.runtime import Session
 
-__all__ = ["IntoneError", "Model", "Session", "evaluate", "load", "quantize"]
+__all__ = ["IntoneError", "Model", "Session", "evaluate", "load", "quantize", "report", "tune"]
 
 _HOMES = {"Model": "model", "load": "model", "Session": "runtime"}
 

@@ -8,7 +8,10 @@ from intone.files import PathLike, as_path
 from intone.model import Model
 
 if TYPE_CHECKING:
+    from intone.analysis.budget import Metric
     from intone.analysis.fidelity import Fidelity
+    from intone.analysis.report import Report
+    from intone.analysis.tuning import Tuned
 
 
 def quantize(
@@ -45,6 +48,49 @@ def evaluate(
 
     rest = None if tail is None else as_path(tail)
     return evaluation.evaluate(_checked(model), as_path(against), data, threads, executor, rest)
+
+
+def report(
+    model: Model,
+    against: PathLike,
+    data: Any,
+    path: PathLike,
+    *,
+    probes: int | None = None,
+    executor: Executor | None = None,
+) -> "Report":
+    """Write one HTML file that shows where the accuracy goes and what to try, and return its main findings.
+
+    `data` is as for `evaluate`. Each layer is measured on `probes` of the samples: by default 8 to 128, by
+    the model's size. docs/accuracy.md explains the figures.
+    """
+    from intone.analysis.report import write_report
+
+    return write_report(_checked(model), as_path(against), data, as_path(path), probes, executor)
+
+
+def tune(
+    model: PathLike,
+    data: Any,
+    *,
+    max_drop: float | None = None,
+    min_sqnr: float | None = None,
+    metric: "Metric | None" = None,
+    executor: Executor | None = None,
+    **options: Any,
+) -> "Tuned":
+    """Quantize with `options`, and widen as little as keeps the integer program within a budget.
+
+    `max_drop` is in points of accuracy where `data` has labels, else of agreement, or in the unit of
+    `metric(outputs, positions)`, which scores the outputs of the samples at those positions; higher is
+    better. The result has `met`, `model`, `options`, `held_back` and `save_config(path)`.
+    """
+    from intone.analysis import tuning
+    from intone.analysis.budget import Budget
+
+    tuned = tuning.tune(as_path(model), data, options, Budget(max_drop, min_sqnr, metric), executor)
+    tuned.outcome.save_tail()
+    return tuned
 
 
 def _checked(model: object) -> Model:

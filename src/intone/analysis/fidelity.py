@@ -49,9 +49,7 @@ class Meter:
             if array.size != actual[name].size:
                 self._other_counts[name] += 1
                 continue
-            want = array.astype(np.float64).ravel()
-            power = np.array([np.square(want).sum(), np.square(want - actual[name].ravel()).sum()])
-            self._power[name] = self._power.get(name, 0) + power
+            self._power[name] = self._power.get(name, 0) + powers(array, actual[name])
         if not self._classes or self._first not in expected:
             return
         wanted, got = int(expected[self._first].argmax()), int(actual[self._first].argmax())
@@ -84,6 +82,12 @@ def fidelity_of(model: Described, compared: Iterable[Compared]) -> Fidelity:
     for own in compared:
         meter.add(own.expected, own.actual, own.sample.label)
     return meter.result()
+
+
+def powers(expected: Array, actual: Array) -> Array:
+    """Of the signal and of the noise."""
+    want = expected.astype(np.float64).ravel()
+    return np.array([np.square(want).sum(), np.square(want - actual.ravel()).sum()])
 
 
 def decibels(signal: float, noise: float) -> float:

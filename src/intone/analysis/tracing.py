@@ -37,9 +37,7 @@ class Tracer:
             if ops.data_of(value) is None:
                 self._write(f"{folder}/{self._stems[value]}", array, value.range)
             if value in self._tensors:
-                axes = value.origin.axes
-                laid_out = array.transpose(np.argsort(axes)) if axes else array
-                self._write(f"{folder}/onnx/{self._tensors[value]}", laid_out, value.range)
+                self._write(f"{folder}/onnx/{self._tensors[value]}", as_tensor(value, array), value.range)
 
     def finish(self) -> None:
         manifest = {
@@ -126,11 +124,18 @@ class Tracer:
             file.writelines(_hex_lines(array.reshape(-1), _width(own)["bits"]))
 
 
+def as_tensor(value: Value, array: Array) -> Array:
+    """A value's numbers in the layout of the original's tensor."""
+    return array.transpose(np.argsort(value.origin.axes)) if value.origin.axes else array
+
+
+def bits_for(least: int, most: int) -> int:
+    """The fewest, in two's complement where the range has negative numbers."""
+    return max(max(most, -1 - least, 0).bit_length() + (least < 0), 1)
+
+
 def _width(own: Interval) -> dict[str, Any]:
-    """The fewest bits that the proof allows, in two's complement where the value can be negative."""
-    is_signed = own.least < 0
-    bits = max(own.most, -1 - own.least, 0).bit_length() + is_signed
-    return {"min": own.least, "max": own.most, "bits": max(bits, 1), "signed": is_signed}
+    return {"min": own.least, "max": own.most, "bits": bits_for(own.least, own.most), "signed": own.least < 0}
 
 
 def _hex_lines(flat: Array, bits: int, at_once: int = 1 << 16) -> Iterator[bytes]:

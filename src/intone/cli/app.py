@@ -19,6 +19,12 @@ Tail = Annotated[
     Path | None,
     typer.Option(metavar="TAIL.onnx", help="The float rest of a model that was cut, to run after it."),
 ]
+Probes = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Measure each layer on N of the samples. Default: 8 to 128, by the model's size."
+    ),
+]
 Threads = Annotated[int | None, typer.Option(help="By default, every core that this process may use.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 

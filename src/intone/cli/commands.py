@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import Json, ModelFile, Tail, Threads, app
+from intone.cli.app import Json, ModelFile, Probes, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.errors import IntoneError, VerificationError
-from intone.export import Format, export
+from intone.export import Figures, Format, export
 from intone.files import check_writable
 from intone.ir import format_program
 from intone.model import load
@@ -99,14 +99,28 @@ def export_model(
         str | None, typer.Option(help=f"One of {', '.join(EXPORT_TARGETS)}. Default: portable.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq needs.")
+        Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq and --data need.")
     ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Samples, to write each node's error into the ONNX file."),
+    ] = None,
+    probes: Probes = None,
     json: Json = False,
 ) -> None:
     """Write a model for another toolchain. All formats but qdq give the same bits."""
     if to in ("onnx", "qdq") or output.suffix.lower() == ".wasm":
-        check_writable(output, keep=[model, against])
-    text.show(export(load(model), to, output, name, target, against), text.written, json)
+        check_writable(output, keep=[model, against, data])
+    loaded = load(model)
+
+    def measure(original: Path) -> Figures:
+        from intone.analysis.diagnosis import diagnose
+
+        return diagnose(loaded, original, data, probes).by_node()
+
+    text.show(
+        export(loaded, to, output, name, target, against, measure if data else None), text.written, json
+    )
 
 
 @app.command()

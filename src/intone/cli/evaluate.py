@@ -1,8 +1,13 @@
 """The command `eval`."""
 
+from typing import Annotated
+
+import typer
+
 from intone.cli import text
 from intone.cli.app import Against, Data, Json, ModelFile, Tail, Threads, app
 from intone.cli.cluster import Scheduler, connected
+from intone.errors import IntoneError
 from intone.model import load
 
 
@@ -11,14 +16,27 @@ def evaluate(
     model: ModelFile,
     against: Against,
     data: Data,
+    restore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Simulate the model with these nodes or operators in float."),
+    ] = None,
     tail: Tail = None,
     threads: Threads = None,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
     """Compare the integer program's outputs with the original's."""
-    from intone.analysis import evaluation
+    from intone.analysis import evaluation, restoring
 
+    if restore and tail:
+        raise IntoneError("--restore measures the integer part alone. Leave --tail out.")
+    loaded = load(model)
     with connected(scheduler) as executor:
-        result = evaluation.evaluate(load(model), against, data, threads, executor, tail)
-    text.show(result, text.fidelity, json)
+        if restore:
+            text.show(
+                restoring.restore(loaded, against, data, restore, threads, executor), text.restoration, json
+            )
+        else:
+            text.show(
+                evaluation.evaluate(loaded, against, data, threads, executor, tail), text.fidelity, json
+            )

@@ -4,11 +4,13 @@ import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from intone import channels
+from intone.analysis.words import shortened, size
 
 if TYPE_CHECKING:
     from intone.analysis.benchmark import Benchmark
@@ -16,14 +18,17 @@ if TYPE_CHECKING:
     from intone.analysis.fidelity import Fidelity
     from intone.analysis.inspection import ModelFacts, OnnxFacts, Scales
     from intone.analysis.raw import Digest
+    from intone.analysis.report import Report
+    from intone.analysis.restoring import Restoration
     from intone.analysis.running import Result
     from intone.analysis.summary import Summary
+    from intone.analysis.tuning import Tuned
     from intone.analysis.verification import Verification
     from intone.export import Written
 
 T = TypeVar("T")
 
-_LONGEST_NAME = 36
+_NOISIEST = 5  # layers that a terminal shows
 
 
 def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
@@ -36,7 +41,7 @@ def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
 def _plain(item: Any) -> Any:
     if isinstance(item, np.ndarray | np.generic):
         return item.tolist()
-    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+    return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.repr}
 
 
 def printable(words: str) -> str:
@@ -48,19 +53,8 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _size(number: int) -> str:
-    unit, factor = next(
-        pair for pair in (("MB", 10**6), ("kB", 10**3), ("B", 1)) if number >= pair[1] or pair[1] == 1
-    )
-    return f"{number / factor:.{int(factor > 1)}f} {unit}"
-
-
 def _lengths(lengths: Mapping[str, int]) -> str:
     return ", ".join(f"{symbol}={length}" for symbol, length in lengths.items())
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
 
 
 def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator[str]:
@@ -88,12 +82,56 @@ def fidelity(own: "Fidelity") -> Iterator[str]:
     return _table([("samples", f"{own.samples:,}"), *_fidelity_rows(own)])
 
 
+def restoration(own: "Restoration") -> Iterator[str]:
+    columns = own.program, own.simulated, own.simulated_restored
+    rows: list[tuple[str, ...]] = [("", "the program", "simulated", "simulated, restored")]
+    for name in (name for name in own.program.sqnr if all(name in x.sqnr for x in columns)):
+        rows.append((f"SQNR of {name}", *(f"{x.sqnr[name]:.1f} dB" for x in columns)))
+    if own.program.agreement is not None:
+        rows.append(("agreement", *(f"{x.agreement:.2f}%" for x in columns)))
+    if own.program.accuracy is not None:
+        label = f"accuracy (the original: {own.program.float_accuracy:.2f}%)"
+        rows.append((label, *(f"{x.accuracy:.2f}%" for x in columns)))
+    yield f"in float: {', '.join(own.restored) or 'nothing'}"
+    yield from _table(rows, right=(1, 2, 3))
+    yield f"This is a simulation on {count(own.program.samples, 'sample')}, and cannot be saved."
+
+
+def report(own: "Report", path: Path) -> Iterator[str]:
+    yield from fidelity(own.fidelity)
+    layers = [
+        (shortened(x.node), f"{x.output_sqnr:.1f} dB", f"{x.share:.1f}%") for x in own.layers[:_NOISIEST]
+    ]
+    if layers:
+        yield ""
+        yield from _table([("layer (simulated)", "SQNR with it alone", "share"), *layers], right=(1, 2))
+    for advice in own.advice:
+        yield from ("", advice.reason, f"    {advice.options}")
+    yield from ("", f"wrote {path}")
+
+
+def tuning(own: "Tuned", model: Path, config: Path) -> Iterator[str]:
+    widened = [
+        f"{', '.join(f'{option}={bits}' for option, bits in widths.items())} for {name}"
+        for name, widths in own.widened.items()
+    ]
+    rows = [
+        ("budget", "met" if own.met else f"NOT met; the closest of {count(own.tries, 'attempt')} is below"),
+        ("searched", str(own.searched)),
+        ("held back", str(own.held_back)),
+        *(("widened", line) for line in widened or ["nothing"]),
+        ("kept", f"{count(own.kept, 'width')} as given"),
+        ("wrote", f"{model} ({size(model.stat().st_size)}), and its options to {config}"),
+    ]
+    return _table(rows)
+
+
 def summary(own: "Summary") -> Iterator[str]:
     fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in own.fixed_shapes.items())
     samples = f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below"
     rows = [
         ("wrote", own.output),
-        ("size", f"{_size(own.float_bytes)} before, {_size(own.bytes)} after"),
+        ("size", f"{size(own.float_bytes)} before, {size(own.bytes)} after"),
         (
             "samples",
             samples if own.calibration_samples else "none, so nothing was measured; intone eval does that",
@@ -136,7 +174,13 @@ def benchmark(own: "Benchmark") -> Iterator[str]:
     yield from _table([("engine", "time", "of intone's"), *rows], right=(1, 2))
     if own.kernels:
         kernels = [
-            (_short(k.node), k.kernel, k.shape, f"{k.milliseconds:.4f}", f"{k.gmacs:.1f}" if k.gmacs else "")
+            (
+                shortened(k.node),
+                k.kernel,
+                k.shape,
+                f"{k.milliseconds:.4f}",
+                f"{k.gmacs:.1f}" if k.gmacs else "",
+            )
             for k in own.kernels
         ]
         total = ("all kernels", "", "", f"{sum(k.milliseconds for k in own.kernels):.4f}", "")
@@ -170,15 +214,15 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
     )
     layers = [
         (
-            _short(x.node),
+            shortened(x.node),
             " ".join(dict.fromkeys(x.operators)),
             str(list(x.accumulator)) if x.accumulator else "",
             x.codes,
             str(list(x.range)),
             *_scales(x.encoding),
             f"{x.operations:,}",
-            _size(x.constant_bytes),
-            _size(x.output_bytes),
+            size(x.constant_bytes),
+            size(x.output_bytes),
         )
         for x in own.layers
     ]
@@ -192,11 +236,11 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
                 f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates",
             ),
             *(("lengths", _lengths(own.lengths)),) * bool(own.lengths),
-            ("results", f"{_size(own.bytes)}, if no operators were fused"),
-            ("weights", _size(own.constant_bytes)),
+            ("results", f"{size(own.bytes)}, if no operators were fused"),
+            ("weights", size(own.constant_bytes)),
             (
                 "arena",
-                f"{_size(own.arena_bytes)}, and {_size(own.scratch_bytes)} for each thread on {own.target}",
+                f"{size(own.arena_bytes)}, and {size(own.scratch_bytes)} for each thread on {own.target}",
             ),
         ]
     )
@@ -210,7 +254,7 @@ def onnx_facts(own: "OnnxFacts") -> Iterator[str]:
     rows = [("operator", "nodes", "supported")]
     for x in own.operators:
         why = next(
-            (f"no, in {len(x.refused)}: {reason} ({_short(node)})" for node, reason in x.refused.items()),
+            (f"no, in {len(x.refused)}: {reason} ({shortened(node)})" for node, reason in x.refused.items()),
             "yes",
         )
         rows.append((x.operator, str(x.nodes), why))
@@ -232,7 +276,7 @@ def demo(own: "Demo") -> Iterator[str]:
     rows = [
         ("", "float", "intone"),
         ("accuracy", f"{quality.float_accuracy:.1f}%", f"{quality.accuracy:.1f}%"),
-        ("size", _size(own.float_bytes), _size(own.bytes)),
+        ("size", size(own.float_bytes), size(own.bytes)),
         ("time", *(f"{1000 * times[name]:.1f} us" for name in ("ONNX Runtime, float", "intone"))),
     ]
     yield from _table(rows, right=(1, 2))

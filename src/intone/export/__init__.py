@@ -3,14 +3,16 @@
 Each format's module is imported when it is asked for, so exporting C never imports ONNX.
 """
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from intone.errors import IntoneError
-from intone.export.written import Written
+from intone.export.written import Figures, Written
 from intone.model import Model
 
-__all__ = ["Format", "Written", "export"]
+__all__ = ["Figures", "Format", "Written", "export"]
 
 Format = Literal["c", "wasm", "onnx", "qdq"]
 
@@ -22,10 +24,13 @@ def export(
     name: str | None = None,
     target: str | None = None,
     against: Path | None = None,
+    measure: Callable[[Path], Figures] | None = None,
 ) -> Written:
-    """Files that are there already stay whole unless this succeeds."""
-    if against and to != "qdq":
-        raise IntoneError(f"--against is for --to qdq. Leave it out for --to {to}.")
+    """Files that are there already stay whole unless this succeeds. `measure` compares with the original."""
+    if (against or measure) and to in ("c", "wasm"):
+        raise IntoneError(
+            f"--against is for --to qdq and --to onnx, as is --data. Leave them out for --to {to}."
+        )
     if to == "c":
         from intone.export.project import write_project
 
@@ -36,12 +41,17 @@ def export(
         return write_module(model, path, name, target)
     if name is not None or target is not None:
         raise IntoneError(f"--name and --target are for --to c and --to wasm. Leave them out for --to {to}.")
+    if bool(against) != bool(measure) and to == "onnx":
+        raise IntoneError(
+            "--against and --data write each node's error into the file. Give both, or neither."
+        )
+    figures: Callable[[], Figures] = partial(measure, against) if measure and against else dict
     if to == "onnx":
         from intone.export.integer_onnx import write_integer_onnx
 
-        return write_integer_onnx(model, path)
+        return write_integer_onnx(model, path, figures)
     if not against:
         raise IntoneError("--to qdq needs the original model. Give it with --against MODEL.onnx.")
     from intone.export.qdq import write_qdq
 
-    return write_qdq(model, against, path)
+    return write_qdq(model, against, path, figures)

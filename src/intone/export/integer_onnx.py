@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from intone.export.interface import buffers
 from intone.export.onnx_arithmetic import INT32, INT64, Arithmetic, Codes, lanes
 from intone.export.onnx_graph import Writer
 from intone.export.onnx_selection import nms, top_k
-from intone.export.written import Written
+from intone.export.written import Figures, Written
 from intone.ir import Interval, Program, Value, ops
 from intone.ir.interval import exact
 from intone.model import Model
@@ -24,7 +24,7 @@ _BINARY = {"add": "Add", "sum": "Add", "sub": "Sub", "mul": "Mul", "min": "Min",
 _EXACT_IN_FLOAT64 = 1 << 53
 
 
-def write_integer_onnx(model: Model, path: Path) -> Written:
+def write_integer_onnx(model: Model, path: Path, measure: Callable[[], Figures]) -> Written:
     program = model.program
     writer = Writer([*program.inputs, *program.outputs])
     inputs = [Codes(writer.input(name, x.dtype, x.shape), x.dtype) for name, x in program.inputs.items()]
@@ -44,7 +44,7 @@ def write_integer_onnx(model: Model, path: Path) -> Written:
         }
         for kind, own in zip(("inputs", "outputs"), buffers(model), strict=True)
     }
-    writer.save(path, _DESCRIPTION, {"intone.encodings": json.dumps(encodings)})
+    writer.save(path, _DESCRIPTION, {"intone.encodings": json.dumps(encodings)}, measure())
     return Written([str(path)])
 
 

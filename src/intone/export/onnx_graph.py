@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from intone import dims
 from intone.dims import Open, Shape
 from intone.errors import IntoneError
+from intone.export.written import Figures
 from intone.files import replacing
 from intone.ir.value import fingerprint
 
@@ -127,7 +128,10 @@ class Writer:
         axes = self.constant(range(len(sizes)))
         return self.node("Slice", x, self.sizes(starts), stops, axes, self.constant(strides))
 
-    def save(self, path: Path, description: str, metadata: Mapping[str, str]) -> None:
+    def save(self, path: Path, description: str, metadata: Mapping[str, str], figures: Figures) -> None:
+        for node in self.nodes:
+            if own := figures.get(node.name.rpartition("/")[0]):
+                helper.set_metadata_props(node, {f"intone.{key}": text for key, text in own.items()})
         size = sum(x.ByteSize() for x in self._constants) + sum(x.ByteSize() for x in self.nodes)
         if size > _MOST_BYTES:
             raise IntoneError(f"cannot write {path}: an ONNX file holds up to 2 GB. Export to C instead.")

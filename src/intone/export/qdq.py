@@ -4,8 +4,7 @@ Toolchains want one scale and one zero point for an activation. Where intone has
 tensor is multiplied and shifted to suit; the weights on both sides absorb that wherever they can.
 """
 
-import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,23 +13,25 @@ import onnx
 from onnx import helper, numpy_helper
 
 from intone import channels
+from intone.calibrate.patches import from_weight_matrix
 from intone.channels import Array
 from intone.errors import IntoneError
 from intone.export.onnx_graph import Writer
 from intone.export.original import graph_of, source_of
-from intone.export.recovered import Product, Recovered, for_weights, recover
-from intone.export.written import Written
+from intone.export.recovered import Recovered, recover
+from intone.export.written import Figures, Written
 from intone.frontend import Graph, Node, Tensor
 from intone.frontend.graph import PRODUCTS
 from intone.frontend.to_onnx import node_model
 from intone.ir import Interval, Open
 from intone.model import Model
 from intone.plan import Rounding
+from intone.plan.plan import for_matrix
 
 _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales and rounds in its own way."
 
 
-def write_qdq(model: Model, original: Path, path: Path) -> Written:
+def write_qdq(model: Model, original: Path, path: Path, measure: Callable[[], Figures]) -> Written:
     source = source_of(model, original)
     if source.is_quantized:
         raise IntoneError(
@@ -43,13 +44,8 @@ def write_qdq(model: Model, original: Path, path: Path) -> Written:
             f'--to qdq cannot write node "{node.name}" ({node.source_op}). Quantize the model up to its '
             "inputs, or use --to onnx."
         )
-    found = recover(graph, model.program)
-    if found.unlike:
-        raise IntoneError(
-            f'{original} is not the model that was quantized: "{found.unlike[0].name}" has other weights.'
-        )
-    builder = _Builder(graph, found)
-    builder.writer.save(path, _CAVEAT, {})
+    builder = _Builder(graph, recover(graph, model.program, original))
+    builder.writer.save(path, _CAVEAT, {}, measure())
     return Written([str(path)], notes=[_CAVEAT, *builder.notes()])
 
 
@@ -78,7 +74,8 @@ class _Grid:
 
 class _Builder:
     def __init__(self, graph: Graph, found: Recovered) -> None:
-        self.graph, self.found = graph, found
+        self.graph, self.roundings = graph, found.roundings
+        self.products = {node: own for node, own in found.weights.items() if own.scales.shape[-1] == 1}
         self.writer = writer = Writer(terminal.name for terminal in (*graph.inputs, *graph.outputs))
         self.exact: dict[Tensor, str] = {}
         self.gains: dict[Tensor, Array] = {}  # of the tensors that their producers have multiplied already
@@ -89,7 +86,7 @@ class _Builder:
             self.exact[x.tensor] = writer.node("Reshape", name, writer.sizes((1,))) if x.is_scalar else name
         for node in graph.nodes:
             writer.label = node.name
-            self.exact[node.output] = self._product(node) if node in found.products else self._float(node)
+            self.exact[node.output] = self._product(node) if node in self.products else self._float(node)
         for y in graph.outputs:
             name = self.exact.get(y.tensor) or self._read(y.tensor)
             name = writer.node("Reshape", name, writer.sizes(())) if y.is_scalar else name
@@ -104,11 +101,9 @@ class _Builder:
                 f"It has one scale and one zero point for an activation, so {len(self.rescaled)} of them "
                 "pass a float Mul or Add. Quantizing with --no-balance avoids most of those."
             )
-        if self.found.by_rows:
+        if any(own.reads.rows for own in self.products.values()):
             yield "It has no scale for each row, so those products read 16-bit codes."
-        kept = [
-            n for n in self.graph.nodes if n.op in (*PRODUCTS, "Embedding") and n not in self.found.products
-        ]
+        kept = [n for n in self.graph.nodes if n.op in (*PRODUCTS, "Embedding") and n not in self.products]
         if kept:
             yield (
                 f'It has no form for the weights of {len(kept)} of the nodes, from "{kept[0].name}", such as '
@@ -140,9 +135,9 @@ class _Builder:
         if x.data is not None:
             whole, zeros = self._reals(x.data), (0,) * x.rank
             return self.writer.slice(whole, zeros, x.dims, (1,) * x.rank) if x.open else whole
-        if x not in self.found.roundings or x in self.gains:
+        if x not in self.roundings or x in self.gains:
             return self.exact[x]
-        grid = _Grid.of(self.found.roundings[x])
+        grid = _Grid.of(self.roundings[x])
         name = self._on_grid(x, grid)
         name = self.writer.node("Sub", name, self._reals(grid.shift)) if grid.shift.any() else name
         return self.writer.node("Mul", name, self._reals(1 / grid.gain)) if (grid.gain != 1).any() else name
@@ -154,39 +149,37 @@ class _Builder:
             passed.append(user.output)
         users, axis = self.graph.users[passed[-1]], 1 if node.op == "Conv" else node.output.rank - 1
         is_output = any(y.tensor is passed[-1] for y in self.graph.outputs)
-        if not users or is_output or any(user not in self.found.products for user in users):
+        if not users or is_output or any(user not in self.products for user in users):
             return np.ones(1)
-        gain = _Grid.of(self.found.reads[users[0]]).gain
+        gain = _Grid.of(self.products[users[0]].reads).gain
         if channels.axis_of(gain) != axis:
             return np.ones(1)
         self.gains |= dict.fromkeys(passed, gain)
         return gain.ravel()
 
     def _product(self, node: Node) -> str:
-        own, grid, write = self.found.products[node], _Grid.of(self.found.reads[node]), self.writer.node
-        x, zero_points = self._on_grid(node.inputs[0], grid), np.array([float(grid.zero_point)])
-        if grid.shift.any() and any(node.attributes.get("pads", ())):  # padding must mean real zero
-            x, zero_points = write("Sub", x, self._reals(grid.shift)), zero_points + grid.shift / grid.scale
-        gain = self._absorbed_gain(node)
-        own = dataclasses.replace(own, scale=own.scale * gain, offset=own.offset * gain)
-        at_zero = (own.codes * for_weights(zero_points, node, own.codes)).reshape(len(own.codes), -1).sum(1)
-        bias = self._bias(own, at_zero + own.offset / own.scale)
+        own, write, is_conv = self.products[node], self.writer.node, node.op == "Conv"
+        grid, gain = _Grid.of(own.reads), self._absorbed_gain(node)
+        x, shift = self._on_grid(node.inputs[0], grid), grid.shift
+        if shift.any() and any(node.attributes.get("pads", ())):  # padding must mean real zero
+            x, shift = write("Sub", x, self._reals(shift)), np.zeros(1)
+        surplus = (own.codes * for_matrix(shift / grid.scale, own.codes)).sum((2, 3)).ravel()
+        scale = own.scales.ravel() * gain
+        bias = self._bias(own.bias / own.scales.ravel() - surplus, scale)
         dtype = next(filter(Interval(own.codes.min(), own.codes.max()).fits, ("int8", "int16", "int32")))
-        is_conv = node.op == "Conv"
-        weights = self._dequantized(
-            own.codes if is_conv else own.codes.T, dtype, own.scale / grid.scale, int(not is_conv)
-        )
+        codes = from_weight_matrix(node, own.codes)
+        weights = self._dequantized(codes, dtype, scale / grid.scale, int(not is_conv))
         if is_conv:
             return write("Conv", x, weights, bias, **node.attributes)
         if node.output.rank == 2:
             return write("Gemm", x, weights, bias)
         return write("Add", write("MatMul", x, weights), bias)
 
-    def _bias(self, product: Product, sums: Array) -> str:
+    def _bias(self, sums: Array, scale: Array) -> str:
         """`sums` is the bias at the scale of the sums."""
         if np.abs(sums).max() >= np.iinfo(np.int32).max:
-            return self._reals(sums * product.scale)
-        return self._dequantized(np.rint(sums), "int32", product.scale, 0)
+            return self._reals(sums * scale)
+        return self._dequantized(np.rint(sums), "int32", scale, 0)
 
     def _dequantized(self, codes: Array, dtype: str, scale: Array, axis: int) -> str:
         scale = channels.compact(scale)

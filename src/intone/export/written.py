@@ -2,13 +2,15 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from intone.errors import IntoneError
 from intone.files import as_path
+
+Figures = Mapping[str, Mapping[str, str]]  # to write into a file, by the node of the original
 
 
 @dataclass(frozen=True)

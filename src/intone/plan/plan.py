@@ -92,9 +92,13 @@ class Weights:
 
 
 def input_scale(reads: Rounding, matrix: Array) -> Array:
-    """Laid out to broadcast against a weight matrix."""
+    return for_matrix(reads.encoding.scale, matrix)
+
+
+def for_matrix(per_input: Array, matrix: Array) -> Array:
+    """A per-channel array of a product's input, laid out to broadcast against a weight matrix."""
     groups, _, _, depth = matrix.shape
-    return channels.spread(reads.encoding.scale, groups * depth).reshape(groups, 1, 1, depth)
+    return channels.spread(per_input, groups * depth).reshape(groups, 1, 1, depth)
 
 
 def by_channel(per_slice: Array, width: int, depth: int) -> Array:

@@ -1,4 +1,4 @@
-"""A plan in float: each site rounded and each weight replaced. For choosing, never for reporting."""
+"""A plan in float: each site rounded and each weight replaced. Its figures are not the program's."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,7 +12,7 @@ from intone.calibrate.patches import from_weight_matrix, positions
 from intone.channels import Array
 from intone.data import Spool
 from intone.frontend import Graph, Node, Tensor
-from intone.frontend.graph import STEEP
+from intone.frontend.graph import STEEP, needed
 from intone.plan.plan import Embedding, Rounding, Weights
 
 
@@ -50,6 +50,17 @@ class Simulation:
 
         return forward(nodes, live, keep, step)
 
+    def rerun(
+        self, nodes: Sequence[Node], part: Part, exact: Chunk, keep: Collection[Tensor]
+    ) -> dict[Tensor, Array]:
+        """From every tensor of the float model, running only the nodes whose results change."""
+        changed, later = set(self.roundings), []
+        for node in needed(nodes, keep):
+            if node in self.replaced or not changed.isdisjoint(node.variables):
+                changed.add(node.output)
+                later.append(node)
+        return self.forward(later, part, self.rounded(exact), keep)
+
 
 def _finite(x: Array) -> Array:
     """Rounding can move an input onto a pole, or past it. There the program saturates."""
@@ -85,9 +96,9 @@ class Sweep:
     def inputs_of(self, node: Node) -> Iterator[Array]:
         """Run everything before `node`, and give the chunks of its first input without their padding."""
         nodes, stop = self._graph.nodes, self._graph.nodes.index(node)
-        stretch, needed = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}
+        stretch, wanted = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}
         read = {x for step in stretch for x in step.variables if x in self._live}
-        new = {step.output: Spool() for step in stretch if step.output in needed}
+        new = {step.output: Spool() for step in stretch if step.output in wanted}
         self._live |= new
         work = ((part, {x: self._live[x][i] for x in read}) for i, part in enumerate(self._parts))
         for results in in_parallel(lambda own: self._simulation.forward(stretch, *own, new), work):
@@ -95,7 +106,7 @@ class Sweep:
                 new[tensor].append(chunk)
         for step in stretch:
             self._simulation.replaced.pop(step, None)
-        for tensor in self._live.keys() - needed:
+        for tensor in self._live.keys() - wanted:
             self._live.pop(tensor).close()
         self._done, x = stop, node.inputs[0]
         return (part.real(x, self._live[x][i]) for i, part in enumerate(self._parts))

@@ -1,0 +1,35 @@
+"""The command `report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intone.cli import text
+from intone.cli.app import Against, Data, Json, ModelFile, Probes, app
+from intone.cli.cluster import Scheduler, connected
+from intone.files import check_writable
+from intone.model import load
+
+
+@app.command()
+def report(
+    model: ModelFile,
+    against: Against,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="REPORT.html", help="By default, beside the model."),
+    ] = None,
+    probes: Probes = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Show where the accuracy goes and what to try, in one HTML file that works offline."""
+    from intone.analysis.report import write_report
+
+    output = output or model.parent / f"{model.stem}.html"
+    check_writable(output, keep=[model])
+    with connected(scheduler) as executor:
+        result = write_report(load(model), against, data, output, probes, executor)
+    text.show(result, lambda own: text.report(own, output), json)

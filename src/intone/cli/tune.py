@@ -1,0 +1,76 @@
+"""The command `tune`, which has the flags of `quantize` too."""
+
+import inspect
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from intone.cli import settings, text
+from intone.cli.app import DATA_HELP, Json, app
+from intone.cli.cluster import Scheduler, connected
+from intone.cli.quantize import OWN, quantize
+from intone.files import check_writable
+
+
+def _with_options_of_quantize(command: Callable[..., None]) -> Callable[..., None]:
+    """In place of its `**flags`, for Typer to see."""
+    *own, _ = inspect.signature(command).parameters.values()
+    own += (flag for name, flag in inspect.signature(quantize).parameters.items() if name not in OWN)
+    command.__dict__["__signature__"] = inspect.Signature(own)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
+    return command
+
+
+@app.command()
+@_with_options_of_quantize
+def tune(
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    data: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help=f"Some hundreds of samples; a third is held back. {DATA_HELP}"),
+    ],
+    max_drop: Annotated[
+        float | None,
+        typer.Option(metavar="POINTS", help="Of accuracy where there are labels, else of agreement."),
+    ] = None,
+    min_sqnr: Annotated[float | None, typer.Option(metavar="DB", help="For every output.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="MODEL.intone", help="By default, beside the model."),
+    ] = None,
+    save_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.toml", help="For the options found. By default, MODEL.tuned.toml."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE.toml", help="Options to start from. A flag wins over it.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print notes, and each try.")] = False,
+    json: Json = False,
+    scheduler: Scheduler = None,
+    **flags: Any,
+) -> None:
+    """Quantize, and widen as little as keeps the integer program within a budget of accuracy."""
+    from intone.analysis import tuning
+    from intone.analysis.budget import Budget
+
+    if verbose:
+        logging.getLogger("intone").setLevel(logging.INFO)
+    budget, options = Budget(max_drop, min_sqnr), settings.combined(config, flags)
+    output = output or model.parent / f"{model.stem}.intone"
+    save_config = save_config or output.parent / f"{output.stem}.tuned.toml"
+    read = [model, data, config, options.get("statistics"), options.get("tail")]
+    check_writable(output, keep=read)
+    check_writable(save_config, keep=[*read, output])
+    with connected(scheduler) as executor:
+        tuned = tuning.tune(model, data, options, budget, executor)
+    for path in (output, save_config):
+        check_writable(path, keep=tuned.outcome.files)
+    tuned.outcome.save_tail()
+    tuned.model.save(output)
+    tuned.save_config(save_config)
+    text.show(tuned, lambda own: text.tuning(own, output, save_config), json)
+    raise typer.Exit(not tuned.met)
