@@ -2,12 +2,36 @@
 
 import importlib.metadata
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+_IN_ORDER_OF_USE = (
+    "demo",
+    "quantize",
+    "run",
+    "eval",
+    "report",
+    "tune",
+    "bench",
+    "inspect",
+    "verify",
+    "export",
+)
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return sorted(self.commands, key=_IN_ORDER_OF_USE.index)
+
 
 app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Commands,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 DATA_HELP = "An .npz, .npy or .csv file, or a folder of photos or of such files. Subfolders are classes."

@@ -52,7 +52,7 @@ def run(
     threads: Threads = None,
     json: Json = False,
 ) -> None:
-    """Run a model, and print each sample's top classes or save its outputs."""
+    """Run a model, and print the top classes or save the outputs."""
     from intone.analysis import running
     from intone.analysis.raw import Hasher
 
@@ -154,7 +154,7 @@ def inspect(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Show a model's layers and cost, or whether an ONNX file's operators are supported."""
+    """Show a model's layers and cost, or an ONNX file's operators. It says which are supported."""
     from intone.analysis.inspection import inspect_model, inspect_onnx
 
     is_onnx = model.suffix.lower() == ".onnx"
@@ -171,7 +171,7 @@ def inspect(
 
 @app.command()
 def verify(model: ModelFile, json: Json = False) -> None:
-    """Repeat the proof, and compare every target that this machine can run with the reference."""
+    """Repeat the proof, and check the generated code. Every target that runs here must match the reference."""
     from intone.analysis import verification
 
     try:

@@ -25,7 +25,7 @@ def report(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Show where the accuracy goes and what to try, in one HTML file that works offline."""
+    """Show where the accuracy goes, and what to try. It writes one HTML file that works offline."""
     from intone.analysis.report import write_report
 
     output = output or model.parent / f"{model.stem}.html"

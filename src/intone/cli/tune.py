@@ -53,7 +53,7 @@ def tune(
     scheduler: Scheduler = None,
     **flags: Any,
 ) -> None:
-    """Quantize, and widen as little as keeps the integer program within a budget of accuracy."""
+    """Quantize, and widen as little as keeps a budget of accuracy. The integer program is what is judged."""
     from intone.analysis import tuning
     from intone.analysis.budget import Budget
 
