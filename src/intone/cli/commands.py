@@ -171,7 +171,7 @@ def inspect(
 
 @app.command()
 def verify(model: ModelFile, json: Json = False) -> None:
-    """Repeat the proof, and check the generated code. Every target that runs here must match the reference."""
+    """Repeat the proof, and check the generated code. Each target that runs here must match the reference."""
     from intone.analysis import verification
 
     try:
