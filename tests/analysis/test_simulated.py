@@ -43,6 +43,17 @@ def test_it_has_the_errors_of_the_program(net, build, options):
     assert {own.bits for own in simulated.sources if own.kind == "weights"} == {options["weight_bits"]}
 
 
+def test_a_rounding_for_one_reader_is_not_taken_for_that_of_a_tensor(net):
+    """The product's requantize rises through the slice, and would clip the loud half."""
+    x = net.Mul(net.input([1, 8, 8]), np.r_[np.ones(4), np.full(4, 50)][None, :, None])
+    x = net.Abs(x)
+    model = net.quantize(
+        net.MatMul(net.Slice(x, [0], [4], [1]), net.weights(8, 3)), net.ReduceMax(x, axes=[2])
+    )
+    probes = list(samples_of(model, net.calibration))
+    assert sum(effect.noise for effect in sensitivity(Simulated.of(model, net.path), probes)) < 1e-3
+
+
 def test_it_names_the_weights_that_it_lacks(net):
     model = net.quantize(lstm(net), samples=frames()[:1] * 2)
     assert [name[:4] for name in Simulated.of(model, net.path).left_out] == ["lstm"]

@@ -9,6 +9,7 @@ import pytest
 import intone
 from intone.analysis import tuning
 from intone.analysis.ladder import Step
+from intone.analysis.restoring import restore
 from intone.cli import settings
 
 from support.commands import cli
@@ -38,8 +39,10 @@ def test_it_widens_the_spoiled_layer_alone_and_its_config_repeats_that(spoiled, 
 def test_a_budget_out_of_reach_ends_with_the_closest_mix(net, tmp_path, capsys):
     path, x = two_layers(net)
     np.save(tmp_path / "x.npy", x)
-    text = cli(capsys, "tune", path, "--data", tmp_path / "x.npy", "--min-sqnr", 140, status=1)
-    assert "NOT met" in text and text.count("activation_bits=16") == text.count("weight_bits=16") == 2
+    text = cli(
+        capsys, "tune", path, "--data", tmp_path / "x.npy", "--min-sqnr", 140, "--weight-bits", 16, status=1
+    )
+    assert "NOT met" in text and text.count("activation_bits=16") == 2
     assert net.sqnr(intone.load(path.with_suffix(".intone")), [{"x": x[:1].astype("f4")}]) > 60
 
 
@@ -70,9 +73,19 @@ def test_the_samples_held_back_decide_too_and_workers_change_nothing(net, tmp_pa
             intone.report(alone.model, path, x, tmp_path / f"{bool(e)}.html", executor=e)
             for e in (None, pool)
         ]
+        restored = [restore(alone.model, path, iter(x), ["first"], executor=e) for e in (None, pool)]
+    assert restored[0] == restored[1]
     assert repr(spread) == repr(alone)
     assert reports[0] == reports[1]
     assert (tmp_path / "True.html").read_bytes() == (tmp_path / "False.html").read_bytes()
+
+
+def test_with_a_tail_the_budget_holds_for_its_outputs(net, tmp_path):
+    """The tail gives 1 for all, whatever the body loses."""
+    body = net.MatMul(net.input([1, 16]), net.weights(16, 4))
+    path, tail = net.save(net.Sign(net.Add(body, 99.0))), tmp_path / "tail.onnx"
+    tuned = intone.tune(path, net.normal(30, 16), min_sqnr=100, weight_bits=4, cut=[body], tail=tail)
+    assert tuned.met and not tuned.widened and tail.exists()
 
 
 @pytest.mark.parametrize(

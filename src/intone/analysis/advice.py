@@ -15,6 +15,7 @@ from intone.model import Model
 from intone.options import Options
 
 _DOMINANT = 0.5  # of the noise: a layer with more gets advice of its own
+_SMALL = 1e-3  # of the signal: 30 dB
 _NOTABLE = 0.1
 _MOST_STEPS = 8
 _CLIPPED = 0.01  # of the values; at 8 bits, calibration clips far fewer
@@ -53,7 +54,7 @@ def _flags(layers: Mapping[str, Mapping[str, Any]]) -> str:
 
 def _change(before: float, after: float) -> str:
     return (
-        f"In the simulation, SQNR goes from {decibels(1, before):.0f} to {decibels(1, max(after, 0)):.0f} dB."
+        f"In the simulation, SQNR goes from {decibels(1, before):.1f} to {decibels(1, max(after, 0)):.1f} dB."
     )
 
 
@@ -92,6 +93,8 @@ def _wider(found: Diagnosis, steps: Sequence[Step], total: float) -> Iterator[Ad
         for step in sorted(steps, key=lambda step: -step.gain)[:_MOST_STEPS]:
             chosen += [step] * (sum(own.gain for own in chosen) < total / 2)
         reason = "No layer causes most of the noise. To gain accuracy, give the noisiest more bits."
+    if total < _SMALL:
+        reason = f"The noise is small already, and few uses would notice it. {reason}"
     if chosen:
         yield Advice(
             f"{reason} {_change(total, total - sum(x.gain for x in chosen))}", _flags(widths(chosen))

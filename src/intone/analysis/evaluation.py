@@ -21,8 +21,6 @@ from intone.channels import Array
 from intone.cores import available_cores
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.export.original import original_outputs
-from intone.frontend.cut import tail_of
 from intone.model import Model
 from intone.parallel import in_order
 from intone.progress import track
@@ -86,7 +84,7 @@ def _own_tail(model: Model, against: Path, given: Tail) -> Tail:
     whole = frontend.read_source(against)
     if (names := [port.name for port in given.outputs]) != whole.outputs:
         raise IntoneError(f"the tail is not that of {against}: it gives {names}, not {whole.outputs}.")
-    return Tail(model, tail_of(whole, [port.name for port in original_outputs(model)]))
+    return Tail.of(model, whole)
 
 
 @dataclass(frozen=True)

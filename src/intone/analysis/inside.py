@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,8 +11,10 @@ from intone.analysis.fidelity import decibels, powers
 from intone.analysis.simulated import Simulated, Source
 from intone.analysis.tracing import as_tensor
 from intone.calibrate.executor import in_parallel
+from intone.calibrate.given import quantizers_of
 from intone.channels import Array
 from intone.data import Sample
+from intone.frontend import Tensor
 from intone.ir import Operator, Value, ops, trace
 from intone.model import Model
 from intone.plan import Rounding
@@ -30,7 +33,7 @@ class Histogram:
 
     @property
     def clipped(self) -> float:
-        return float(1 - self.counts[MARGIN_BINS:-MARGIN_BINS].sum() / self.counts.sum())
+        return float((self.counts.sum() - self.counts[MARGIN_BINS:-MARGIN_BINS].sum()) / self.counts.sum())
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,21 @@ class _Look:
     model: Model
     simulated: Simulated
 
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        """Those of reals. Before a model's own quantizer, the program may hold that one's codes already."""
+        graph = self.simulated.graph
+        reals = (x for x in graph.producers if x.name and x not in graph.integers)
+        return {x.name: x for x in reals if not (graph.is_quantized and quantizers_of(graph, x))}
+
     def __call__(self, sample: Sample) -> _Seen:
-        graph, (part, exact) = self.simulated.graph, self.simulated.exact(sample)
-        tensors = {x.name: x for x in graph.producers if x.name and x not in graph.integers}
+        part, exact = self.simulated.exact(sample)
         codes = {name: np.atleast_1d(x) for name, x in self.model.encode(sample.arrays).items()}
         seen = _Seen({}, {}, {})
         for position, (value, array) in enumerate(trace(self.model.program, codes)):
             if _is_sum(value.op):
                 seen.ends[position] = int(array.min()), int(array.max())
-            tensor = tensors.get(value.origin.tensor)
+            tensor = self._tensors.get(value.origin.tensor)
             if tensor and (reals := _reals(value, array)) is not None and reals.shape == exact[tensor].shape:
                 expected, actual = part.real(tensor, exact[tensor]), part.real(tensor, reals)
                 known = np.isfinite(expected)

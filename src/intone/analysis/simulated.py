@@ -10,6 +10,7 @@ import numpy as np
 
 from intone.calibrate import Executor, Part, Site, find_sites
 from intone.calibrate.executor import Chunk
+from intone.calibrate.given import quantizers_of
 from intone.calibrate.real import RealPositions, chunk_of
 from intone.data import Sample
 from intone.export.original import graph_of, source_of
@@ -120,7 +121,7 @@ def _of_site(graph: Graph, site: Site, found: Recovered) -> Source | None:
     read = [(node.inputs[0], found.weights[node].reads) for node in nodes if node in found.weights]
     own = [(site.tensor, found.roundings[site.tensor])] if site.tensor in found.roundings else []
     known = [pair for pair in read if pair[0] is site.tensor] or own or read
-    if not (nodes and known) or site.tensor in graph.integers:
+    if not (nodes and known) or site.tensor in graph.integers or quantizers_of(graph, site.tensor):
         return None
     tensor, rounding = known[0]
     return Source("input", nodes, (read or known)[0][1].product_bits, None, tensor, rounding)

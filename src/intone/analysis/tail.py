@@ -11,8 +11,9 @@ from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.errors import IntoneError
-from intone.export.original import fixed_batch
+from intone.export.original import fixed_batch, original_outputs
 from intone.frontend import Source
+from intone.frontend.cut import tail_of
 from intone.model import Model, Port
 from intone.model.ports import Batch, Trim
 
@@ -31,6 +32,11 @@ class Tail:
         self._batch = fixed_batch(self._inputs, source)
         longest, shorter = (self._output_values(model, less) for less in (0, 1))
         self.outputs = tuple(map(self._port, source.outputs, longest, shorter))
+
+    @staticmethod
+    def of(model: Model, whole: Source) -> "Tail":
+        """The rest of the model's original."""
+        return Tail(model, tail_of(whole, [port.name for port in original_outputs(model)]))
 
     def run(self, inputs: Mapping[str, Array], body: Mapping[str, Array]) -> dict[str, Array]:
         """From one sample's inputs and the body's outputs."""

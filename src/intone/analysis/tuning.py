@@ -6,7 +6,6 @@ Sensitivity only puts the widenings in order. Each mix that is tried runs as an 
 import bisect
 import itertools
 import logging
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
@@ -14,10 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tomlkit
-
 from intone.analysis.budget import Budget, Score, Tally
+from intone.analysis.config_file import write_config
 from intone.analysis.evaluation import compare, samples_of
 from intone.analysis.ladder import Step, as_layers, ladder, widths
 from intone.analysis.probes import pick, probe_count, rereadable, scattered
@@ -25,10 +22,8 @@ from intone.analysis.sensitivity import sensitivity
 from intone.analysis.simulated import Simulated
 from intone.analysis.tail import Tail
 from intone.errors import IntoneError
-from intone.export.original import original_outputs
-from intone.files import PathLike, replacing
+from intone.files import PathLike
 from intone.frontend import read_source
-from intone.frontend.cut import tail_of
 from intone.model import Model
 from intone.options import Options
 from intone.pipeline import Outcome, quantize_file
@@ -61,21 +56,7 @@ class Tuned:
 
     def save_config(self, path: PathLike) -> None:
         """Write the options as a file for `--config`."""
-        with replacing(path) as file:
-            file.write(tomlkit.dumps(_plain(self.options)).encode())
-
-
-def _plain(item: Any) -> Any:
-    """What TOML can hold of options that have passed their checks."""
-    if isinstance(item, Mapping):
-        return {key: _plain(own) for key, own in item.items() if own is not None}
-    if isinstance(item, list | tuple):
-        return list(map(_plain, item))
-    if isinstance(item, type | np.dtype):
-        return np.dtype(item).name
-    if isinstance(item, os.PathLike):
-        return os.fspath(item)
-    return item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+        write_config(self.options, path)
 
 
 def _is_searched(position: int) -> bool:
@@ -111,7 +92,7 @@ class _Tries:
                 self._path, self._source, options, executor=self._executor, calibrates=_is_searched
             )
             model = outcome.model
-            tail = self._tail(model) if self.options.tail else None
+            tail = Tail.of(model, read_source(self._path)) if self.options.tail else None
             searched, held_back = (Tally(tail or model, self._budget) for _ in range(2))
             samples = samples_of(model, self._source, tail)
             for position, own in enumerate(compare(model, self._path, samples, None, self._executor, tail)):
@@ -124,9 +105,6 @@ class _Tries:
                 self.done[key].held_back,
             )
         return self.done[key]
-
-    def _tail(self, model: Model) -> Tail:
-        return Tail(model, tail_of(read_source(self._path), [port.name for port in original_outputs(model)]))
 
 
 def tune(

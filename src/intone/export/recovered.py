@@ -38,7 +38,7 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
             holders[value.origin.tensor].append(value)
     roundings = {}
     for tensor in graph.users:
-        rounded = [x for x in holders[tensor.name] if isinstance(x.op, ops.Input | ops.Requantize)]
+        rounded = [x for x in holders[tensor.name] if _rounds_for_all(x, program)]
         narrow = min(rounded, key=lambda x: x.dtype.itemsize, default=None)
         if narrow and tensor not in graph.integers and (own := _rounding(narrow, tensor, narrow.origin.axes)):
             roundings[tensor] = own
@@ -59,6 +59,15 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
                 )
     tables = {node: _table(node, made[node.name]) for node in graph.nodes if node.op == "Embedding"}
     return Recovered(roundings, weights, {node: own for node, own in tables.items() if own})
+
+
+def _rounds_for_all(value: Value, program: Program) -> bool:
+    """Not so a requantize that was hoisted from further on, and which the tensor's other readers pass by."""
+    if not isinstance(value.op, ops.Requantize):
+        return isinstance(value.op, ops.Input)
+    (source,) = value.inputs
+    is_passed_by = any(not isinstance(user.op, ops.Requantize) for user in program.users[source])
+    return not (is_passed_by and source.origin.tensor == value.origin.tensor)
 
 
 def _rounding(value: Value, tensor: Tensor, axes: Sequence[int] | None) -> Rounding | None:
