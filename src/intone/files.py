@@ -15,7 +15,13 @@ PathLike = str | os.PathLike[str]
 
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise IntoneError(f"{repr(path)[:60]} is not the path of a file. Give a str or a Path.")
+        given = " ".join(repr(path).split())[:60]
+        advice = (
+            "Export it with torch.onnx.export first."
+            if hasattr(path, "state_dict")
+            else "Give a str or a Path."
+        )
+        raise IntoneError(f"{given} is not the path of a file. {advice}")
     return Path(path)
 
 

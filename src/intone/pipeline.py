@@ -162,6 +162,7 @@ def _described(model: Model, graph: Graph, options: Options, classes: tuple[str,
             embedding=embedding if port.name == SENTENCE_EMBEDDING else None,
             trim=Trim(*trims[port.name]) if port.name in trims else None,
             is_count=port.name in counts,
+            is_cut=port.name in options.cut,
         )
         for port in model.outputs
     )

@@ -9,7 +9,6 @@ from intone import IntoneError
 from intone.calibrate.float_runtime import float_session
 
 from support.commands import cli, command_line
-from support.networks import residual_network
 
 
 def picker(net):
@@ -25,7 +24,8 @@ def picker(net):
 def test_a_classifier_with_a_float_head(net, tmp_path, monkeypatch, capsys, batch):
     monkeypatch.chdir(tmp_path)
     run = command_line(capsys)
-    net.save(output := net.Softmax(residual_network(net, batch)))
+    pooled = net.Flatten(net.GlobalAveragePool(net.conv(net.input([batch, 3, 12, 12]), 3, 8)))
+    net.save(output := net.Softmax(net.Gemm(pooled, net.normal(8, 10), net.normal(10))))
     features = net.nodes[-3].output[0]
     x = net.normal(24, 3, 12, 12).astype("f4") + net.normal(24, 3, 1, 1).astype("f4")
     expected = np.concatenate([net.run({"x": four})[output] for four in np.split(x, 6)])
@@ -51,7 +51,8 @@ def test_a_classifier_with_a_float_head(net, tmp_path, monkeypatch, capsys, batc
         output: pytest.approx(10 * np.log10(np.square(expected).sum() / noise), abs=0.1)
     }
     assert joined["float_accuracy"] == 100
-    assert run(line)["sqnr"][features] > 25
+    alone = run(line)
+    assert alone["sqnr"][features] > 25 and alone["agreement"] is None
 
     tail.graph.node[0].attribute.append(onnx.helper.make_attribute("alpha", -1.0))
     onnx.save(tail, "edited.onnx")

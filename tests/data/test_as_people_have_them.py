@@ -35,7 +35,7 @@ def read(path, shape=(1, 3), **preparation):
         CLEAN.replace(",", " , "),
         CLEAN.replace("1234.25", '"1,234.25"'),
         "Größen, März\nExported,2024\n\n" + CLEAN,
-        CLEAN.replace("label\n", "label\nmm,kg\n"),
+        CLEAN.replace("label\n", "label\nmm,mm,kg,class\n"),
         "sep=;\n" + GERMAN,
         GERMAN.replace("1234", "1.234"),
         GERMAN.replace("1234", "1 234"),

@@ -58,6 +58,8 @@ def class_count(model: Described) -> int | None:
     first = model.outputs[0]
     if first.trim or first.dtype in ("bool", "int32", "int64"):  # these hold positions, not scores
         return None
+    if first.is_cut:  # a vector of features would pass for scores
+        return None
     if not dims.is_fixed(first.shape) or model.outputs[-1].embedding or _EMBEDDING.search(first.name):
         return None
     shape = dims.fixed(first.shape)

@@ -1,5 +1,6 @@
 """The option `--scheduler`, as an executor."""
 
+import importlib.metadata
 import signal
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -50,4 +51,14 @@ def connected(scheduler: str | None) -> Iterator[Executor | None]:
             raise IntoneError(
                 f"the scheduler at {scheduler} has no workers. Start some with `dask worker {scheduler}`."
             ) from None
+        # A worker that cannot import intone would shut down, and leave its tasks waiting.
+        versions = client.run(importlib.metadata.version, "intone", on_error="return")
+        for worker in (worker for worker, own in versions.items() if own != _own_version()):
+            raise IntoneError(
+                f"the worker {worker} needs the same version of intone, {_own_version()}. Install it."
+            )
         yield client.get_executor(pure=False)
+
+
+def _own_version() -> str:
+    return importlib.metadata.version("intone")

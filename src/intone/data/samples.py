@@ -92,6 +92,11 @@ def _pieces(item: Item, slot: Slot, lengths: Mapping[str, int]) -> tuple[int, It
         return have[axis], np.moveaxis(np.asarray(array), axis, 0)
     if have and have[1:] in (want, bare):
         return have[0], array
+    if item.is_flat:
+        raise IntoneError(
+            f"{item.name} has {have[0]} numbers, but a sample of the shape {list(want)} has {size}. "
+            'Keep only the inputs, and class numbers in a column named "label".'
+        )
     batched = ["batch" if position == axis else str(dim) for position, dim in enumerate(slot.shape)]
     raise IntoneError(
         f'{item.name}: input "{slot.name}" has the shape {list(have)}, but the model takes '

@@ -93,7 +93,7 @@ def _header(path: Path, lines: Iterable[_Line]) -> tuple[list[str], int]:
                 log.warning("%s, line %d: 0, 1, 2, ... is read as a sample, not as a header", path, number)
             return names, next((own for own, others in doubtful if len(others) >= len(cells)), number)
         if counts or not numbers:
-            is_header = len(cells) >= len(names)
+            is_header = len(cells) >= len(names) and set(names).isdisjoint(_LABELS)  # units may follow it
             names, doubtful = (
                 ([x.lstrip("# ").lower() for x in cells], []) if is_header else (names, doubtful)
             )

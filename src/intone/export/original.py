@@ -18,7 +18,8 @@ def original_outputs(model: Model) -> list[Port]:
 def source_of(model: Model, path: Path) -> frontend.Source:
     """Cut where the model was."""
     source, outputs = frontend.read_source(path), [port.name for port in original_outputs(model)]
-    if set(outputs) != set(source.outputs) and {*tensors_of(source), *source.outputs}.issuperset(outputs):
+    is_cut = any(port.is_cut for port in model.outputs)
+    if is_cut and {*tensors_of(source), *source.outputs}.issuperset(outputs):
         source = body_of(source, outputs)
     _check_names(model, source)
     return source

@@ -151,6 +151,10 @@ def blaming(path: PathLike) -> Iterator[None]:
     except OSError as error:
         raise IntoneError(f"cannot read {path}: {error.strerror or error}.") from None
     except VerificationError as error:
+        if Path(path).suffix.lower() == ".onnx":
+            raise VerificationError(
+                f"{path} is not a valid .intone file. Make one from ONNX with `intone quantize`."
+            ) from None
         raise VerificationError(
             f"{path} is not a valid .intone file: {error}. "
             "Copy it again, or make it again with `intone quantize`."

@@ -48,6 +48,7 @@ class Port:
     embedding: Embedding | None = None
     trim: Trim | None = None
     is_count: bool = False  # an output that the original lacks, which says where others end
+    is_cut: bool = False  # an output that lies inside the original
 
     @property
     def is_real(self) -> bool:
