@@ -16,15 +16,15 @@ class Target:
     byte_codes: str = "uint8"  # the type that its 8-bit dot product takes beside int8 weights
     halves_wrap: bool = False  # that product adds terms i and i + 2 in 16 bits
     has_word_pairs: bool = True  # a dot product of words is cheaper than a 32-bit multiply
+    word_cycles: float = 1  # for that dot product, where the one of bytes takes 1
+    transforms_pay: bool = False  # Winograd's, whose weights are up to eight times as large
     steps_at_once: int = 1  # in one turn of a product's loop, where the turning itself takes time
     has_cores: bool = True  # threads can share its kernels
     is_small: bool = False  # memory counts for more than time: tensors overlap, and weights stay packed
 
     def twin(self) -> "Target":
         """The same tiles and packing on primitives in plain C, which run on any processor."""
-        return Target(
-            f"{self.name}-twin", self.lanes, self.accumulators, PORTABLE.header, self.pairs_saturate
-        )
+        return replace(self, name=f"{self.name}-twin", header=PORTABLE.header, features=frozenset(), cpu=PORTABLE.cpu, flags="")
 
 
 PORTABLE = Target("portable", lanes=1, accumulators=8, header="plain.h.j2", has_word_pairs=False)
@@ -34,6 +34,8 @@ AVX2 = Target(
     accumulators=10,
     header="avx2.h.j2",
     pairs_saturate=True,
+    word_cycles=0.6,
+    transforms_pay=True,
     features=frozenset({"avx2"}),
     cpu="x86_64_v3",
     flags="-mavx2",
@@ -43,6 +45,7 @@ AVX512_VNNI = Target(
     lanes=16,
     accumulators=24,
     header="avx512.h.j2",
+    transforms_pay=True,
     features=frozenset({"avx2", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}),
     cpu="x86_64_v4+avx512vnni",
     flags="-march=cascadelake",

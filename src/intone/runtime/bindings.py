@@ -21,8 +21,8 @@ def _text(package: str, name: str) -> str:
 @functools.cache
 def ffi() -> Any:
     bindings = cffi.FFI()
-    bindings.cdef(_text("intone.runtime", "host.h"))
-    bindings.cdef("void intone_run(void); int sched_yield(void); void clock_gettime(int, int64_t *);")
+    bindings.cdef(_text("intone.codegen.templates", "interface.h") + _text("intone.runtime", "host.h"))
+    bindings.cdef("intone_network intone_run; int sched_yield(void); void clock_gettime(int, int64_t *);")
     return bindings
 
 

@@ -57,37 +57,42 @@ INLINE void decode_run(const intone_edge *edge, const void *restrict codes, floa
     switch (edge->type) { EACH_TYPE(DECODE) }
 }
 
-INLINE int64_t run_length(const intone_edge *edge, int64_t start)
+/* How many elements from `start` on can be converted in one go, and their first entry. */
+INLINE int64_t run_length(const intone_edge *edge, int64_t start, int64_t last, int64_t *at)
 {
-    const int64_t full = edge->run ? edge->run : edge->period, left = edge->count - start;
-    return full < left ? full : left;
+    const int64_t full = edge->run ? edge->run : edge->period;
+    *at = (edge->run ? start / edge->run : start) % edge->period;
+    return MIN(full - start % full, last - start);
 }
 
 /* Returns whether there was a NaN. */
-static int encode(const intone_edge *edge, const float *x, void *codes)
+static int encode(const intone_edge *edge, const float *x, void *codes, int64_t start, int64_t last)
 {
     int nan = 0;
-    for (int64_t start = 0, run = 0, count; (count = run_length(edge, start)); start += count, run++)
-        nan |= edge->run ? encode_run(edge, x, codes, start, count, run % edge->period, 0)
-                         : encode_run(edge, x, codes, start, count, 0, 1);
+    for (int64_t at, count; start < last; start += count) {
+        count = run_length(edge, start, last, &at);
+        nan |= edge->run ? encode_run(edge, x, codes, start, count, at, 0) : encode_run(edge, x, codes, start, count, at, 1);
+    }
     return nan;
 }
 
-static void decode(const intone_edge *edge, const void *codes, float *y)
+static void decode(const intone_edge *edge, const void *codes, float *y, int64_t start, int64_t last)
 {
-    for (int64_t start = 0, run = 0, count; (count = run_length(edge, start)); start += count, run++)
-        if (edge->run) decode_run(edge, codes, y, start, count, run % edge->period, 0);
-        else decode_run(edge, codes, y, start, count, 0, 1);
+    for (int64_t at, count; start < last; start += count) {
+        count = run_length(edge, start, last, &at);
+        if (edge->run) decode_run(edge, codes, y, start, count, at, 0);
+        else decode_run(edge, codes, y, start, count, at, 1);
+    }
 }
 
 /* Returns whether there was a value out of range. */
-static int narrow(const intone_edge *edge, const int64_t *restrict x, void *restrict codes)
+static int narrow(const intone_edge *edge, const int64_t *restrict x, void *restrict codes, int64_t start, int64_t last)
 {
-    const int64_t count = edge->count, least = edge->least, most = edge->most;
+    const int64_t least = edge->least, most = edge->most;
     int outside = 0;
 #define NARROW(name, type)                             \
     case name:                                         \
-        for (int64_t i = 0; i < count; i++) {          \
+        for (int64_t i = start; i < last; i++) {       \
             outside |= (x[i] < least) | (x[i] > most); \
             ((type *)codes)[i] = (type)x[i];           \
         }                                              \

@@ -2,10 +2,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
 #include "interface.h"
 #include "host.h"
 #include "pool.h"
 #include "edges.h"
+
+enum { ELEMENTS_PER_SHARE = 1 << 15 };
 
 typedef struct {
     intone_pool *pool; /* NULL to run alone */
@@ -28,36 +32,73 @@ static void dispatch(void *pointer, const intone_job *job)
     if (c->call->nanoseconds) c->call->nanoseconds[c->kernels++] += now(c->call) - start;
 }
 
-static int run_samples(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
+static void convert_part(const intone_job *job, int part, int parts)
 {
-    intone_network *const network = (intone_network *)call->network;
+    const intone_edge *const edge = job->operand[0];
+    const int64_t first = edge->count * part / parts, last = edge->count * (part + 1) / parts;
+    int *const failed = job->operand[3];
+    if (!failed) decode(edge, job->operand[2], job->operand[1], first, last);
+    else if (edge->is_real ? encode(edge, job->operand[1], job->operand[2], first, last)
+                           : narrow(edge, job->operand[1], job->operand[2], first, last))
+        __atomic_store_n(failed, 1, __ATOMIC_RELAXED);
+}
+
+/* To codes where there is a place to note a failure, and else from them. */
+static void convert(intone_pool *pool, const intone_edge *edge, void *own, uint8_t *codes, int *failed)
+{
+    void *const operand[] = {(void *)edge, own, codes, failed};
+    const intone_job job = {convert_part, operand, NULL, codes, 0, (int)(edge->count / ELEMENTS_PER_SHARE), 0};
+    share_out(pool, &job);
+}
+
+static int run_samples(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool,
+                       int64_t first, int64_t last)
+{
     const int edges = call->inputs + call->outputs;
-    void *codes[edges];
-    for (int64_t sample = 0; sample < call->samples; sample++) {
+    void *own[edges], *codes[edges];
+    for (int64_t sample = first; sample < last; sample++) {
         context c = {pool, call, 0};
+        int status = 0;
         for (int i = 0; i < edges; i++) {
             const intone_edge *const edge = &call->edge[i];
-            void *const own = (uint8_t *)arrays[i] + sample * edge->stride;
-            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : own;
-            if (i < call->inputs && edge->is_real && encode(edge, own, codes[i])) return 1 + i;
-            if (edge->is_wide && narrow(edge, own, codes[i])) return 1 + i;
+            own[i] = (uint8_t *)arrays[i] + sample * edge->stride;
+            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : own[i];
+            if (i < call->inputs && codes[i] != own[i]) convert(pool, edge, own[i], codes[i], &status);
+            if (status) return 1 + i;
         }
-        const int status = network((const void *const *)codes, codes + call->inputs, call->length,
-                                   call->constants, workspace, dispatch, &c);
+        status = call->network((const void *const *)codes, codes + call->inputs, call->length, call->constants,
+                               workspace, dispatch, &c);
         if (status) return status;
-        for (int i = call->inputs; i < edges; i++) {
-            const intone_edge *const edge = &call->edge[i];
-            if (edge->is_real) decode(edge, codes[i], (float *)((uint8_t *)arrays[i] + sample * edge->stride));
-        }
+        for (int i = call->inputs; i < edges; i++)
+            if (call->edge[i].is_real) convert(pool, &call->edge[i], own[i], codes[i], NULL);
     }
     return 0;
+}
+
+static void batch_part(const intone_job *job, int part, int parts)
+{
+    const intone_call *const call = job->operand[0];
+    const int64_t count = call->apart;
+    if (run_samples(call, job->operand[1], job->scratch, NULL, count * part / parts, count * (part + 1) / parts))
+        __atomic_store_n((int *)job->operand[2], 1, __ATOMIC_RELAXED);
+}
+
+/* Threads that have samples of their own never wait for each other. They share each of the last few. */
+static int run_batch(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
+{
+    int failed = 0;
+    void *const operand[] = {(void *)call, (void *)arrays, &failed};
+    const intone_job job = {batch_part, operand, NULL, workspace, call->lane_bytes, (int)MIN(call->apart, INT32_MAX), 0};
+    if (call->apart) share_out(pool, &job);
+    /* After a failure, going through the samples in order finds the first. */
+    return run_samples(call, arrays, workspace, pool, failed ? 0 : call->apart, call->samples);
 }
 
 int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
 {
     /* While one call has the workers, any other runs on its own thread. */
-    const int has_workers = pool->workers && !__atomic_exchange_n(&pool->busy, 1, __ATOMIC_ACQUIRE);
-    const int status = run_samples(call, arrays, workspace, has_workers ? pool : NULL);
+    const int has_workers = pool->threads > 1 && !__atomic_exchange_n(&pool->busy, 1, __ATOMIC_ACQUIRE);
+    const int status = run_batch(call, arrays, workspace, has_workers ? pool : NULL);
     if (has_workers) __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
     return status;
 }

@@ -1,4 +1,4 @@
-/* What Python and host.c share. cffi reads this file too, so it has no preprocessor lines. */
+/* What Python and host.c share. cffi reads this file too, after interface.h, so it has no preprocessor lines. */
 
 enum { INTONE_U8, INTONE_I8, INTONE_U16, INTONE_I16, INTONE_I32, INTONE_I64 };
 
@@ -20,28 +20,31 @@ typedef struct {
 
 /* A call's shapes. */
 typedef struct {
-    void *network;
+    intone_network *network;
     const void *constants;
     int inputs, outputs;
     const intone_edge *edge; /* inputs first */
     const int32_t *length;
     int64_t samples;
+    int64_t apart;      /* so many of them, the first, each run on one thread */
+    int64_t lane_bytes; /* of the workspace, for each such thread */
     void (*clock)(int id, int64_t *time); /* clock_gettime, when profiling */
     int clock_id;
     int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
 } intone_call;
 
-/* One worker's mailbox, on cache lines of its own. */
+/* One thread's mailbox, on cache lines of its own. The first is the caller's. */
 typedef struct {
-    const void *job;
-    int parts;
+    intone_job job;
+    int threads, each; /* so many threads share the job, and each owns so many of its parts */
+    int claimed;       /* of this thread's parts, by any thread */
     int state;
-    char spacing[112];
+    char spacing[64];
 } intone_slot;
 
 typedef struct {
     intone_slot *slot;
-    int workers;
+    int threads; /* the caller included */
     int busy; /* a call is using the workers */
     int closed;
     int (*give_way)(void); /* sched_yield, where the system has it */

@@ -17,6 +17,8 @@ from intone.runtime.edges import Edge, describe
 from intone.runtime.pool import Pool
 
 _MOST_PREPARED_CALLS = 1024
+_MOST_LANES_BYTES = 256 << 20
+_LEAST_WORK = 1 << 19  # operations that take longer than handing them to another thread
 
 
 class Native:
@@ -29,20 +31,28 @@ class Native:
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)
         emitted.write_constants(self.constants)
-        threads = min(threads, max(step.shares for step in emitted.steps))
-        self.pool = Pool(self.host, threads - 1)
+        self.threads, self.shares = threads, min(threads, max(step.shares for step in emitted.steps))
+        self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 
+        self._work = sum(value.cost for value in model.program.values)
         self.symbols = list(model.program.symbols)
-        self.workspace_bytes = emitted.arena_bytes + threads * emitted.scratch_bytes
+        self.lane_bytes = emitted.arena_bytes + self.shares * emitted.scratch_bytes
         self.code_offsets = []
         for value in (*model.program.inputs.values(), *model.program.outputs.values()):
-            self.code_offsets.append(self.workspace_bytes)
-            self.workspace_bytes += aligned(value.nbytes)
-        self.workspaces = [self.new_workspace()]  # one for each call in flight
+            self.code_offsets.append(self.lane_bytes)
+            self.lane_bytes += aligned(value.nbytes)
+        self.workspaces = [self.new_workspace(1)]  # one for each call in flight
 
-    def new_workspace(self) -> Any:
-        return ffi().from_buffer("uint8_t[]", aligned_bytes(self.workspace_bytes))
+    def new_workspace(self, lanes: int) -> Any:
+        """With a lane for each thread that runs samples of its own."""
+        return ffi().from_buffer("uint8_t[]", aligned_bytes(lanes * self.lane_bytes))
+
+    def samples_apart(self, count: int) -> int:
+        """How many of a batch run on one thread each. The rest are too few to keep the threads busy."""
+        if self.threads == 1 or self.threads * self.lane_bytes > _MOST_LANES_BYTES or count * self._work < _LEAST_WORK:
+            return 0
+        return count if count % self.threads >= self.shares else count - count % self.threads
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +62,8 @@ class _Call:
     batch: Batch
     record: Any
     outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    workers: frozenset[int]
+    lanes: int
     kept: list[Any]
 
 
@@ -80,12 +92,12 @@ class Runner:
 
     def __call__(self, inputs: Mapping[str, Any], call: _Call | None = None) -> dict[str, Array]:
         native = self._native
-        if native.pool.sleeping:
-            native.pool.wake()
         arrays = self._arrays(inputs)
         if call is None:
             shapes = tuple([array.shape for array in arrays])
             call = self._calls.get(shapes) or self._prepare(shapes)
+        if not call.workers.isdisjoint(native.pool.sleeping):
+            native.pool.wake(call.workers)
         if not self._plain:
             arrays = list(map(_laid_out, arrays, self._ports, self._edges))
         results = [np.empty(shape, dtype) for shape, dtype in call.outputs]
@@ -93,7 +105,9 @@ class Runner:
         try:
             workspace = native.workspaces.pop()
         except IndexError:
-            workspace = native.new_workspace()
+            workspace = native.new_workspace(call.lanes)
+        if len(workspace) < call.lanes * native.lane_bytes:
+            workspace = native.new_workspace(call.lanes)
         status = self._invoke(call.record, pointers, workspace, native.pool.shared)
         native.workspaces.append(workspace)
         if status:
@@ -113,6 +127,7 @@ class Runner:
         """The seconds that each kernel takes within whole runs: the median of so many."""
         call = self._describe(tuple(array.shape for array in self._arrays(inputs)))
         times = np.zeros((repeats, len(self._native.steps)), np.int64)
+        call.record.apart = 0  # one sample at a time adds to the times
         call.record.clock = ffi().addressof(system_library(), "clock_gettime")
         call.record.clock_id = time.CLOCK_MONOTONIC
         for row in times:
@@ -143,12 +158,16 @@ class Runner:
         edges, kept = describe(self._edges, batch)
         lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
         record = ffi().new("intone_call *")
-        record.network = ffi().cast("void *", ffi().addressof(native.library, "intone_run"))
+        record.network = ffi().addressof(native.library, "intone_run")
         record.constants = ffi().cast("void *", native.constants.ctypes.data)
         record.inputs, record.outputs = len(self._ports), len(self._outputs)
         record.edge, record.length, record.samples = edges, lengths, batch.count
         outputs = [(batch.shape(edge.port), edge.dtype) for edge in self._outputs]
-        return _Call(batch, record, outputs, [edges, lengths, kept])
+        is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
+        record.apart = native.samples_apart(batch.count) if is_batched else 0
+        record.lane_bytes, lanes = native.lane_bytes, max(1, min(record.apart, native.threads))
+        workers = frozenset(range(1, max(lanes, native.shares)))
+        return _Call(batch, record, outputs, workers, lanes, [edges, lengths, kept])
 
 
 def _converted(given: Any, edge: Edge) -> Array:

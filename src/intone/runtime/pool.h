@@ -1,7 +1,9 @@
-/* Sharing a kernel among threads. The caller posts a part to each worker and does its own. Then it takes
-   back whatever no worker has started, so a worker that is asleep, slow or lost to a fork holds up nothing. */
+/* Sharing a job among threads. The caller posts it to each worker, and every thread starts with its own run
+   of the parts, so that it keeps its rows from one kernel to the next. A thread that is done takes what others
+   have not started, so a worker that is asleep, slow or lost to a fork holds up nothing. */
 
 enum { IDLE, POSTED, TAKEN };
+enum { MOST_PARTS_EACH = 8 };
 enum { SPINS_PER_YIELD = 256, SPINS_BEFORE_SLEEP = 20000 }; /* about half a millisecond */
 
 static void wait_a_little(const intone_pool *pool, unsigned spins)
@@ -21,19 +23,41 @@ static int take(intone_slot *slot, int state)
            __atomic_compare_exchange_n(&slot->state, &posted, state, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
+static int claim(intone_slot *slot, int each)
+{
+    const int seen = __atomic_load_n(&slot->claimed, __ATOMIC_RELAXED);
+    return seen < each ? __atomic_fetch_add(&slot->claimed, 1, __ATOMIC_RELAXED) : seen;
+}
+
+/* The parts of `owner` and of those after it, in the scratch of `thread`. */
+static void do_parts(intone_pool *pool, const intone_slot *posting, int thread, int owner)
+{
+    const int threads = posting->threads, each = posting->each;
+    intone_job job = posting->job;
+    job.scratch += thread * job.spacing;
+    job.spacing = 0;
+    if (each == 1) job.kernel(&job, owner, threads);
+    else for (int i = 0; i < threads; i++, owner = (owner + 1) % threads)
+        for (int part; (part = claim(&pool->slot[owner], each)) < each; job.is_resumed = 1)
+            job.kernel(&job, owner * each + part, threads * each);
+}
+
 static void share_out(intone_pool *pool, const intone_job *job)
 {
-    const int parts = !pool ? 1 : job->shares <= pool->workers ? job->shares : pool->workers + 1;
-    for (int i = 0; i + 1 < parts; i++) {
-        pool->slot[i].job = job;
-        pool->slot[i].parts = parts;
-        __atomic_store_n(&pool->slot[i].state, POSTED, __ATOMIC_RELEASE);
+    const int threads = !pool ? 1 : MIN(job->shares, pool->threads);
+    if (threads < 2) {
+        job->kernel(job, 0, 1);
+        return;
     }
-    job->kernel(job, 0, parts);
-    for (int i = 0; i + 1 < parts; i++)
-        if (take(&pool->slot[i], IDLE)) job->kernel(job, i + 1, parts);
-    for (int i = 0; i + 1 < parts; i++)
-        for (unsigned spins = 1; __atomic_load_n(&pool->slot[i].state, __ATOMIC_ACQUIRE) != IDLE; spins++)
+    intone_slot *const slot = pool->slot;
+    const int each = MIN(job->shares / threads, MOST_PARTS_EACH);
+    for (int i = 0; i < threads; i++) slot[i].job = *job, slot[i].threads = threads, slot[i].each = each, slot[i].claimed = 0;
+    for (int i = 1; i < threads; i++) __atomic_store_n(&slot[i].state, POSTED, __ATOMIC_RELEASE);
+    do_parts(pool, slot, 0, 0);
+    for (int i = 1; i < threads; i++)
+        if (take(&slot[i], IDLE) && each == 1) do_parts(pool, slot, 0, i);
+    for (int i = 1; i < threads; i++)
+        for (unsigned spins = 1; __atomic_load_n(&slot[i].state, __ATOMIC_ACQUIRE) != IDLE; spins++)
             wait_a_little(pool, spins);
 }
 
@@ -42,8 +66,7 @@ void intone_work(intone_pool *pool, int index)
     intone_slot *const slot = &pool->slot[index];
     for (unsigned spins = 1; spins < SPINS_BEFORE_SLEEP; spins++) {
         if (take(slot, TAKEN)) {
-            const intone_job *const job = slot->job;
-            job->kernel(job, index + 1, slot->parts);
+            do_parts(pool, slot, index, index);
             __atomic_store_n(&slot->state, IDLE, __ATOMIC_RELEASE);
             spins = 0;
             continue;

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 from intone.runtime.bindings import aligned_bytes, ffi, system_library
@@ -12,14 +13,15 @@ _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
 class Pool:
-    def __init__(self, host: Any, workers: int) -> None:
+    def __init__(self, host: Any, threads: int) -> None:
+        """The caller is thread 0, and the workers follow."""
         self._host = host
-        self._slots = aligned_bytes(workers * ffi().sizeof("intone_slot"))
+        self._slots = aligned_bytes(threads * ffi().sizeof("intone_slot"))
         self.shared = ffi().new("intone_pool *")
         self.shared.slot = ffi().cast("intone_slot *", self._slots.ctypes.data)
-        self.shared.workers = workers
+        self.shared.threads = threads
         self.shared.give_way = ffi().addressof(system_library(), "sched_yield")
-        self.sleeping: list[int] = []
+        self.sleeping: set[int] = set()
         self._alarms: dict[int, threading.Semaphore] = {}
         self._reset()
         _pools.add(self)
@@ -29,14 +31,14 @@ class Pool:
         self._slots[:] = 0
         self.shared.busy = 0
         self._alarms.clear()
-        self.sleeping[:] = range(self.shared.workers)
+        self.sleeping.update(range(1, self.shared.threads))
 
-    def wake(self) -> None:
-        while True:
+    def wake(self, workers: Iterable[int]) -> None:
+        for index in workers:
             try:
-                index = self.sleeping.pop()
-            except IndexError:  # none is left, perhaps because another caller woke it
-                return
+                self.sleeping.remove(index)
+            except KeyError:  # it is awake, perhaps because another caller woke it
+                continue
             if index in self._alarms:
                 self._alarms[index].release()
                 continue
@@ -47,7 +49,7 @@ class Pool:
     def _serve(self, index: int, alarm: threading.Semaphore) -> None:
         while alarm.acquire() and not self.shared.closed:
             self._host.intone_work(self.shared, index)
-            self.sleeping.append(index)
+            self.sleeping.add(index)
 
     def close(self) -> None:
         self.shared.closed = 1

@@ -1,14 +1,14 @@
 """Convolutions and products with a constant matrix: rows of terms against panels of packed weights."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from intone import channels, dims
 from intone.codegen.fusion import Group
-from intone.codegen.kernels.dots import Dot, choose_dot, pack_weights
+from intone.codegen.kernels.dots import choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
+from intone.codegen.kernels.tiles import choose_tile
+from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
 from intone.codegen.operands import Operands, literal, wrapped
 from intone.codegen.planes import Plane
 from intone.codegen.tail import tail_statements
@@ -19,39 +19,6 @@ from intone.ir.interval import exact
 _NEAR_BYTES = 8 << 10  # of terms that stay in the first cache while every panel passes them
 _FAR_BYTES = 256 << 10  # of terms that stay in the second cache
 _CHUNK_BYTES = 160 << 10  # of weights that stay there beside them
-_MOST_TILE_ROWS = 8
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The sums that stay in registers."""
-
-    rows: int
-    vectors: int
-
-
-def choose_tile(rows: int, outputs: int, dot: Dot, target: Target) -> Tile:
-    """The tile with the least work, counting idle lanes and one load for each row and each vector."""
-    budget, needed = target.accumulators // dot.registers, -(-outputs // target.lanes)
-
-    def step(height: int, vectors: int) -> float:
-        latency = 4  # fewer independent sums than this cannot keep the multipliers busy
-        loads = height + vectors * (
-            1.5 if target.is_small else 2
-        )  # weights come from further away than terms
-        return max(height * vectors, latency) + loads / 4 if height else 0
-
-    def work(tile: Tile) -> float:
-        full, rest = divmod(rows, tile.rows)
-        return -(-needed // tile.vectors) * (full * step(tile.rows, tile.vectors) + step(rest, tile.vectors))
-
-    tiles = (
-        Tile(height, vectors)
-        for vectors in range(1, min(needed, budget) + 1)
-        for height in range(1, min(rows, _MOST_TILE_ROWS) + 1)
-        if height * vectors <= budget and (height == 1 or (height + 1) * vectors <= target.accumulators + 4)
-    )
-    return min(tiles, key=work)
 
 
 def product_kernel(anchor: Value, group: Group, target: Target, operands: Operands) -> Kernel:
@@ -67,6 +34,8 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     rows, open_rows = dims.capacity(anchor.shape[:-1]), any(isinstance(d, dims.Open) for d in anchor.shape)
     tile = choose_tile(rows, outputs, dot, target)
     columns, steps = tile.vectors * target.lanes, -(-terms // dot.depth)
+    if transform := choose_transform(anchor, tile.work(rows, outputs, target) * steps * dot.cycles, target):
+        return winograd_kernel(anchor, transform, group, target, operands)
     panels, row_bytes = -(-outputs // columns), steps * dot.depth * np.dtype(dot.activation).itemsize
     chunk = max(1, _CHUNK_BYTES // (columns * row_bytes))
     block = max(1, (_NEAR_BYTES if chunk >= panels else _FAR_BYTES) // (tile.rows * row_bytes))

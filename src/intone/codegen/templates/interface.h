@@ -3,8 +3,10 @@ typedef struct intone_job {
     void (*kernel)(const struct intone_job *job, int part, int parts);
     void *const *operand;
     const int32_t *length; /* of each open dimension */
-    uint8_t *scratch;      /* of part 0; the other parts' follow it */
+    uint8_t *scratch;      /* of part 0 */
+    ptrdiff_t spacing;     /* from there to the next part's */
     int shares;            /* the most parts that it pays to cut it into */
+    int is_resumed;        /* the scratch is as another part of this job left it */
 } intone_job;
 
 /* Runs every part of a job, on any threads, and returns when all are done. */
