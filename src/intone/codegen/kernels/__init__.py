@@ -2,6 +2,7 @@
 
 from intone.codegen.chains import Chain, goes_by_rows, inner_values
 from intone.codegen.kernels.bits import plane_pool_kernel, popcount_kernel
+from intone.codegen.kernels.depthwise import depthwise_kernel, suits_words
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.product import product_kernel
@@ -35,6 +36,8 @@ def build_kernel(chain: Chain, program: Program, target: Target, operands: Opera
         )
     if group.only_moves:
         return move_kernel(anchor, operands)
+    if _is_depthwise(anchor) and suits_words(anchor, target):
+        return depthwise_kernel(anchor, group, target, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):
         return window_kernel(anchor, group, target, operands)
     return product_kernel(anchor, group, target, operands)

@@ -43,10 +43,20 @@ class Axis:
     before: int
 
     @property
+    def span(self) -> int:
+        """From a window's first tap to its last, both included."""
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """The same over all positions, padding included."""
+        return (self.positions - 1) * self.stride + self.span
+
+    @property
     def inner(self) -> range:
         """The positions at which the window touches no padding."""
         first = min(-(-self.before // self.stride), self.positions)
-        last = (self.size - 1 + self.before - (self.kernel - 1) * self.dilation) // self.stride
+        last = (self.size + self.before - self.span) // self.stride
         return range(first, max(first, min(last + 1, self.positions)))
 
 

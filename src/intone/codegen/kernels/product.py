@@ -1,5 +1,6 @@
 """Convolutions and products with a constant matrix: rows of terms against panels of packed weights."""
 
+import os
 import numpy as np
 
 from intone import channels, dims
@@ -7,6 +8,7 @@ from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
+from intone.codegen.kernels.staging import Staging
 from intone.codegen.kernels.tiles import choose_tile
 from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
 from intone.codegen.operands import Operands, literal, wrapped
@@ -17,8 +19,8 @@ from intone.ir import Value, ops
 from intone.ir.interval import exact
 
 _NEAR_BYTES = 8 << 10  # of terms that stay in the first cache while every panel passes them
-_FAR_BYTES = 256 << 10  # of terms that stay in the second cache
-_CHUNK_BYTES = 160 << 10  # of weights that stay there beside them
+_FAR_BYTES = int(os.environ.get("FAR", 256)) << 10  # of terms that stay in the second cache
+_CHUNK_BYTES = int(os.environ.get("CH", 48)) << 10  # of weights that stay there beside them
 
 
 def product_kernel(anchor: Value, group: Group, target: Target, operands: Operands) -> Kernel:
@@ -29,7 +31,12 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     weights = data.reshape(groups, len(data) // groups, -1) if conv else data.T[None]
     _, outputs, terms = weights.shape
     seen = conv.window.seen(x, conv.pad_value) if conv else x.range
-    dot, bias = choose_dot(seen, weights.reshape(-1, terms), anchor.range, target)
+    staging = Staging.of(anchor, target)
+    runs = staging.in_runs(weights[0]) if staging else weights
+    dot, bias = choose_dot(seen, runs.reshape(groups * outputs, -1), anchor.range, target)
+    if staging:
+        weights = runs[..., : -(-staging.run // dot.depth) * dot.depth].reshape(1, outputs, -1)
+        terms = weights.shape[-1]
 
     rows, open_rows = dims.capacity(anchor.shape[:-1]), any(isinstance(d, dims.Open) for d in anchor.shape)
     tile = choose_tile(rows, outputs, dot, target)
@@ -39,6 +46,8 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     panels, row_bytes = -(-outputs // columns), steps * dot.depth * np.dtype(dot.activation).itemsize
     chunk = max(1, _CHUNK_BYTES // (columns * row_bytes))
     block = max(1, (_NEAR_BYTES if chunk >= panels else _FAR_BYTES) // (tile.rows * row_bytes))
+    if staging:
+        block = max(block * conv.window.taps // staging.y.stride // staging.x.stride, 4 * staging.x.positions * (staging.y.size > 1) // tile.rows)
     block = min(block, -(-rows // tile.rows)) * tile.rows
     if target.is_small:
         chunk, block = panels, tile.rows
@@ -85,7 +94,10 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "block": block,
         "rows_of_terms": None
         if in_place
-        else operands.scratch("terms", dot.activation, block, steps * dot.depth),
+        else operands.scratch("terms", dot.activation, *((1, staging.elements(block, rows)) if staging else (block, steps * dot.depth))),
+        "staging": staging,
+        "ahead": -(-columns * dot.depth * ordered.itemsize * tile.rows // block) if chunk < panels and block > tile.rows and not os.environ.get("NOPF") else 0,
+        "is_one_block": block >= rows,
         "by_columns": by_columns,
         "window": window,
         "tail": tail,

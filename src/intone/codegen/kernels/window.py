@@ -1,4 +1,4 @@
-"""Depthwise convolutions and pools: each channel on its own, with vectors across the channels."""
+"""Pools, and depthwise convolutions of any width: each channel on its own, with vectors across the channels."""
 
 import numpy as np
 
@@ -21,26 +21,22 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
     (count,) = dims.fixed(x.shape[-1:])
     seen, taps = op.window.seen(x, op.pad_value), op.window.taps
     width = width_of(anchor.range, seen)
-    source, weights, words, fields = operands.read(x), None, False, None
+    source, weights, fields = operands.read(x), None, None
     pad = channels.spread(op.pad_value if op.window.is_padded else np.zeros(1, int), count)
     if isinstance(op, ops.Conv):
         data = ops.data_of(anchor.inputs[1])
         assert data is not None
         width = max(width, width_of(anchor.inputs[1].range))
         by_tap = data.reshape(count, taps).T.astype(f"int{width}")
-        # A 16-bit weight beside a zero turns the dot product of words into a cheap 32-bit multiply.
-        words = width == 32 and seen.fits("int16") and anchor.inputs[1].range.fits("int16")
-        words = words and target.has_word_pairs
         if target.is_small:
             by_tap, fields = _smallest(by_tap)
-        weights = operands.constant("weights", by_tap & 0xFFFF if words else by_tap)
+        weights = operands.constant("weights", by_tap)
     pad_type = Interval.of(pad).dtype if target.is_small else f"int{width}"
     context = {
         **geometry(op.window, x, anchor),
         "input": source,
         "pad": operands.constant("pad", pad.astype(pad_type)),
         "weights": weights,
-        "words": words,
         "fields": fields,
         "base": fields and literal(fields.base),
         "combine": "add" if isinstance(op, ops.Conv) or op.kind == "sum" else op.kind,

@@ -1,0 +1,57 @@
+"""Depthwise convolutions as products of words, two taps at a time.
+
+Each input line is widened and padded once, into a ring of lines. There a lane holds a pixel's channel
+beside the same channel of the next tap's pixel.
+"""
+
+import math
+
+import numpy as np
+
+from intone import channels, dims
+from intone.codegen.fusion import Group
+from intone.codegen.kernels.kernel import Kernel, geometry, shares
+from intone.codegen.operands import Operands
+from intone.codegen.tail import tail_statements
+from intone.codegen.targets import Target
+from intone.ir import Value, ops
+
+
+def suits_words(anchor: Value, target: Target) -> bool:
+    conv, (x, weights) = anchor.op, anchor.inputs
+    assert isinstance(conv, ops.Conv)
+    fits = conv.window.seen(x, conv.pad_value).fits("int16") and weights.range.magnitude < 2**15
+    return target.has_word_pairs and x.rank <= 4 and fits and anchor.range.fits("int32")
+
+
+def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Operands) -> Kernel:
+    conv, x, data = anchor.op, anchor.inputs[0], ops.data_of(anchor.inputs[1])
+    assert isinstance(conv, ops.Conv) and data is not None
+    axes, count = geometry(conv.window, x, anchor), len(data)
+    down, across = axes["y"], axes["x"]
+    vectors, pairs = -(-count // target.lanes), -(-across.kernel // 2)
+    taps = np.zeros((vectors * target.lanes, down.kernel, 2 * pairs), np.int16)
+    taps[:count, :, : across.kernel] = data.reshape(count, down.kernel, across.kernel)
+    weights = taps.view(np.int32).reshape(vectors, target.lanes, -1).swapaxes(1, 2)
+    spacing = math.gcd(across.stride, 2 * across.dilation * (pairs > 1))  # of the pixels that start a pair
+    width = (across.reach - across.span + 2 * (pairs - 1) * across.dilation) // spacing + 1
+    first = min(-(-across.before // spacing), width)
+    stop = (across.size - 1 - across.dilation + across.before) // spacing + 1
+    pad = channels.spread(conv.pad_value if conv.window.is_padded else np.zeros(1, int), count)
+    context = {
+        **axes,
+        "input": operands.read(x),
+        "pad": operands.constant("pad", pad.astype(np.int32)),
+        "weights": operands.constant("weights", np.ascontiguousarray(weights).reshape(-1)),
+        "ring": operands.scratch("ring", "int32", down.span, vectors * width * target.lanes),
+        "channels": count,
+        "lanes": target.lanes,
+        "pairs": pairs,
+        "spacing": spacing,
+        "width": width,
+        "inner": range(first, max(first, min(stop, width))),
+        "lines": operands.size([anchor.shape[0], down.positions]),
+        "tail": (tail := tail_statements(group, operands)),
+    }
+    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (down.kernel * pairs * target.word_cycles + len(tail) / 2)
+    return Kernel("depthwise words", "depthwise.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])))
