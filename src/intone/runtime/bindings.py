@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+import _cffi_backend
 import cffi
 import numpy as np
 
@@ -12,6 +13,9 @@ from intone.channels import Array
 from intone.codegen.memory import ALIGNMENT
 from intone.errors import IntoneError
 from intone.runtime.compiler import build_library
+
+# The same as ffi().from_buffer, but with no Python in between.
+address_of = _cffi_backend.FFI().from_buffer
 
 
 def _text(package: str, name: str) -> str:

@@ -94,8 +94,9 @@ static int run_batch(const intone_call *call, void *const *arrays, uint8_t *work
     return run_samples(call, arrays, workspace, pool, failed ? 0 : call->apart, call->samples);
 }
 
-int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
+int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace)
 {
+    intone_pool *const pool = call->pool;
     /* While one call has the workers, any other runs on its own thread. */
     const int has_workers = pool->threads > 1 && !__atomic_exchange_n(&pool->busy, 1, __ATOMIC_ACQUIRE);
     const int status = run_batch(call, arrays, workspace, has_workers ? pool : NULL);

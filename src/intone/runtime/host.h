@@ -18,21 +18,6 @@ typedef struct {
     const double *scale, *zero_point; /* to decode */
 } intone_edge;
 
-/* A call's shapes. */
-typedef struct {
-    intone_network *network;
-    const void *constants;
-    int inputs, outputs;
-    const intone_edge *edge; /* inputs first */
-    const int32_t *length;
-    int64_t samples;
-    int64_t apart;      /* so many of them, the first, each run on one thread */
-    int64_t lane_bytes; /* of the workspace, for each such thread */
-    void (*clock)(int id, int64_t *time); /* clock_gettime, when profiling */
-    int clock_id;
-    int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
-} intone_call;
-
 /* One thread's mailbox, on cache lines of its own. The first is the caller's. */
 typedef struct {
     intone_job job;
@@ -50,8 +35,24 @@ typedef struct {
     int (*give_way)(void); /* sched_yield, where the system has it */
 } intone_pool;
 
+/* A call's shapes. */
+typedef struct {
+    intone_network *network;
+    const void *constants;
+    intone_pool *pool;
+    int inputs, outputs;
+    const intone_edge *edge; /* inputs first */
+    const int32_t *length;
+    int64_t samples;
+    int64_t apart;      /* so many of them, the first, each run on one thread */
+    int64_t lane_bytes; /* of the workspace, for each such thread */
+    void (*clock)(int id, int64_t *time); /* clock_gettime, when profiling */
+    int clock_id;
+    int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
+} intone_call;
+
 /* Returns 0, or 1 + the index of an input with NaN or with a code out of range. */
-int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool);
+int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace);
 
 /* Serves a slot, and returns when no call has come for a while. */
 void intone_work(intone_pool *pool, int index);

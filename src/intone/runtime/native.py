@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import empty, ndarray
 
 from intone.channels import Array
 from intone.codegen import Step, Target, emit
 from intone.codegen.memory import aligned
 from intone.model import Batch, Model, Port, ports
-from intone.runtime.bindings import aligned_bytes, ffi, host_library, load_library, system_library
+from intone.runtime.bindings import address_of, aligned_bytes, ffi, host_library, load_library, system_library
 from intone.runtime.edges import Edge, describe
 from intone.runtime.pool import Pool
 
@@ -42,7 +43,7 @@ class Native:
         for value in (*model.program.inputs.values(), *model.program.outputs.values()):
             self.code_offsets.append(self.lane_bytes)
             self.lane_bytes += aligned(value.nbytes)
-        self.workspaces = [self.new_workspace(1)]  # one for each call in flight
+        self.workspaces = {1: [self.new_workspace(1)]}  # by their lanes; one for each call in flight
 
     def new_workspace(self, lanes: int) -> Any:
         """With a lane for each thread that runs samples of its own."""
@@ -61,9 +62,11 @@ class _Call:
 
     batch: Batch
     record: Any
-    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    outputs: list[tuple[str, tuple[int, ...], np.dtype[Any]]]
+    rearranges: bool  # the caller's arrays differ from C's in layout or type
     workers: frozenset[int]
     lanes: int
+    workspaces: list[Any]
     kept: list[Any]
 
 
@@ -83,33 +86,37 @@ class Runner:
         ]
         inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
         self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
-        self._names = [port.name for port in model.outputs]
-        moved = any(edge.interleaved for edge in self._edges) or any(port.code_axes for port in self._ports)
         self._dtypes = [np.dtype(edge.port.dtype) if reals else edge.dtype for edge in self._outputs]
-        self._plain = not moved and self._dtypes == [edge.dtype for edge in self._outputs]
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
-        self._from_buffer, self._invoke = ffi().from_buffer, native.host.intone_call_network
+        self._invoke = native.host.intone_call_network
 
     def __call__(self, inputs: Mapping[str, Any], call: _Call | None = None) -> dict[str, Array]:
-        native = self._native
-        arrays = self._arrays(inputs)
-        if call is None:
-            shapes = tuple([array.shape for array in arrays])
-            call = self._calls.get(shapes) or self._prepare(shapes)
-        if not call.workers.isdisjoint(native.pool.sleeping):
+        native, arrays, shapes = self._native, [], []
+        if type(inputs) is dict and len(inputs) == len(self._wanted):
+            for name, dtype in self._wanted:
+                array = inputs.get(name)
+                if type(array) is not ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+                arrays.append(array)
+                shapes.append(array.shape)
+        if len(arrays) < len(self._wanted) or not arrays:
+            arrays = self._converted(inputs)
+            shapes = [array.shape for array in arrays]
+        call = call or self._calls.get(key := tuple(shapes)) or self._prepare(key)
+        if call.workers and not call.workers.isdisjoint(native.pool.sleeping):
             native.pool.wake(call.workers)
-        if not self._plain:
+        if call.rearranges:
             arrays = list(map(_laid_out, arrays, self._ports, self._edges))
-        results = [np.empty(shape, dtype) for shape, dtype in call.outputs]
-        pointers = list(map(self._from_buffer, arrays + results))
+        results = {}
+        for name, shape, dtype in call.outputs:
+            results[name] = array = empty(shape, dtype)
+            arrays.append(array)
         try:
-            workspace = native.workspaces.pop()
+            workspace = call.workspaces.pop()
         except IndexError:
             workspace = native.new_workspace(call.lanes)
-        if len(workspace) < call.lanes * native.lane_bytes:
-            workspace = native.new_workspace(call.lanes)
-        status = self._invoke(call.record, pointers, workspace, native.pool.shared)
-        native.workspaces.append(workspace)
+        status = self._invoke(call.record, [*map(address_of, arrays)], workspace)
+        call.workspaces.append(workspace)
         if status:
             edge = self._edges[status - 1]
             raise (
@@ -117,15 +124,14 @@ class Runner:
                 if edge.is_real
                 else ports.out_of_range(edge.port.name, edge.value)
             )
-        if not self._plain:
-            results = [
-                _restored(*own, call.batch) for own in zip(results, self._outputs, self._dtypes, strict=True)
-            ]
-        return dict(zip(self._names, results, strict=False))
+        if call.rearranges:
+            for edge, dtype in zip(self._outputs, self._dtypes, strict=True):
+                results[edge.port.name] = _restored(results[edge.port.name], edge, dtype, call.batch)
+        return results
 
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
         """The seconds that each kernel takes within whole runs: the median of so many."""
-        call = self._describe(tuple(array.shape for array in self._arrays(inputs)))
+        call = self._describe(tuple(array.shape for array in self._converted(inputs)))
         times = np.zeros((repeats, len(self._native.steps)), np.int64)
         call.record.apart = 0  # one sample at a time adds to the times
         call.record.clock = ffi().addressof(system_library(), "clock_gettime")
@@ -135,16 +141,7 @@ class Runner:
             self(inputs, call)
         return np.asarray(np.median(times, axis=0) / 1e9)
 
-    def _arrays(self, inputs: Mapping[str, Any]) -> list[Array]:
-        if type(inputs) is dict and len(inputs) == len(self._wanted):
-            arrays = []
-            for name, dtype in self._wanted:
-                array = inputs.get(name)
-                if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.carray:
-                    break
-                arrays.append(array)
-            else:
-                return arrays
+    def _converted(self, inputs: Mapping[str, Any]) -> list[Array]:
         return list(map(_converted, ports.select(self._ports, inputs), self._edges))
 
     def _prepare(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
@@ -162,12 +159,20 @@ class Runner:
         record.constants = ffi().cast("void *", native.constants.ctypes.data)
         record.inputs, record.outputs = len(self._ports), len(self._outputs)
         record.edge, record.length, record.samples = edges, lengths, batch.count
-        outputs = [(batch.shape(edge.port), edge.dtype) for edge in self._outputs]
+        outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
         is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
         record.apart = native.samples_apart(batch.count) if is_batched else 0
-        record.lane_bytes, lanes = native.lane_bytes, max(1, min(record.apart, native.threads))
-        workers = frozenset(range(1, max(lanes, native.shares)))
-        return _Call(batch, record, outputs, workers, lanes, [edges, lengths, kept])
+        record.lane_bytes = native.lane_bytes
+        workers = frozenset(range(1, max(min(record.apart, native.threads), native.shares)))
+        record.pool = native.pool.shared
+        rearranges = (
+            (batch.count != 1 and any(edge.interleaved for edge in self._edges))
+            or any(port.code_axes for port in self._ports)
+            or self._dtypes != [edge.dtype for edge in self._outputs]
+        )
+        lanes = native.threads if record.apart else 1
+        workspaces = native.workspaces.setdefault(lanes, [])
+        return _Call(batch, record, outputs, rearranges, workers, lanes, workspaces, [edges, lengths, kept])
 
 
 def _converted(given: Any, edge: Edge) -> Array:
