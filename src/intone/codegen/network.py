@@ -12,7 +12,7 @@ from intone.codegen import memory, overlap
 from intone.codegen.chains import Chain, link
 from intone.codegen.fusion import fuse, storage
 from intone.codegen.kernels import Kernel, build_kernel
-from intone.codegen.operands import Operand, Operands, literal
+from intone.codegen.operands import Later, Operand, Operands, literal, made
 from intone.codegen.planes import with_planes
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
@@ -42,7 +42,7 @@ class Step:
 @dataclass(frozen=True)
 class Emitted:
     source: str
-    constants: Sequence[tuple[int, Array]]  # each with its offset in one block of memory
+    constants: Sequence[tuple[int, Array | Later]]  # each with its offset in one block of memory
     constant_bytes: int
     arena_bytes: int
     scratch_bytes: int  # for each thread, after the arena
@@ -50,7 +50,7 @@ class Emitted:
 
     def write_constants(self, block: Array) -> None:
         for offset, array in self.constants:
-            block[offset : offset + array.nbytes] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            block[offset : offset + array.nbytes] = np.ascontiguousarray(made(array)).reshape(-1).view(np.uint8)
 
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
@@ -110,7 +110,7 @@ class _Places:
         self, program: Program, kernels: Sequence[Kernel], overlapping: Sequence[Chain] | None, linked: bool
     ) -> None:
         self._names: dict[Hashable, str] | None = {} if linked else None
-        self.constants: list[tuple[int, Array]] = []
+        self.constants: list[tuple[int, Array | Later]] = []
         self.constant_bytes = 0
         self._known = {value: f"(void *)input[{i}]" for i, value in enumerate(program.inputs.values())}
         self._known |= {storage(value): f"output[{i}]" for i, value in enumerate(program.outputs.values())}
@@ -126,7 +126,7 @@ class _Places:
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
 
     def address(self, operand: Operand) -> str:
-        if isinstance(operand.content, np.ndarray):
+        if isinstance(operand.content, np.ndarray | Later):
             return self._constant(operand.content)
         assert isinstance(operand.content, Value)
         value = storage(operand.content)
@@ -134,16 +134,16 @@ class _Places:
             self._known[value] = self._constant(value.op.data.astype(value.dtype, copy=False))
         return self._known[value]
 
-    def _constant(self, array: Array) -> str:
+    def _constant(self, array: Array | Later) -> str:
         if self._names is None:
             return f"k + {self._added(array)}"
-        key = fingerprint(array)
+        key = fingerprint(array := made(array))
         if key not in self._names:
             self._names[key] = f"(void *)constant_{len(self.constants)}"
             self._added(array)
         return self._names[key]
 
-    def _added(self, array: Array) -> int:
+    def _added(self, array: Array | Later) -> int:
         offset = self.constant_bytes
         self.constants.append((offset, array))
         self.constant_bytes += memory.aligned(array.nbytes)

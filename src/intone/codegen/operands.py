@@ -1,7 +1,7 @@
 """A kernel's arguments, and the C expressions for sizes and places within them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,30 @@ from intone.codegen.memory import aligned
 from intone.ir import Dim, Value
 
 
+@dataclass(frozen=True)
+class Later:
+    """A flat constant that is made only when it is written out, so that few large ones exist at once."""
+
+    dtype: np.dtype[Any]
+    size: int
+    make: Callable[[], Array]
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+def made(constant: Array | Later) -> Array:
+    return constant.make() if isinstance(constant, Later) else constant
+
+
 @dataclass(frozen=True, eq=False)
 class Operand:
     """A pointer that a kernel takes."""
 
     name: str
     dtype: np.dtype[Any]
-    content: Value | Array | int  # a tensor, a constant, or an offset in the thread's scratch
+    content: Value | Array | Later | int  # a tensor, a constant, or an offset in the thread's scratch
     written: bool = False
     stride: int = 0  # of a tensor in the scratch, which holds the rows of one block
 
@@ -63,7 +80,7 @@ class Operands:
             self._values[value] = self._add("out", value.dtype, value, written=True)
         return self._values[value]
 
-    def constant(self, name: str, array: Array) -> Operand:
+    def constant(self, name: str, array: Array | Later) -> Operand:
         return self._add(name, array.dtype, array)
 
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
@@ -78,7 +95,7 @@ class Operands:
         self,
         name: str,
         dtype: np.dtype[Any],
-        content: Value | Array | int,
+        content: Value | Array | Later | int,
         written: bool = False,
         stride: int = 0,
     ) -> Operand:

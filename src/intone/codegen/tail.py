@@ -5,6 +5,8 @@ and the anchor's result `acc`. Proven ranges choose between 32-bit and 64-bit la
 step that cannot change a value.
 """
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +16,7 @@ from intone.channels import Array
 from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.operands import Operand, Operands, literal, wrapped
 from intone.codegen.planes import Plane
+from intone.codegen.targets import Target
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
 from intone.ir.ops.rescaling import rounding_nudge
@@ -49,6 +52,23 @@ def tail_statements(group: Group, operands: Operands, acc_width: int = 32) -> li
             continue
         tail.lines.append(f"store_{out.suffix}({out} + {place}, {text}, {_lanes(out)});")
     return tail.lines
+
+
+def waits_long(lines: Sequence[str], target: Target, steps: str = "lookup") -> bool:
+    """Whether any statement has one of these steps, after which a processor would stand idle."""
+    return target.lanes > 1 and any(re.search(steps, line) for line in lines)
+
+
+def in_step(lines: Sequence[str], count: int | str, place: str) -> list[str]:
+    """Each statement for `count` vectors before the next. `place` declares `row` or `c` from the counter `each`."""
+    result = []
+    for line in lines:
+        kind, name, rest = re.fullmatch(r"(?:(?:const )?(v\d+) (\w+))?(.*)", line).groups("")  # type: ignore[union-attr]
+        statement = re.sub(r"\b(t\d+|step\d+|acc)\b", r"\1[each]", name + rest)
+        own = f"{{ {place} {statement} }}" if re.search(rf"\b{place.split()[2]}\b", statement) else statement
+        result += [f"{kind} {name}[{count}];"] * bool(kind)
+        result += [f"UNROLL for (int each = 0; each < {count}; each++) {own}"] * (rest != ";")
+    return result
 
 
 def _lanes(operand: Operand) -> str:
@@ -91,7 +111,8 @@ class _Tail:
         """Few processors shift 64-bit lanes with their sign. A result of 32 bits needs none of its copies."""
         if width == 32 or not result.fits("int32"):
             return self.call("shr", width, x, amount)
-        first = amount if amounts.most <= 32 else self.call("min", 32, amount, "splat32(32)")
+        first = amount if amounts.most <= 32 else Vector("splat32(32)", 32)
+        first = self.call("min", 32, amount, first) if amounts.least < 32 < amounts.most else first
         if x.terms:
             x = self.call("mul_add_shr", 32, *(*x.terms, "splat64(0)")[:3], first)
         else:

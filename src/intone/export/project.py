@@ -7,6 +7,7 @@ from typing import Any
 from intone.codegen import Target, emit
 from intone.codegen.operands import literal
 from intone.export import selftest, templates
+from intone.codegen.operands import made
 from intone.export.constants import Initializer
 from intone.export.interface import buffers, checked_name, checked_target
 from intone.export.written import Written, staging
@@ -24,7 +25,7 @@ class Library:
     @staticmethod
     def of(model: Model, name: str, target: Target) -> "Library":
         emitted, (inputs, outputs) = emit(model.program, target, linked=True), buffers(model)
-        constants = [Initializer(array) for _, array in emitted.constants]
+        constants = [Initializer(made(array)) for _, array in emitted.constants]
         alignment = max(8, 4 * target.lanes)
         arena_bytes = max(emitted.arena_bytes + emitted.scratch_bytes, alignment)  # C has no empty arrays
         context = {

@@ -1,6 +1,9 @@
 """Loading compiled code."""
 
+import contextlib
 import functools
+import mmap
+import os
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -13,6 +16,8 @@ from intone.channels import Array
 from intone.codegen.memory import ALIGNMENT
 from intone.errors import IntoneError
 from intone.runtime.compiler import build_library
+
+_LARGE_PAGE = 2 << 20
 
 # The same as ffi().from_buffer, but with no Python in between.
 address_of = _cffi_backend.FFI().from_buffer
@@ -51,10 +56,16 @@ def system_library() -> Any:
 
 
 def aligned_bytes(size: int) -> Array:
+    """Zeros, which take memory only once they are used. Large blocks ask the system for large pages."""
+    boundary = _LARGE_PAGE if size >= _LARGE_PAGE // 4 else ALIGNMENT
     try:
-        block = np.zeros(size + 2 * ALIGNMENT, np.uint8)
-    except MemoryError:
+        pages = mmap.mmap(-1, size + 2 * boundary, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
         raise IntoneError(
             f"the model needs {size} bytes of memory, which this machine cannot give."
         ) from None
-    return block[-block.ctypes.data % ALIGNMENT :]
+    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") and not os.environ.get("NOHP"):
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    block = np.frombuffer(pages, np.uint8)
+    return block[-block.ctypes.data % boundary :]

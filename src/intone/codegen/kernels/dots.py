@@ -21,12 +21,21 @@ class Dot:
     registers: int  # for one vector of sums
     cycles: float  # for one step, roughly
 
+    @property
+    def lane_bytes(self) -> int:
+        """Of the weights for one step."""
+        return self.depth * np.dtype(self.weight).itemsize
+
+    def cycles_on(self, target: Target) -> float:
+        return self.cycles * (target.word_cycles if self.weight == "int16" else 1)
+
 
 BYTES = Dot("bytes", 4, "uint8", "int8", 32, 1, 1)
 SHORT_BYTES = Dot("short_bytes", 4, "uint8", "int8", 32, 1, 0.6)
-WORDS = Dot("words", 2, "int16", "int16", 32, 1, 0.6)
-LONG_WORDS = Dot("long_words", 2, "int16", "int16", 64, 2, 1)
+WORDS = Dot("words", 2, "int16", "int16", 32, 1, 1)
+LONG_WORDS = Dot("long_words", 2, "int16", "int16", 64, 2, 2)
 GENERAL = Dot("general", 1, "int64", "int64", 64, 2, 4)
+DEEPEST = BYTES.depth
 
 
 def choose_dot(x: Interval, weights: Array, result: Interval, target: Target) -> tuple[Dot, int]:

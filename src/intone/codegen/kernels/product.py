@@ -1,77 +1,109 @@
 """Convolutions and products with a constant matrix: rows of terms against panels of packed weights."""
 
-import os
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 
 from intone import channels, dims
+from intone.channels import Array
 from intone.codegen.fusion import Group
-from intone.codegen.kernels.dots import choose_dot, pack_weights
+from intone.codegen.kernels.dots import DEEPEST, Dot, choose_dot, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
 from intone.codegen.kernels.staging import Staging
-from intone.codegen.kernels.tiles import choose_tile
+from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
-from intone.codegen.operands import Operands, literal, wrapped
-from intone.codegen.planes import Plane
-from intone.codegen.tail import tail_statements
+from intone.codegen.operands import Later, Operands, literal, wrapped
+from intone.codegen.tail import tail_statements, waits_long
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
 from intone.ir.interval import exact
 
 _NEAR_BYTES = 8 << 10  # of terms that stay in the first cache while every panel passes them
-_FAR_BYTES = int(os.environ.get("FAR", 256)) << 10  # of terms that stay in the second cache
-_CHUNK_BYTES = int(os.environ.get("CH", 48)) << 10  # of weights that stay there beside them
+_FAR_BYTES = 256 << 10  # of terms that stay in the second cache
+_CHUNK_BYTES = 80 << 10  # of weights that stay there beside them, while as many more come in
+_LEAST_STAGED_LINES = 4  # of outputs in a block, since two blocks both copy the input lines between them
+
+
+@dataclass(frozen=True)
+class _Product:
+    """[rows, terms] times [terms, outputs], for each group."""
+
+    anchor: Value
+    conv: ops.Conv | None
+    staging: Staging | None
+
+    def weights(self, depth: int = DEEPEST) -> Array:
+        """[groups, outputs, terms], for a dot product of this depth."""
+        data = ops.data_of(self.anchor.inputs[1])
+        assert data is not None
+        if self.staging:
+            return self.staging.in_runs(data.reshape(len(data), -1), depth)[None]
+        return data.reshape(self.conv.groups, len(data) // self.conv.groups, -1) if self.conv else data.T[None]
+
+    def dot(self, target: Target) -> tuple[Dot, int]:
+        x, weights = self.anchor.inputs[0], self.weights()
+        seen = self.conv.window.seen(x, self.conv.pad_value) if self.conv else x.range
+        return choose_dot(seen, weights.reshape(-1, weights.shape[-1]), self.anchor.range, target)
+
+    def packed(self, dot: Dot, columns: int, size: int, target: Target) -> tuple[Array | Later, Fields | None]:
+        later = Later(np.dtype(dot.weight), size, lambda: pack_weights(self.weights(dot.depth), dot, columns))
+        if not target.is_small:
+            return later, None
+        fields = Fields.of(ordered := later.make())
+        if fields.bits < min(8 * ordered.itemsize, 9):
+            return fields.pack(ordered, dot.depth * columns), fields
+        return ordered, None
+
+    def block(self, tile: Tile, row_bytes: int, room: int) -> int:
+        """The tiles of rows whose terms fit so many bytes."""
+        if not (own := self.staging):
+            return max(1, room // (tile.rows * row_bytes))
+        shared = own.y.kernel * own.x.kernel // (own.y.stride * own.x.stride)
+        lines = _LEAST_STAGED_LINES * own.x.positions if own.y.span > 1 else 0
+        return max(1, room * shared // (tile.rows * row_bytes), lines // tile.rows)
+
+    def window(self, dot: Dot, bias: int, operands: Operands) -> dict[str, Any] | None:
+        if self.conv is None or _is_pointwise(self.conv):
+            return None
+        x = self.anchor.inputs[0]
+        count = dims.most(x.shape[-1])
+        pad = wrapped(exact(channels.spread(self.conv.pad_value, count)) - bias, 64).astype(dot.activation)
+        own = {"pad": operands.constant("pad", pad), "depth": count // self.conv.groups}
+        return geometry(self.conv.window, x, self.anchor) | own
 
 
 def product_kernel(anchor: Value, group: Group, target: Target, operands: Operands) -> Kernel:
-    x, data = anchor.inputs[0], ops.data_of(anchor.inputs[1])
-    assert data is not None
-    conv = anchor.op if isinstance(anchor.op, ops.Conv) else None
-    groups = conv.groups if conv else 1
-    weights = data.reshape(groups, len(data) // groups, -1) if conv else data.T[None]
-    _, outputs, terms = weights.shape
-    seen = conv.window.seen(x, conv.pad_value) if conv else x.range
-    staging = Staging.of(anchor, target)
-    runs = staging.in_runs(weights[0]) if staging else weights
-    dot, bias = choose_dot(seen, runs.reshape(groups * outputs, -1), anchor.range, target)
-    if staging:
-        weights = runs[..., : -(-staging.run // dot.depth) * dot.depth].reshape(1, outputs, -1)
-        terms = weights.shape[-1]
-
+    x, staging = anchor.inputs[0], Staging.of(anchor, target)
+    product = _Product(anchor, anchor.op if isinstance(anchor.op, ops.Conv) else None, staging)
+    dot, bias = product.dot(target)
+    weights = product.weights(dot.depth)
+    groups, outputs, terms = weights.shape
     rows, open_rows = dims.capacity(anchor.shape[:-1]), any(isinstance(d, dims.Open) for d in anchor.shape)
     tile = choose_tile(rows, outputs, dot, target)
     columns, steps = tile.vectors * target.lanes, -(-terms // dot.depth)
-    if transform := choose_transform(anchor, tile.work(rows, outputs, target) * steps * dot.cycles, target):
+    cycles = groups * tile.work(rows, outputs, target) * steps * dot.cycles_on(target)
+    if transform := choose_transform(anchor, cycles, target):
         return winograd_kernel(anchor, transform, group, target, operands)
-    panels, row_bytes = -(-outputs // columns), steps * dot.depth * np.dtype(dot.activation).itemsize
-    chunk = max(1, _CHUNK_BYTES // (columns * row_bytes))
-    block = max(1, (_NEAR_BYTES if chunk >= panels else _FAR_BYTES) // (tile.rows * row_bytes))
-    if staging:
-        block = max(block * conv.window.taps // staging.y.stride // staging.x.stride, 4 * staging.x.positions * (staging.y.size > 1) // tile.rows)
-    block = min(block, -(-rows // tile.rows)) * tile.rows
-    if target.is_small:
-        chunk, block = panels, tile.rows
-    sliding = conv is not None and not _is_pointwise(conv)
-    in_place = not sliding and not bias and terms % dot.depth == 0 and x.dtype == dot.activation
+
+    panels, stride = -(-outputs // columns), steps * dot.depth
+    row_bytes, step_bytes = stride * np.dtype(dot.activation).itemsize, columns * dot.lane_bytes
+    chunk = panels if target.is_small else max(1, _CHUNK_BYTES // (steps * step_bytes))
+    tiles = 1 if target.is_small else product.block(tile, row_bytes, _FAR_BYTES if chunk < panels else _NEAR_BYTES)
+    tiles = min(tiles, -(-rows // tile.rows))
+    block, by_columns = tiles * tile.rows, groups == 1 and outputs > rows and splits_columns(group, columns, panels)
 
     source = operands.read(x)
-    ordered, fields = pack_weights(weights, dot, columns), None
-    if target.is_small and (own := Fields.of(ordered)).bits < min(8 * ordered.itemsize, 9):
-        ordered, fields = own.pack(ordered, dot.depth * columns), own
-    packed = operands.constant("weights", ordered)
-    start = window = None
+    ordered, fields = product.packed(dot, columns, groups * panels * columns * stride, target)
+    packed, start = operands.constant("weights", ordered), None
     if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
         start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
-    if conv and sliding:
-        depth = data.shape[-1]
-        pad = wrapped(exact(channels.spread(conv.pad_value, groups * depth)) - bias, 64).astype(
-            dot.activation
-        )
-        window = {**geometry(conv.window, x, anchor), "pad": operands.constant("pad", pad), "depth": depth}
-    shares_bytes = columns % 8 and any(isinstance(value.op, Plane) for value in group.stored)  # among panels
-    by_columns = groups == 1 and panels > 1 and outputs > rows and not shares_bytes
+    window, copied = product.window(dot, bias, operands), None
     tail = tail_statements(group, operands, dot.width)
-    cycles = rows * groups * panels * tile.vectors * (steps * dot.cycles + len(tail) / 2)
+    if window or bias or terms != stride or x.dtype != dot.activation:
+        size = (1, staging.elements(block, rows)) if staging else (block, stride)
+        copied = operands.scratch("terms", dot.activation, *size)
     context = {
         "input": source,
         "weights": packed,
@@ -92,16 +124,16 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "panels": panels,
         "chunk": chunk,
         "block": block,
-        "rows_of_terms": None
-        if in_place
-        else operands.scratch("terms", dot.activation, *((1, staging.elements(block, rows)) if staging else (block, steps * dot.depth))),
+        "rows_of_terms": copied,
         "staging": staging,
-        "ahead": -(-columns * dot.depth * ordered.itemsize * tile.rows // block) if chunk < panels and block > tile.rows and not os.environ.get("NOPF") else 0,
-        "is_one_block": block >= rows,
+        "ahead": -(-step_bytes // tiles) if chunk < panels and tiles > 1 else 0,
         "by_columns": by_columns,
+        "is_one_block": block >= rows,
         "window": window,
         "tail": tail,
+        "is_in_step": tile.rows > 1 and waits_long(tail, target),
     }
+    cycles += rows * groups * panels * tile.vectors * len(tail) / 2
     return Kernel(
         f"{anchor.op.name} {dot.name} {tile.rows}x{columns}",
         "product.c.j2",

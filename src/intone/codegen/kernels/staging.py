@@ -9,12 +9,12 @@ import numpy as np
 
 from intone import dims
 from intone.channels import Array
+from intone.codegen.kernels.dots import DEEPEST
 from intone.codegen.kernels.kernel import Axis, geometry
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
 
 _LONG_LINE = 8192  # elements: of longer lines, a block copies only the part that it reads
-_DEEPEST_DOT = 4
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,18 @@ class Staging:
         """The pixels from a window's first to its last, both included."""
         return (self.y.span - 1) * self.x.reach + self.x.span
 
-    def in_runs(self, weights: Array) -> Array:
-        """From [outputs, terms] to [outputs, lines of taps, run], filled up with zeros.
+    def in_runs(self, weights: Array, depth: int) -> Array:
+        """[outputs, terms], with zeros that fill each run up to whole steps of this depth.
 
         A run whose first term is odd starts one term early, so that the quantizer's pairs stay pairs.
         """
-        runs = np.zeros((len(weights), self.y.kernel, -(-self.run // _DEEPEST_DOT) * _DEEPEST_DOT), weights.dtype)
+        if self.run % depth == 0:
+            return weights
+        runs = np.zeros((len(weights), self.y.kernel, self.run + -self.run % depth), weights.dtype)
         for line, own in enumerate(np.split(weights, self.y.kernel, axis=1)):
             early = line * self.run % 2
             runs[:, line, early : early + self.run] = own
-        return runs
+        return runs.reshape(len(weights), -1)
 
     def elements(self, block: int, rows: int) -> int:
         """The most that so many successive outputs read, with room for runs that start early or end late."""
@@ -67,4 +69,4 @@ class Staging:
         ends = places[np.minimum(np.arange(len(places)) + block, len(places)) - 1] + self.span
         if not self.is_long:
             places, ends = places - places % x.reach, ends + -ends % x.reach
-        return int((ends - places).max()) * self.depth + _DEEPEST_DOT
+        return int((ends - places).max()) * self.depth + DEEPEST

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import Dot
+from intone.codegen.planes import Plane
 from intone.codegen.targets import Target
 
 _MOST_ROWS = 8
@@ -38,3 +40,8 @@ def choose_tile(rows: int, outputs: int, dot: Dot, target: Target, is_padded: bo
         if height * vectors <= budget and (height == 1 or (height + 1) * vectors <= target.accumulators + 4)
     )
     return min(tiles, key=lambda tile: tile.work(rows, outputs, target, is_padded))
+
+
+def splits_columns(group: Group, columns: int, panels: int) -> bool:
+    """Whether threads can take a panel each. They cannot where two panels store bits into one byte."""
+    return panels > 1 and not (columns % 8 and any(isinstance(value.op, Plane) for value in group.stored))

@@ -17,26 +17,29 @@ from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import WORDS, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.kernels.tiles import Tile, choose_tile
+from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.memory import ALIGNMENT
-from intone.codegen.operands import Operands, literal, wrapped
-from intone.codegen.planes import Plane
+from intone.codegen.operands import Later, Operands, literal, wrapped
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
 from intone.ir import Interval, Value, ops
 from intone.ir.interval import exact
 
-_NEAR_BYTES = 16 << 10  # of transformed inputs, where the weights stay in the second cache
-_FAR_BYTES = 300 << 10  # where they do not, and each block has to fetch them again
-_CACHED_BYTES = 320 << 10
-_BYTES_PER_CYCLE = 4  # from main memory
-_INPUT_CYCLES = 4  # to transform one vector, at each of its points
+_MOST_KEPT_BYTES = 1280 << 10  # of transformed weights. More take longer to fetch than to transform again.
+_CACHED_BYTES = 320 << 10  # of weights that stay in the second cache
+_NEAR_BYTES = 16 << 10  # of transformed inputs in a block, beside such weights
+_FAR_BYTES = 300 << 10  # beside others, which each block fetches again
+_SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in the first cache
+
+# To transform one vector, at each of its points.
+_INPUT_CYCLES = 4
 _OUTPUT_CYCLES = 2.5
+_WEIGHT_CYCLES = 2
 
 
 @dataclass(frozen=True)
 class Line:
-    """The transform along one axis. The template has its matrices for inputs and for sums."""
+    """The transform along one axis. Its matrices for inputs and for sums are in winograd.h.j2."""
 
     size: int
     weights: tuple[tuple[int, int, int], ...]
@@ -62,6 +65,9 @@ class Transform:
     x: Line
     patches: int
     tile: Tile
+    block: int  # patches that are transformed at once
+    is_far: bool  # its weights do not stay in the cache
+    keeps_weights: bool  # transformed; else each block transforms them
     cycles: float
 
     @property
@@ -85,15 +91,20 @@ class Transform:
             and result.magnitude << self.shift < 2**31
         )
 
-    def of_weights(self, weights: Array) -> Array:
-        """From [outputs, 3, 3, depth] to [points, outputs, depth]."""
-        taps = np.ascontiguousarray(weights.transpose(1, 2, 0, 3), np.int16)
-        result = np.zeros((self.y.points, self.x.points, *taps.shape[2:]), np.int16)
-        for y_weights, own in zip(self.y.weights, result, strict=True):
-            row = sum(np.int16(k) * tap for k, tap in zip(y_weights, taps, strict=True))
-            for x_weights, point in zip(self.x.weights, own, strict=True):
-                point[:] = sum(np.int16(k) * tap for k, tap in zip(x_weights, row, strict=True))
-        return result.reshape(self.points, *taps.shape[2:])
+    def packed(self, weights: Array, columns: int) -> Array:
+        """From [outputs, 3, 3, depth] to [panels, points, steps, columns, 2], transformed."""
+        rows, across = (np.array(line.weights, np.int16) for line in (self.y, self.x))
+        points = np.einsum("iy,jx,oyxd->ijod", rows, across, weights.astype(np.int16), optimize=True)
+        own = pack_weights(points.reshape(self.points, len(weights), -1), WORDS, columns)
+        return own.reshape(self.points, -(-len(weights) // columns), -1).swapaxes(0, 1).reshape(-1)
+
+
+def _packed_taps(weights: Array, columns: int, steps: int) -> Array:
+    """From [outputs, 3, 3, depth] to [panels, steps, taps, columns, 2], as they are."""
+    taps = np.zeros((len(weights) + -len(weights) % columns, 9, 2 * steps), weights.dtype)
+    taps[: len(weights), :, : weights.shape[-1]] = weights.reshape(len(weights), 9, -1)
+    pairs = taps.view(f"V{2 * taps.itemsize}").reshape(-1, columns, 9, steps)
+    return np.ascontiguousarray(pairs.transpose(0, 3, 2, 1)).view(weights.dtype).reshape(-1)
 
 
 def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Transform | None:
@@ -107,14 +118,19 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
     height, width, outputs = dims.fixed(anchor.shape[1:])
     (depth,) = dims.fixed(x.shape[-1:])
 
+    inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
+
     def costed(y: Line, x: Line) -> Transform:
-        patches = dims.most(anchor.shape[0]) * -(-height // y.size) * -(-width // x.size)
+        patches, points = dims.most(anchor.shape[0]) * -(-height // y.size) * -(-width // x.size), y.points * x.points
         tile = choose_tile(patches, outputs, WORDS, target, is_padded=True)
-        products = tile.work(patches, outputs, target, is_padded=True) * -(-depth // 2) * target.word_cycles
-        fetching = 2 * depth * outputs / _BYTES_PER_CYCLE
-        inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
-        transforming = patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
-        return Transform(y, x, patches, tile, y.points * x.points * (max(products, fetching) + transforming))
+        size, tiles = 2 * points * depth * outputs, -(-patches // tile.rows)
+        room = _FAR_BYTES if size > _CACHED_BYTES else _NEAR_BYTES
+        blocks = -(-tiles // max(1, room // (2 * points * tile.rows * depth)))
+        keeps = size <= _MOST_KEPT_BYTES
+        step = tile.work(patches, outputs, target, is_padded=True) * target.word_cycles
+        step += 0 if keeps else blocks * sums * _WEIGHT_CYCLES
+        cycles = step * -(-depth // 2) + patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
+        return Transform(y, x, patches, tile, -(-tiles // blocks) * tile.rows, size > _CACHED_BYTES, keeps, points * cycles)
 
     ranges = window.seen(x, conv.pad_value), weights.range, anchor.range
     usable = [own for own in itertools.starmap(costed, itertools.product(_LINES, _LINES)) if own.is_exact(*ranges)]
@@ -131,13 +147,17 @@ def winograd_kernel(
     outputs, depth, tile, points = len(data), data.shape[-1], transform.tile, transform.points
     columns, steps = tile.vectors * target.lanes, -(-depth // 2)
     panels, stride = -(-outputs // columns), -(-depth // (2 * target.lanes)) * 2 * target.lanes
-    packed = pack_weights(transform.of_weights(data), WORDS, columns).reshape(points, panels, -1).swapaxes(0, 1)
-    is_far = packed.nbytes > _CACHED_BYTES
-    tiles = -(-transform.patches // tile.rows)
-    blocks = -(-tiles // max(1, (_FAR_BYTES if is_far else _NEAR_BYTES) // (points * tile.rows * stride * 2)))
-    block = -(-tiles // blocks) * tile.rows
-    shares_bytes = columns % 8 and any(isinstance(value.op, Plane) for value in group.stored)
-    by_columns = blocks == 1 and panels > 1 and is_far and not shares_bytes
+    block, slab = transform.block, steps
+    if transform.keeps_weights:
+        weights = Later(np.dtype(np.int16), panels * points * steps * 2 * columns, lambda: transform.packed(data, columns))
+    else:
+        slabs = -(-steps * transform.x.points * 4 * columns // _SLAB_BYTES)
+        slab = -(-steps // slabs)
+        steps, small = slab * slabs, data.astype(anchor.inputs[1].dtype, copy=False)
+        stride = max(stride, 2 * steps)
+        weights = Later(small.dtype, panels * steps * 18 * columns, lambda: _packed_taps(small, columns, steps))
+    by_columns = transform.is_far and block >= transform.patches and splits_columns(group, columns, panels)
+    unit = block if transform.is_far and not by_columns else tile.rows
     axes = geometry(conv.window, x, anchor)
     down, across = (-(-axes[name].positions // own.size) for name, own in (("y", transform.y), ("x", transform.x)))
     pad = channels.spread(conv.pad_value, depth).astype(x.dtype)
@@ -145,7 +165,7 @@ def winograd_kernel(
         **axes,
         "input": operands.read(x),
         "pad": operands.constant("pad", pad),
-        "weights": operands.constant("weights", np.ascontiguousarray(packed).reshape(-1)),
+        "weights": operands.constant("weights", weights),
         # A cache line more keeps the points of one patch from falling into one set of the cache.
         "terms": operands.scratch("terms", "int16", points, block * stride + ALIGNMENT // 2),
         "sums": operands.scratch("sums", "int32", block, points * columns + ALIGNMENT // 4),
@@ -162,9 +182,11 @@ def winograd_kernel(
         "panels": panels,
         "block": block,
         "lanes": target.lanes,
-        "is_far": is_far,
+        "slab": slab,
+        "weighed": None if transform.keeps_weights else operands.scratch("weighed", "int16", transform.x.points, 2 * slab * columns + ALIGNMENT // 2),
+        "unit": unit,
         "by_columns": by_columns,
         "tail": tail_statements(group, operands),
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
-    return Kernel(kind, "winograd.c.j2", context, operands, shares(transform.cycles, panels if by_columns else tiles))
+    return Kernel(kind, "winograd.c.j2", context, operands, shares(transform.cycles, panels if by_columns else -(-transform.patches // unit)))

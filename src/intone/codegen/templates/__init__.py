@@ -5,6 +5,8 @@ from typing import Any
 
 import jinja2
 
+from intone.codegen.tail import in_step
+
 
 @functools.cache
 def _environment() -> jinja2.Environment:
@@ -18,4 +20,4 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(context)
+    return _environment().get_template(template).render(context, in_step=in_step)
