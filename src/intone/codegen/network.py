@@ -49,8 +49,10 @@ class Emitted:
     steps: Sequence[Step]
 
     def write_constants(self, block: Array) -> None:
-        for offset, array in self.constants:
-            block[offset : offset + array.nbytes] = np.ascontiguousarray(made(array)).reshape(-1).view(np.uint8)
+        # The largest go first, while most of the block takes no memory yet.
+        for offset, constant in sorted(self.constants, key=lambda own: -own[1].nbytes):
+            array = constant.make() if isinstance(constant, Later) else constant
+            block[offset : offset + constant.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:

@@ -19,7 +19,7 @@ class Later:
 
     dtype: np.dtype[Any]
     size: int
-    make: Callable[[], Array]
+    make: Callable[[], Array]  # any view with its bytes in row-major order
 
     @property
     def nbytes(self) -> int:
@@ -27,7 +27,9 @@ class Later:
 
 
 def made(constant: Array | Later) -> Array:
-    return constant.make() if isinstance(constant, Later) else constant
+    if isinstance(constant, Later):
+        return np.ascontiguousarray(constant.make()).reshape(-1).view(constant.dtype)
+    return constant
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Ranges of values, in Python's integers, which cannot wrap."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -21,16 +22,32 @@ def exact(values: ArrayLike) -> Array:
     return np.array(values, object, ndmin=1) if array is None else array.astype(object)
 
 
+def _stored(values: ArrayLike) -> Array:
+    """Many of Python's integers take five times the memory of NumPy's."""
+    numbers = channels.compact(exact(values))
+    with contextlib.suppress(OverflowError):
+        return numbers.astype(np.int64) if numbers.size > 1 else numbers
+    return numbers
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Interval:
     """The least and the greatest value, both included, of a tensor or of each of its channels."""
 
-    low: Array
-    high: Array
+    _low: Array
+    _high: Array
 
     def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
-        object.__setattr__(self, "low", channels.compact(exact(low)))
-        object.__setattr__(self, "high", channels.compact(exact(high)))
+        object.__setattr__(self, "_low", _stored(low))
+        object.__setattr__(self, "_high", _stored(high))
+
+    @property
+    def low(self) -> Array:
+        return self._low.astype(object, copy=False)
+
+    @property
+    def high(self) -> Array:
+        return self._high.astype(object, copy=False)
 
     @staticmethod
     def of(array: Array) -> "Interval":
@@ -45,11 +62,11 @@ class Interval:
 
     @cached_property
     def least(self) -> int:
-        return int(self.low.min())
+        return int(self._low.min())
 
     @cached_property
     def most(self) -> int:
-        return int(self.high.max())
+        return int(self._high.max())
 
     @property
     def magnitude(self) -> int:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import mmap
-import os
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -57,15 +56,16 @@ def system_library() -> Any:
 
 def aligned_bytes(size: int) -> Array:
     """Zeros, which take memory only once they are used. Large blocks ask the system for large pages."""
-    boundary = _LARGE_PAGE if size >= _LARGE_PAGE // 4 else ALIGNMENT
+    boundary = _LARGE_PAGE if size >= _LARGE_PAGE else ALIGNMENT
     try:
         pages = mmap.mmap(-1, size + 2 * boundary, flags=mmap.MAP_PRIVATE)
     except (OSError, OverflowError):
         raise IntoneError(
             f"the model needs {size} bytes of memory, which this machine cannot give."
         ) from None
-    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE") and not os.environ.get("NOHP"):
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
     block = np.frombuffer(pages, np.uint8)
-    return block[-block.ctypes.data % boundary :]
+    start = -block.ctypes.data % boundary
+    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % boundary)
+    return block[start:]

@@ -5,7 +5,6 @@ killed one leaves nothing that counts. Its name holds a hash of its bytes, so a 
 """
 
 import hashlib
-import importlib.metadata
 import importlib.util
 import os
 import platform
@@ -38,7 +37,7 @@ def cache_folder() -> Path:
 def build_library(files: Mapping[str, str], cpu: str) -> Path:
     """The shared library of these files, of which those named .c are compiled."""
     flags = [*_FLAGS, *_EXACT_FLOATS, f"-mcpu={cpu}"]
-    system = [importlib.metadata.version("ziglang"), sys.platform, platform.machine()]
+    system = [zig().stat().st_size, zig().stat().st_mtime_ns, sys.platform, platform.machine()]
     key, folder = _digest(repr([files, flags, system]).encode()), cache_folder()
     for found in sorted(folder.glob(f"{key}-*.so")):
         if found.stem == f"{key}-{_digest(found.read_bytes())}":

@@ -86,10 +86,19 @@ def _halves_wrap(weights: Array) -> bool:
 
 
 def pack_weights(weights: Array, dot: Dot, columns: int) -> Array:
-    """[groups, outputs, terms] in the order of use: [groups, panels, steps, columns, depth], zero-filled."""
+    """[groups, outputs, terms] in the order of use: [groups, panels, steps, columns] lanes."""
+    steps = -(-weights.shape[2] // dot.depth)
+    return in_lanes(weights.astype(dot.weight, copy=False), columns, steps, dot.depth).swapaxes(2, 3)
+
+
+def in_lanes(weights: Array, columns: int, steps: int, depth: int) -> Array:
+    """[groups, outputs, terms] as [groups, panels, columns, steps], each element with the bytes of `depth` terms.
+
+    Zeros fill it up. Where none are needed, it is no copy.
+    """
     groups, outputs, terms = weights.shape
-    panels, steps = -(-outputs // columns), -(-terms // dot.depth)
-    padded = np.zeros((groups, panels * columns, steps * dot.depth), dot.weight)
-    padded[:, :outputs, :terms] = weights
-    lanes = padded.view(f"V{dot.depth * padded.itemsize}").reshape(groups, panels, columns, steps)
-    return np.ascontiguousarray(lanes.swapaxes(2, 3)).view(dot.weight).reshape(-1)
+    if outputs % columns or terms < steps * depth:
+        weights = np.pad(weights, ((0, 0), (0, -outputs % columns), (0, steps * depth - terms)))
+    if weights.strides[2] != weights.itemsize:
+        weights = weights.copy()
+    return weights.view(f"V{depth * weights.itemsize}").reshape(groups, -1, columns, steps)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from intone.codegen.kernels.kernel import Kernel
+from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operand, Operands
 from intone.ir import Dim, Shape, Value, ops
+
+_BYTES_PER_CYCLE = 4
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,11 @@ class Copy:
 
 def move_kernel(value: Value, operands: Operands) -> Kernel:
     copies = _copies(value, operands)
-    return Kernel(value.op.name, "move.c.j2", {"copies": copies, "output": operands.write(value)}, operands)
+    context = {"copies": copies, "output": operands.write(value)}
+    is_split = all(copy.sizes for copy in copies) and not isinstance(value.op, ops.Pad)  # whose copies overlap
+    pieces = min(int(copy.sizes[0]) if copy.sizes[0].isdigit() else 1 for copy in copies) if is_split else 1
+    most_threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
+    return Kernel(value.op.name, "move.c.j2", context | {"is_shared": most_threads > 1}, operands, most_threads)
 
 
 def _copies(value: Value, operands: Operands) -> list[Copy]:

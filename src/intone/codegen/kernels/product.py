@@ -14,7 +14,7 @@ from intone.codegen.kernels.packed import Fields
 from intone.codegen.kernels.staging import Staging
 from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
-from intone.codegen.operands import Later, Operands, literal, wrapped
+from intone.codegen.operands import Later, Operands, literal, made, wrapped
 from intone.codegen.tail import tail_statements, waits_long
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
@@ -51,7 +51,7 @@ class _Product:
         later = Later(np.dtype(dot.weight), size, lambda: pack_weights(self.weights(dot.depth), dot, columns))
         if not target.is_small:
             return later, None
-        fields = Fields.of(ordered := later.make())
+        fields = Fields.of(ordered := made(later))
         if fields.bits < min(8 * ordered.itemsize, 9):
             return fields.pack(ordered, dot.depth * columns), fields
         return ordered, None

@@ -8,6 +8,7 @@ from intone.codegen.planes import Plane
 from intone.codegen.targets import Target
 
 _MOST_ROWS = 8
+_TURN = 0.5  # counting and jumping
 _LATENCY = 4  # fewer independent sums than this cannot keep the multipliers busy
 
 
@@ -24,7 +25,7 @@ class Tile:
 
         def step(height: int) -> float:
             loads = height + self.vectors * (1.5 if target.is_small else 2)  # weights come from further away
-            return max(height * self.vectors, _LATENCY) + loads / 4 if height else 0
+            return max(height * self.vectors, _LATENCY) + loads / 4 + _TURN if height else 0
 
         full, rest = (-(-rows // self.rows), 0) if is_padded else divmod(rows, self.rows)
         return -(-outputs // (self.vectors * target.lanes)) * (full * step(self.rows) + step(rest))

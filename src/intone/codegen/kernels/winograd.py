@@ -15,7 +15,7 @@ import numpy as np
 from intone import channels, dims
 from intone.channels import Array
 from intone.codegen.fusion import Group
-from intone.codegen.kernels.dots import WORDS, pack_weights
+from intone.codegen.kernels.dots import WORDS, in_lanes, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.memory import ALIGNMENT
@@ -35,6 +35,8 @@ _SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in t
 _INPUT_CYCLES = 4
 _OUTPUT_CYCLES = 2.5
 _WEIGHT_CYCLES = 2
+
+_BYTES_PER_CYCLE = 6  # of weights, from the third cache
 
 
 @dataclass(frozen=True)
@@ -92,19 +94,16 @@ class Transform:
         )
 
     def packed(self, weights: Array, columns: int) -> Array:
-        """From [outputs, 3, 3, depth] to [panels, points, steps, columns, 2], transformed."""
+        """From [outputs, 3, 3, depth] to [panels, points, steps, columns] pairs, transformed."""
         rows, across = (np.array(line.weights, np.int16) for line in (self.y, self.x))
         points = np.einsum("iy,jx,oyxd->ijod", rows, across, weights.astype(np.int16), optimize=True)
-        own = pack_weights(points.reshape(self.points, len(weights), -1), WORDS, columns)
-        return own.reshape(self.points, -(-len(weights) // columns), -1).swapaxes(0, 1).reshape(-1)
+        return pack_weights(points.reshape(self.points, len(weights), -1), WORDS, columns).swapaxes(0, 1)
 
 
 def _packed_taps(weights: Array, columns: int, steps: int) -> Array:
-    """From [outputs, 3, 3, depth] to [panels, steps, taps, columns, 2], as they are."""
-    taps = np.zeros((len(weights) + -len(weights) % columns, 9, 2 * steps), weights.dtype)
-    taps[: len(weights), :, : weights.shape[-1]] = weights.reshape(len(weights), 9, -1)
-    pairs = taps.view(f"V{2 * taps.itemsize}").reshape(-1, columns, 9, steps)
-    return np.ascontiguousarray(pairs.transpose(0, 3, 2, 1)).view(weights.dtype).reshape(-1)
+    """From [outputs, 3, 3, depth] to [panels, steps, taps, columns] pairs, as they are."""
+    pairs = in_lanes(weights.reshape(len(weights), 9, -1).swapaxes(0, 1), columns, steps, 2)
+    return pairs.transpose(1, 3, 0, 2)
 
 
 def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Transform | None:
@@ -128,7 +127,7 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
         blocks = -(-tiles // max(1, room // (2 * points * tile.rows * depth)))
         keeps = size <= _MOST_KEPT_BYTES
         step = tile.work(patches, outputs, target, is_padded=True) * target.word_cycles
-        step += 0 if keeps else blocks * sums * _WEIGHT_CYCLES
+        step = max(step, 4 * outputs / _BYTES_PER_CYCLE) if keeps else step + blocks * sums * _WEIGHT_CYCLES
         cycles = step * -(-depth // 2) + patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
         return Transform(y, x, patches, tile, -(-tiles // blocks) * tile.rows, size > _CACHED_BYTES, keeps, points * cycles)
 

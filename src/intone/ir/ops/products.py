@@ -81,6 +81,8 @@ class MatMul(Operator):
     def steps(self, inputs: Sequence[Value]) -> int:
         return dims.most(inputs[0].shape[-1])
 
+_WEIGHTS_AT_ONCE = 1 << 16  # since their sums take eight bytes each
+
 
 def _magnitude(array: Array) -> int:
     return max(-int(array.min()), int(array.max()))
@@ -105,12 +107,15 @@ def _weighted_bounds(x: Interval, weights: Array, rank: int) -> Interval:
     dtype = np.dtype(np.int64 if safe else object)
     weights = weights if safe else exact(weights)
     summed = (2, 3) if x.axis is None else (2,)
-    rising = np.maximum(weights, np.zeros((), weights.dtype)).sum(summed, dtype, keepdims=True)[:, :, 0]
-    falling = weights.sum(summed, dtype, keepdims=True)[:, :, 0] - rising
-    width = rising.shape[-1]
+    width = 1 if x.axis is None else depth
     low, high = (
         channels.spread(end.astype(dtype), groups * width).reshape(groups, width, 1)
         for end in (x.low, x.high)
     )
-    least, most = rising @ low + falling @ high, rising @ high + falling @ low
+    ends = []
+    for own in np.array_split(weights, -(-weights.size // _WEIGHTS_AT_ONCE), axis=1):
+        rising = np.maximum(own, np.zeros((), own.dtype)).sum(summed, dtype, keepdims=True)[:, :, 0]
+        falling = own.sum(summed, dtype, keepdims=True)[:, :, 0] - rising
+        ends.append((rising @ low + falling @ high, rising @ high + falling @ low))
+    least, most = np.concatenate(ends, axis=2)
     return Interval(channels.along(least, -1, rank), channels.along(most, -1, rank))
