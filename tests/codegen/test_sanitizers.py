@@ -21,5 +21,9 @@ def test_bit_planes_are_clean(seed, target, tmp_path):
     run_sanitized(low_bit_program(seed), target, tmp_path)
 
 
+def test_convolutions_are_clean(family, target, tmp_path):
+    run_sanitized(convolutions(family).program, target, tmp_path)
+
+
 def test_a_network_is_clean(net, target, tmp_path):
     run_sanitized(net.quantize(residual_network(net)).program, target, tmp_path)

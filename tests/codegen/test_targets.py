@@ -5,19 +5,11 @@ import pytest
 
 from intone import Session
 from intone.codegen import TARGETS, emit
-from intone.ir import Open, Origin, Value, interpret, ops
+from intone.ir import Open, Origin, Value, ops
 from intone.runtime import runnable_targets
 from intone.runtime.compiler import build_library
 
-from support.programs import as_model, model_of, random_program, requantize, samples, variable, window
-
-every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
-
-
-def check(model, target, threads=1, seed=0):
-    session = Session(model, threads, target=target)
-    for codes in samples(model.program, seed):
-        np.testing.assert_equal(session.run_integer(codes), interpret(model.program, codes))
+from support.programs import as_model, check, every_target, model_of, random_program, requantize, variable, window
 
 
 def weights(*shape, limit=127):

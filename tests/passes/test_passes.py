@@ -15,9 +15,11 @@ from support.programs import random_program, requantize, samples, variable, wind
 def test_every_pass_keeps_every_bit(seed):
     program = chained = random_program(seed)
     rewritten = [run(program) for run in set(PASSES)] + [chained := run(chained) for run in PASSES]
+    # A pass that finds nothing to do gives the very same values again.
+    distinct = {(other.values, *other.outputs.items()): other for other in rewritten}
     for codes in samples(program, seed):
         expected = interpret(program, codes)
-        for other in rewritten:
+        for other in distinct.values():
             np.testing.assert_equal(interpret(other, codes), expected)
 
 

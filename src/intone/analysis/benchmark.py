@@ -61,6 +61,8 @@ def benchmark(
             from intone.analysis.peers import peer_engines
 
             original = Original(model, against, threads=1)
+            if not original.source.is_file:  # the model was cut, so the peers get the same part
+                (against := Path(scratch, "body.onnx")).write_bytes(original.source.serialized())
             feeds = list(map(original.feed, samples))
             peers = peer_engines(
                 against, feeds, source is not None, original.is_quantized, session.threads, Path(scratch)

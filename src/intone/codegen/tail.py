@@ -16,6 +16,7 @@ from intone.channels import Array
 from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.operands import Operand, Operands, literal, wrapped
 from intone.codegen.planes import Plane
+from intone.codegen.steps import as_requantize
 from intone.codegen.targets import Target
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
@@ -231,7 +232,12 @@ class _Tail:
         return self.clamp(x, rounded, op.y_min, op.y_max)
 
     def threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
-        """Counts the limits that lie above `x`, which takes one comparison each."""
+        """Counts the limits that lie above `x`, which takes one comparison each, unless they are evenly spaced."""
+        if line := as_requantize(op, before):
+            count, width = self.requantize(line, x, before), width_of(result)
+            if op.direction.min() < 0:
+                count = self.call("mul", width, count, self.numbers("direction", op.direction))
+            return self.call("add", width, count, self.numbers("start", wrapped(op.start, width))) if op.start.any() else count
         limits = np.clip(exact(op.limits), before.least, before.most + 1)
         width = width_of(Interval(before.least, max(before.most, int(limits.max()))))
         above = self.call("less", width, x, self.numbers("limit", limits[0]))

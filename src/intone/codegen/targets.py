@@ -35,6 +35,7 @@ AVX2 = Target(
     header="avx2.h.j2",
     pairs_saturate=True,
     word_cycles=0.6,
+    steps_at_once=2,
     transforms_pay=True,
     features=frozenset({"avx2"}),
     cpu="x86_64_v3",

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 
 import platformdirs
@@ -36,7 +37,8 @@ def cache_folder() -> Path:
 
 def build_library(files: Mapping[str, str], cpu: str) -> Path:
     """The shared library of these files, of which those named .c are compiled."""
-    flags = [*_FLAGS, *_EXACT_FLOATS, f"-mcpu={cpu}"]
+    flags = [*_FLAGS, *_EXACT_FLOATS, f"-mcpu={cpu}", "-I."]
+    files = {**files, "immintrin.h": (resources.files("intone.runtime") / "immintrin.h").read_text("utf-8")}
     system = [zig().stat().st_size, zig().stat().st_mtime_ns, sys.platform, platform.machine()]
     key, folder = _digest(repr([files, flags, system]).encode()), cache_folder()
     for found in sorted(folder.glob(f"{key}-*.so")):

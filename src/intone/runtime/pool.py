@@ -50,6 +50,8 @@ class Pool:
         while alarm.acquire() and not self.shared.closed:
             self._host.intone_work(self.shared, index)
             self.sleeping.add(index)
+            if self.shared.busy:  # a call began while this thread waited for the interpreter
+                self.wake([index])
 
     def close(self) -> None:
         self.shared.closed = 1

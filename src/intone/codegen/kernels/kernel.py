@@ -10,7 +10,7 @@ from intone.codegen.templates import render
 from intone.ir import Value, ops
 
 # A share of a kernel must take longer than handing it to another core, its data included.
-_CYCLES_PER_SHARE = 12_000
+_CYCLES_PER_SHARE = 8_000
 
 
 @dataclass(frozen=True)

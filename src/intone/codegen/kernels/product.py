@@ -1,6 +1,6 @@
 """Convolutions and products with a constant matrix: rows of terms against panels of packed weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,9 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     block, by_columns = tiles * tile.rows, groups == 1 and outputs > rows and splits_columns(group, columns, panels)
 
     source = operands.read(x)
-    ordered, fields = product.packed(dot, columns, groups * panels * columns * stride, target)
+    # Weights that only one tile uses take longer to fetch than to widen.
+    widens = dot.weight == "int16" and rows <= tile.rows and anchor.inputs[1].range.fits("int8") and target.lanes > 1
+    ordered, fields = product.packed(replace(dot, weight="int8") if widens else dot, columns, groups * panels * columns * stride, target)
     packed, start = operands.constant("weights", ordered), None
     if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
         start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
@@ -108,6 +110,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "input": source,
         "weights": packed,
         "fields": fields,
+        "widens": widens,
         "base": fields and literal(fields.base),
         "start": start,
         "dot": dot,

@@ -7,7 +7,6 @@ multiplying with its inverse modulo 2^32, and the rest by a shift.
 """
 
 import itertools
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +19,7 @@ from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.memory import ALIGNMENT
 from intone.codegen.operands import Later, Operands, literal, wrapped
-from intone.codegen.tail import tail_statements
+from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
 from intone.ir import Interval, Value, ops
 from intone.ir.interval import exact
@@ -36,6 +35,7 @@ _INPUT_CYCLES = 4
 _OUTPUT_CYCLES = 2.5
 _WEIGHT_CYCLES = 2
 
+_BYTE = Interval(-128, 255)  # either half of a word
 _BYTES_PER_CYCLE = 6  # of weights, from the third cache
 
 
@@ -65,6 +65,7 @@ class Transform:
 
     y: Line
     x: Line
+    halves: int  # 2 where the upper and the lower byte of each input go apart, as two rows of terms
     patches: int
     tile: Tile
     block: int  # patches that are transformed at once
@@ -86,6 +87,7 @@ class Transform:
         return int(wrapped(exact(pow(self.y.factor * self.x.factor >> self.shift, -1, 2**32)), 32).item())
 
     def is_exact(self, x: Interval, weights: Interval, result: Interval) -> bool:
+        """For inputs, or halves of them, and sums in these ranges."""
         growth = np.prod([np.abs(line.weights).sum(1).max() for line in (self.y, self.x)])
         return (
             x.magnitude * self.y.growth * self.x.growth < 2**15
@@ -112,29 +114,33 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
     if not (target.transforms_pay and isinstance(conv, ops.Conv) and conv.groups == 1):
         return None
     window, pad = conv.window, Interval.of(conv.pad_value)
-    if window.kernel != (3, 3) or max(window.strides + window.dilations) > 1 or not pad.fits(x.dtype):
+    if window.kernel != (3, 3) or max(window.strides + window.dilations) > 1 or not pad.fits(x.dtype) or x.dtype.itemsize > 2:
         return None
     height, width, outputs = dims.fixed(anchor.shape[1:])
     (depth,) = dims.fixed(x.shape[-1:])
 
     inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
 
-    def costed(y: Line, x: Line) -> Transform:
+    def costed(y: Line, x: Line, halves: int) -> Transform:
         patches, points = dims.most(anchor.shape[0]) * -(-height // y.size) * -(-width // x.size), y.points * x.points
         tile = choose_tile(patches, outputs, WORDS, target, is_padded=True)
         size, tiles = 2 * points * depth * outputs, -(-patches // tile.rows)
         room = _FAR_BYTES if size > _CACHED_BYTES else _NEAR_BYTES
-        blocks = -(-tiles // max(1, room // (2 * points * tile.rows * depth)))
+        blocks = -(-tiles // max(1, room // (2 * halves * points * tile.rows * depth)))
         keeps = size <= _MOST_KEPT_BYTES
-        step = tile.work(patches, outputs, target, is_padded=True) * target.word_cycles
+        step = halves * tile.work(patches, outputs, target, is_padded=True) * target.word_cycles
         step = max(step, 4 * outputs / _BYTES_PER_CYCLE) if keeps else step + blocks * sums * _WEIGHT_CYCLES
-        cycles = step * -(-depth // 2) + patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
-        return Transform(y, x, patches, tile, -(-tiles // blocks) * tile.rows, size > _CACHED_BYTES, keeps, points * cycles)
+        cycles = step * -(-depth // 2) + halves * patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
+        return Transform(y, x, halves, patches, tile, -(-tiles // blocks) * tile.rows, size > _CACHED_BYTES, keeps, points * cycles)
 
-    ranges = window.seen(x, conv.pad_value), weights.range, anchor.range
-    usable = [own for own in itertools.starmap(costed, itertools.product(_LINES, _LINES)) if own.is_exact(*ranges)]
-    if force := os.environ.get("WG"):
-        return next((own for own in usable if f"{own.y.size}{own.x.size}" == force), None)
+    ranges = {1: (window.seen(x, conv.pad_value), weights.range, anchor.range)}
+    if x.dtype.itemsize == 2:
+        data = ops.data_of(weights)
+        assert data is not None
+        most = _BYTE.most * max(int(np.abs(own.astype(np.int64)).sum()) for own in data)
+        ranges[2] = _BYTE, weights.range, Interval(-most, most)
+    every = itertools.starmap(costed, itertools.product(_LINES, _LINES, ranges))
+    usable = [own for own in every if own.is_exact(*ranges[own.halves])]
     return min((own for own in usable if own.cycles < direct_cycles), key=lambda own: own.cycles, default=None)
 
 
@@ -157,6 +163,7 @@ def winograd_kernel(
         weights = Later(small.dtype, panels * steps * 18 * columns, lambda: _packed_taps(small, columns, steps))
     by_columns = transform.is_far and block >= transform.patches and splits_columns(group, columns, panels)
     unit = block if transform.is_far and not by_columns else tile.rows
+    width = width_of(anchor.range)
     axes = geometry(conv.window, x, anchor)
     down, across = (-(-axes[name].positions // own.size) for name, own in (("y", transform.y), ("x", transform.x)))
     pad = channels.spread(conv.pad_value, depth).astype(x.dtype)
@@ -166,8 +173,8 @@ def winograd_kernel(
         "pad": operands.constant("pad", pad),
         "weights": operands.constant("weights", weights),
         # A cache line more keeps the points of one patch from falling into one set of the cache.
-        "terms": operands.scratch("terms", "int16", points, block * stride + ALIGNMENT // 2),
-        "sums": operands.scratch("sums", "int32", block, points * columns + ALIGNMENT // 4),
+        "terms": operands.scratch("terms", "int16", points, transform.halves * block * stride + ALIGNMENT // 2),
+        "sums": operands.scratch("sums", "int32", transform.halves * block, points * columns + ALIGNMENT // 4),
         "transform": transform,
         "inverse": literal(transform.inverse),
         "patches": operands.size([anchor.shape[0], down, across]),
@@ -182,10 +189,13 @@ def winograd_kernel(
         "block": block,
         "lanes": target.lanes,
         "slab": slab,
+        "ahead": -(-weights.nbytes * slab * tile.rows // (ALIGNMENT * panels * steps * points * transform.halves * block)),
+        "steps_at_once": target.steps_at_once,
         "weighed": None if transform.keeps_weights else operands.scratch("weighed", "int16", transform.x.points, 2 * slab * columns + ALIGNMENT // 2),
         "unit": unit,
         "by_columns": by_columns,
-        "tail": tail_statements(group, operands),
+        "tail": tail_statements(group, operands, width),
+        "width": width,
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
     return Kernel(kind, "winograd.c.j2", context, operands, shares(transform.cycles, panels if by_columns else -(-transform.patches // unit)))

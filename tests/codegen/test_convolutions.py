@@ -1,0 +1,58 @@
+"""Each way to convolve, at every remainder and at the ends of what makes it exact."""
+
+import numpy as np
+import pytest
+
+from intone.codegen import TARGETS, emit
+from intone.ir import Open, Value, ops
+
+from support.programs import check, convolutions, every_target, model_of, variable, window
+
+
+def kinds(model, target="avx2"):
+    return {step.kind.split()[1] for step in emit(model.program, TARGETS[target]).steps}
+
+
+@every_target
+@pytest.mark.parametrize("family", ["winograd", "staged", "depthwise"])
+def test_every_kind_of_shape(family, target):
+    check(convolutions(family), target, threads=3)
+
+
+def test_those_shapes_take_the_kernels_that_they_are_meant_for():
+    source = {name: emit(convolutions(name).program, TARGETS["avx2"]).source for name in ("winograd", "staged")}
+    assert kinds(convolutions("winograd")) == {"winograd2x2", "winograd2x4", "winograd4x2", "winograd4x4"}
+    assert "_weigh(" in source["winograd"] and "= half ? upper_bytes" in source["winograd"]
+    assert "_gather(" not in source["staged"] and "MAX(first - at, 0)" in source["staged"]
+    assert kinds(convolutions("depthwise")) == {"words"}
+
+
+@pytest.mark.parametrize("target", ["avx2-twin", "avx512-vnni-twin"])
+@pytest.mark.parametrize(
+    ("codes", "weight", "depth", "kind"),
+    [
+        ((0, 255), 127, 115, "winograd4x4"),  # the sums fit 26 bits
+        ((0, 255), 127, 116, "winograd2x4"),
+        ((-327, 327), 127, 64, "winograd4x4"),  # the transformed inputs fit 16
+        ((-328, 328), 127, 64, "winograd2x4"),
+        ((0, 255), -227, 32, "winograd4x4"),  # and so do the transformed weights
+        ((0, 255), -228, 32, "winograd2x4"),
+    ],
+)
+def test_winograd_never_wraps(target, codes, weight, depth, kind):
+    x = variable("x", [1, 16, 16, depth], *codes)
+    conv = ops.Conv(window([3, 3], pad=1), np.array([0]))
+    model = model_of(Value(conv, x, ops.constant(np.full((32, 3, 3, depth), weight))))
+    assert kinds(model) == {kind}
+    # These signs follow a row of the inputs' transform, which then reaches its greatest value.
+    signs = np.resize([1, 1, -1, -1], 16)
+    worst = np.where(np.multiply.outer(signs, signs) > 0, *codes)[None, :, :, None].repeat(depth, 3)
+    check(model, target, more=[{"x": np.roll(worst, shift, (1, 2))} for shift in range(2)])
+
+
+def test_an_odd_run_of_terms_keeps_the_pairs_that_cannot_saturate():
+    weights = np.resize([120, -120, -120, 120], (8, 28))[:, :27].reshape(8, 3, 3, 3)
+    x = variable("x", [Open("n", 2), 9, 9, 3])
+    model = model_of(Value(ops.Conv(window([3, 3], 2, pad=1), np.array([7])), x, ops.constant(weights)))
+    assert kinds(model) == {"bytes"}
+    check(model, "avx2-twin")

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from intone.codegen.steps import as_requantize
+from intone.ir import Value, ops
+
+from support.programs import check, every_target, model_of, variable
+
+
+def threshold(steps, count=15, first=-7.3, direction=1):
+    limits = np.ceil(np.multiply.outer(first + np.arange(count), steps)).astype(int)[:, None]
+    return ops.Threshold(limits, np.array([-2]), np.array([direction]))
+
+
+@pytest.mark.parametrize("ends", [(-30_000, 30_000), (-40, 100), (29_000, 30_000)])
+@pytest.mark.parametrize("count", [7, 15, 255])
+def test_even_steps_become_a_requantize_with_the_same_counts(count, ends):
+    op = threshold(np.geomspace(1.1, 3000, 12), count)
+    x = np.arange(ends[0], ends[1] + 1)[:, None].repeat(12, 1)
+    line = as_requantize(op, variable("x", x.shape, *ends).range)
+    np.testing.assert_equal(line.evaluate([x], x.shape) - 2, op.evaluate([x], x.shape))
+
+
+def test_uneven_steps_stay_comparisons():
+    op = ops.Threshold(np.arange(15)[:, None] ** 2, np.array([0]), np.array([1]))
+    assert as_requantize(op, variable("x", [4], -999, 999).range) is None
+
+
+@every_target
+def test_kernels_count_the_same(target):
+    small, large = (variable(f"x{end}", [300, 11], -end, end) for end in (900, 2**24))
+    steps = np.geomspace(1.5, 90, 11)
+    check(
+        model_of(
+            Value(threshold(steps), small),
+            Value(threshold(steps, direction=-1), small),
+            Value(threshold(steps * 20_000), large),
+        ),
+        target,
+    )
