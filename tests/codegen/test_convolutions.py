@@ -20,7 +20,9 @@ def test_every_kind_of_shape(family, target):
 
 
 def test_those_shapes_take_the_kernels_that_they_are_meant_for():
-    source = {name: emit(convolutions(name).program, TARGETS["avx2"]).source for name in ("winograd", "staged")}
+    source = {
+        name: emit(convolutions(name).program, TARGETS["avx2"]).source for name in ("winograd", "staged")
+    }
     assert kinds(convolutions("winograd")) == {"winograd2x2", "winograd2x4", "winograd4x2", "winograd4x4"}
     assert "_weigh(" in source["winograd"] and "= half ? upper_bytes" in source["winograd"]
     assert "_gather(" not in source["staged"] and "MAX(first - at, 0)" in source["staged"]

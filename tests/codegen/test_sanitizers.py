@@ -5,7 +5,7 @@ import pytest
 from intone.codegen import TARGETS
 
 from support.networks import residual_network
-from support.programs import low_bit_program, random_program
+from support.programs import convolutions, low_bit_program, random_program
 from support.sanitizers import needs_compiler, run_sanitized
 
 pytestmark = [needs_compiler, pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)]
@@ -21,6 +21,7 @@ def test_bit_planes_are_clean(seed, target, tmp_path):
     run_sanitized(low_bit_program(seed), target, tmp_path)
 
 
+@pytest.mark.parametrize("family", ["winograd", "staged", "depthwise"])
 def test_convolutions_are_clean(family, target, tmp_path):
     run_sanitized(convolutions(family).program, target, tmp_path)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from intone.codegen.steps import as_requantize
-from intone.ir import Value, ops
+from intone.ir import Interval, Value, ops
 
 from support.programs import check, every_target, model_of, variable
 
@@ -19,6 +19,15 @@ def test_even_steps_become_a_requantize_with_the_same_counts(count, ends):
     x = np.arange(ends[0], ends[1] + 1)[:, None].repeat(12, 1)
     line = as_requantize(op, variable("x", x.shape, *ends).range)
     np.testing.assert_equal(line.evaluate([x], x.shape) - 2, op.evaluate([x], x.shape))
+
+
+@pytest.mark.parametrize("first", [-8, -3])
+def test_so_do_steps_whose_ties_go_to_even(first):
+    x, steps = np.arange(-3000, 3000)[:, None].repeat(3, 1), np.array([2, 32, 256])
+    expected = np.clip(np.rint((x + 5) / steps), first, first + 15) - first
+    limits = np.array([x[(expected > count).argmax(0), 0] for count in range(15)])[:, None]
+    line = as_requantize(ops.Threshold(limits, np.array([0]), np.array([1])), Interval(-3000, 2999))
+    np.testing.assert_equal(line.evaluate([x], x.shape), expected)
 
 
 def test_uneven_steps_stay_comparisons():

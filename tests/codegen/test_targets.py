@@ -9,7 +9,16 @@ from intone.ir import Open, Origin, Value, ops
 from intone.runtime import runnable_targets
 from intone.runtime.compiler import build_library
 
-from support.programs import as_model, check, every_target, model_of, random_program, requantize, variable, window
+from support.programs import (
+    as_model,
+    check,
+    every_target,
+    model_of,
+    random_program,
+    requantize,
+    variable,
+    window,
+)
 
 
 def weights(*shape, limit=127):

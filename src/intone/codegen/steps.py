@@ -1,10 +1,13 @@
 """A threshold whose limits are evenly spaced, as the requantize that gives the same counts in fewer steps."""
 
+import dataclasses
+
 import numpy as np
 
 from intone import channels
 from intone.channels import Array
 from intone.ir import Interval, ops
+from intone.ir.ops.rescaling import Ties
 
 _FEWEST_LIMITS = 7  # fewer are compared as quickly
 _MULTIPLIER_BITS = 31
@@ -23,24 +26,58 @@ def as_requantize(op: ops.Threshold, before: Interval) -> ops.Requantize | None:
     # Both functions rise, so they agree everywhere if they do on either side of each limit.
     points = np.clip(np.concatenate([limits - 1, limits]), lo, hi)
     counts = sum((points >= limit for limit in limits), np.zeros(1, np.int64))
-    for shift in (_MULTIPLIER_BITS - (len(limits) + 1).bit_length(), _MULTIPLIER_BITS + 1):
-        if line := _line(points - lo, counts, shift):
-            multiplier, offset = line[0], line[1] - (1 << shift >> 1)  # a requantize rounds to nearest
-            constants = (lo, hi, lo, multiplier, offset, shift, 0, 0, len(limits))
-            return ops.Requantize(*map(np.asarray, constants))  # type: ignore[arg-type]
+    for fit in (_narrow, _halves_to_even, _wide):
+        line = dataclasses.replace(fit(points - lo, counts), lo=lo, hi=hi, origin=lo)
+        if np.array_equal(line.evaluate([points], points.shape), counts):
+            return line
     return None
 
 
-def _line(x: Array, y: Array, shift: int) -> tuple[Array, Array] | None:
-    """For each channel, a multiplier and an offset with `(x * multiplier + offset) >> shift == y`."""
+def _narrow(x: Array, y: Array) -> ops.Requantize:
+    return _line(x, y, np.array(_MULTIPLIER_BITS - (int(y.max()) + 1).bit_length()))
+
+
+def _wide(x: Array, y: Array) -> ops.Requantize:
+    return _line(x, y, _MULTIPLIER_BITS - 2 + _step_bits(x, y))
+
+
+def _line(x: Array, y: Array, shift: Array) -> ops.Requantize:
+    """For each channel, the line that comes closest to having `(x * multiplier + offset) >> shift == y`."""
+    heights = (y - y.min(0)) << shift
 
     def spread(multiplier: Array) -> Array:
-        return np.asarray(np.ptp((y << shift) - x * multiplier, axis=0))
+        return np.asarray(np.ptp(heights - x * multiplier, axis=0))
 
-    high = np.minimum(((y.max(0) + 1) << shift) // np.maximum(x.max(0), 1), 2**_MULTIPLIER_BITS - 1)
+    high = np.minimum((heights.max(0) + (1 << shift)) // np.maximum(x.max(0), 1), 2**_MULTIPLIER_BITS - 1)
     low = np.zeros_like(high)
     for _ in range(_MULTIPLIER_BITS):  # the spread is convex in the multiplier
         middle = (low + high) // 2
         falls = (spread(middle + 1) < spread(middle)) & (middle < high)
         low, high = np.where(falls, middle + 1, low), np.where(falls, high, middle)
-    return (low, ((y << shift) - x * low).max(0)) if (spread(low) < 1 << shift).all() else None
+    offset = (heights - x * low).max(0) - (1 << shift >> 1)  # a requantize adds that half
+    return _requantize(low, offset, shift, y.min(0))
+
+
+def _halves_to_even(x: Array, y: Array) -> ops.Requantize:
+    """Steps of a power of two whose ties go to even are one longer and one shorter in turn.
+
+    The first step lies between 0 and 1, so its tie is 1 if that went up, and 0 if it went down.
+    """
+    shift = np.maximum(_step_bits(x, y), 1)
+    half = 1 << shift - 1
+    up = _requantize(np.array(1), -half - 1, shift, y.min(0) + 1, "even")
+    went_up = (up.evaluate([x], x.shape) == y).all(0)
+    return _requantize(np.array(1), np.where(went_up, -half - 1, half), shift, y.min(0) + went_up, "even")
+
+
+def _step_bits(x: Array, y: Array) -> Array:
+    """The logarithm of the mean step, rounded."""
+    steps = np.maximum(x.max(0) - 1, 1) / np.maximum(np.ptp(y, axis=0) - 1, 1)
+    return np.asarray(np.rint(np.log2(np.maximum(steps, 1))), np.int64)
+
+
+def _requantize(
+    multiplier: Array, offset: Array, shift: Array, zero_point: Array, ties: Ties = "up"
+) -> ops.Requantize:
+    zero, most = np.array(0), np.array(2**32)
+    return ops.Requantize(zero, most, zero, multiplier, offset, shift, zero_point, zero, most, ties)

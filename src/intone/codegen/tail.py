@@ -5,8 +5,6 @@ and the anchor's result `acc`. Proven ranges choose between 32-bit and 64-bit la
 step that cannot change a value.
 """
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +15,6 @@ from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.operands import Operand, Operands, literal, wrapped
 from intone.codegen.planes import Plane
 from intone.codegen.steps import as_requantize
-from intone.codegen.targets import Target
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
 from intone.ir.ops.rescaling import rounding_nudge
@@ -53,23 +50,6 @@ def tail_statements(group: Group, operands: Operands, acc_width: int = 32) -> li
             continue
         tail.lines.append(f"store_{out.suffix}({out} + {place}, {text}, {_lanes(out)});")
     return tail.lines
-
-
-def waits_long(lines: Sequence[str], target: Target, steps: str = "lookup") -> bool:
-    """Whether any statement has one of these steps, after which a processor would stand idle."""
-    return target.lanes > 1 and any(re.search(steps, line) for line in lines)
-
-
-def in_step(lines: Sequence[str], count: int | str, place: str) -> list[str]:
-    """Each statement for `count` vectors before the next. `place` declares `row` or `c` from the counter `each`."""
-    result = []
-    for line in lines:
-        kind, name, rest = re.fullmatch(r"(?:(?:const )?(v\d+) (\w+))?(.*)", line).groups("")  # type: ignore[union-attr]
-        statement = re.sub(r"\b(t\d+|step\d+|acc)\b", r"\1[each]", name + rest)
-        own = f"{{ {place} {statement} }}" if re.search(rf"\b{place.split()[2]}\b", statement) else statement
-        result += [f"{kind} {name}[{count}];"] * bool(kind)
-        result += [f"UNROLL for (int each = 0; each < {count}; each++) {own}"] * (rest != ";")
-    return result
 
 
 def _lanes(operand: Operand) -> str:
@@ -232,12 +212,16 @@ class _Tail:
         return self.clamp(x, rounded, op.y_min, op.y_max)
 
     def threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
-        """Counts the limits that lie above `x`, which takes one comparison each, unless they are evenly spaced."""
+        """Unless the limits are evenly spaced, this counts those above `x`, with one comparison each."""
         if line := as_requantize(op, before):
             count, width = self.requantize(line, x, before), width_of(result)
             if op.direction.min() < 0:
                 count = self.call("mul", width, count, self.numbers("direction", op.direction))
-            return self.call("add", width, count, self.numbers("start", wrapped(op.start, width))) if op.start.any() else count
+            return (
+                self.call("add", width, count, self.numbers("start", wrapped(op.start, width)))
+                if op.start.any()
+                else count
+            )
         limits = np.clip(exact(op.limits), before.least, before.most + 1)
         width = width_of(Interval(before.least, max(before.most, int(limits.max()))))
         above = self.call("less", width, x, self.numbers("limit", limits[0]))

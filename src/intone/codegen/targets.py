@@ -24,7 +24,14 @@ class Target:
 
     def twin(self) -> "Target":
         """The same tiles and packing on primitives in plain C, which run on any processor."""
-        return replace(self, name=f"{self.name}-twin", header=PORTABLE.header, features=frozenset(), cpu=PORTABLE.cpu, flags="")
+        return replace(
+            self,
+            name=f"{self.name}-twin",
+            header=PORTABLE.header,
+            features=frozenset(),
+            cpu=PORTABLE.cpu,
+            flags="",
+        )
 
 
 PORTABLE = Target("portable", lanes=1, accumulators=8, header="plain.h.j2", has_word_pairs=False)

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from intone.codegen import Target, emit
-from intone.codegen.operands import literal
+from intone.codegen.operands import literal, made
 from intone.export import selftest, templates
-from intone.codegen.operands import made
 from intone.export.constants import Initializer
 from intone.export.interface import buffers, checked_name, checked_target
 from intone.export.written import Written, staging

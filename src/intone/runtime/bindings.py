@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import mmap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
 
@@ -19,7 +19,7 @@ from intone.runtime.compiler import build_library
 _LARGE_PAGE = 2 << 20
 
 # The same as ffi().from_buffer, but with no Python in between.
-address_of = _cffi_backend.FFI().from_buffer
+address_of: Callable[[Any], Any] = _cffi_backend.FFI().from_buffer
 
 
 def _text(package: str, name: str) -> str:

@@ -51,7 +51,11 @@ class Native:
 
     def samples_apart(self, count: int) -> int:
         """How many of a batch run on one thread each. The rest are too few to keep the threads busy."""
-        if self.threads == 1 or self.threads * self.lane_bytes > _MOST_LANES_BYTES or count * self._work < _LEAST_WORK:
+        if (
+            self.threads == 1
+            or self.threads * self.lane_bytes > _MOST_LANES_BYTES
+            or count * self._work < _LEAST_WORK
+        ):
             return 0
         return count if count % self.threads >= self.shares else count - count % self.threads
 

@@ -53,5 +53,15 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "lines": operands.size([anchor.shape[0], down.positions]),
         "tail": (tail := tail_statements(group, operands)),
     }
-    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (down.kernel * pairs * target.word_cycles + len(tail) / 2)
-    return Kernel("depthwise words", "depthwise.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])))
+    cycles = (
+        dims.capacity(anchor.shape[:-1])
+        * vectors
+        * (down.kernel * pairs * target.word_cycles + len(tail) / 2)
+    )
+    return Kernel(
+        "depthwise words",
+        "depthwise.c.j2",
+        context,
+        operands,
+        shares(cycles, dims.capacity(anchor.shape[:-2])),
+    )

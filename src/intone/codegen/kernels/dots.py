@@ -92,7 +92,7 @@ def pack_weights(weights: Array, dot: Dot, columns: int) -> Array:
 
 
 def in_lanes(weights: Array, columns: int, steps: int, depth: int) -> Array:
-    """[groups, outputs, terms] as [groups, panels, columns, steps], each element with the bytes of `depth` terms.
+    """[groups, outputs, terms] as [groups, panels, columns, steps] elements of `depth` terms each.
 
     Zeros fill it up. Where none are needed, it is no copy.
     """

@@ -23,10 +23,14 @@ class Copy:
 def move_kernel(value: Value, operands: Operands) -> Kernel:
     copies = _copies(value, operands)
     context = {"copies": copies, "output": operands.write(value)}
-    is_split = all(copy.sizes for copy in copies) and not isinstance(value.op, ops.Pad)  # whose copies overlap
+    is_split = all(copy.sizes for copy in copies) and not isinstance(
+        value.op, ops.Pad
+    )  # whose copies overlap
     pieces = min(int(copy.sizes[0]) if copy.sizes[0].isdigit() else 1 for copy in copies) if is_split else 1
     most_threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
-    return Kernel(value.op.name, "move.c.j2", context | {"is_shared": most_threads > 1}, operands, most_threads)
+    return Kernel(
+        value.op.name, "move.c.j2", context | {"is_shared": most_threads > 1}, operands, most_threads
+    )
 
 
 def _copies(value: Value, operands: Operands) -> list[Copy]:

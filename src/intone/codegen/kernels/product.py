@@ -14,8 +14,9 @@ from intone.codegen.kernels.packed import Fields
 from intone.codegen.kernels.staging import Staging
 from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
 from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
+from intone.codegen.lockstep import LOOKUPS, has_any
 from intone.codegen.operands import Later, Operands, literal, made, wrapped
-from intone.codegen.tail import tail_statements, waits_long
+from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
 from intone.ir.interval import exact
@@ -40,14 +41,18 @@ class _Product:
         assert data is not None
         if self.staging:
             return self.staging.in_runs(data.reshape(len(data), -1), depth)[None]
-        return data.reshape(self.conv.groups, len(data) // self.conv.groups, -1) if self.conv else data.T[None]
+        return (
+            data.reshape(self.conv.groups, len(data) // self.conv.groups, -1) if self.conv else data.T[None]
+        )
 
     def dot(self, target: Target) -> tuple[Dot, int]:
         x, weights = self.anchor.inputs[0], self.weights()
         seen = self.conv.window.seen(x, self.conv.pad_value) if self.conv else x.range
         return choose_dot(seen, weights.reshape(-1, weights.shape[-1]), self.anchor.range, target)
 
-    def packed(self, dot: Dot, columns: int, size: int, target: Target) -> tuple[Array | Later, Fields | None]:
+    def packed(
+        self, dot: Dot, columns: int, size: int, target: Target
+    ) -> tuple[Array | Later, Fields | None]:
         later = Later(np.dtype(dot.weight), size, lambda: pack_weights(self.weights(dot.depth), dot, columns))
         if not target.is_small:
             return later, None
@@ -90,14 +95,28 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     panels, stride = -(-outputs // columns), steps * dot.depth
     row_bytes, step_bytes = stride * np.dtype(dot.activation).itemsize, columns * dot.lane_bytes
     chunk = panels if target.is_small else max(1, _CHUNK_BYTES // (steps * step_bytes))
-    tiles = 1 if target.is_small else product.block(tile, row_bytes, _FAR_BYTES if chunk < panels else _NEAR_BYTES)
+    tiles = (
+        1
+        if target.is_small
+        else product.block(tile, row_bytes, _FAR_BYTES if chunk < panels else _NEAR_BYTES)
+    )
     tiles = min(tiles, -(-rows // tile.rows))
-    block, by_columns = tiles * tile.rows, groups == 1 and outputs > rows and splits_columns(group, columns, panels)
+    block, by_columns = (
+        tiles * tile.rows,
+        groups == 1 and outputs > rows and splits_columns(group, columns, panels),
+    )
 
     source = operands.read(x)
     # Weights that only one tile uses take longer to fetch than to widen.
-    widens = dot.weight == "int16" and rows <= tile.rows and anchor.inputs[1].range.fits("int8") and target.lanes > 1
-    ordered, fields = product.packed(replace(dot, weight="int8") if widens else dot, columns, groups * panels * columns * stride, target)
+    widens = (
+        dot.weight == "int16"
+        and rows <= tile.rows
+        and anchor.inputs[1].range.fits("int8")
+        and target.lanes > 1
+    )
+    ordered, fields = product.packed(
+        replace(dot, weight="int8") if widens else dot, columns, groups * panels * columns * stride, target
+    )
     packed, start = operands.constant("weights", ordered), None
     if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
         start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
@@ -134,7 +153,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
         "is_one_block": block >= rows,
         "window": window,
         "tail": tail,
-        "is_in_step": tile.rows > 1 and waits_long(tail, target),
+        "is_in_lockstep": tile.rows > 1 and has_any(LOOKUPS, tail, target),
     }
     cycles += rows * groups * panels * tile.vectors * len(tail) / 2
     return Kernel(

@@ -8,14 +8,15 @@ from intone.codegen.chains import Chain
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.kernels.pairs import TILE_ROWS, packed_product
+from intone.codegen.lockstep import LONG_PRODUCTS, LOOKUPS, has_any
 from intone.codegen.operands import Operands
-from intone.codegen.tail import tail_statements, waits_long, width_of
+from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
 from intone.ir import Value, ops
 
 _BLOCK_BYTES = 16 << 10  # of the values that pass between groups, which stay in the first cache
 _MOST_BLOCK_ROWS = 16
-_TOGETHER = 4  # vectors that take each statement in turn, where one alone would wait
+_TOGETHER = 4  # vectors in lockstep
 
 
 def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: Operands) -> Kernel:
@@ -58,14 +59,16 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
     elif anchor:
         matmul = _matmul(anchor, operands)
         packed = packed_product(anchor, block, target, operands)
+    tail = tail_statements(group, operands, width)
+    is_long = (packed or not anchor) and dims.most(group.shape[-1]) >= _TOGETHER * target.lanes
     return {
         "reduce": reduce,
         "matmul": matmul,
         "packed": packed,
         "width": width,
         "channels": operands.size(group.shape[-1:]),
-        "tail": (tail := tail_statements(group, operands, width)),
-        "together": _TOGETHER if (packed or not anchor) and waits_long(tail, target, "lookup|mul_add_shr|mul64") and dims.most(group.shape[-1]) >= _TOGETHER * target.lanes else 1,
+        "tail": tail,
+        "together": _TOGETHER if is_long and has_any(LOOKUPS + LONG_PRODUCTS, tail, target) else 1,
     }
 
 

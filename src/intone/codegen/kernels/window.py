@@ -1,4 +1,4 @@
-"""Pools, and depthwise convolutions of any width: each channel on its own, with vectors across the channels."""
+"""Pools, and depthwise convolutions of any width: a tap at a time, with vectors across the channels."""
 
 import numpy as np
 

@@ -26,7 +26,7 @@ from intone.ir.interval import exact
 
 _MOST_KEPT_BYTES = 1280 << 10  # of transformed weights. More take longer to fetch than to transform again.
 _CACHED_BYTES = 320 << 10  # of weights that stay in the second cache
-_NEAR_BYTES = 16 << 10  # of transformed inputs in a block, beside such weights
+_NEAR_BYTES = 48 << 10  # of transformed inputs in a block, beside such weights
 _FAR_BYTES = 300 << 10  # beside others, which each block fetches again
 _SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in the first cache
 
@@ -114,7 +114,12 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
     if not (target.transforms_pay and isinstance(conv, ops.Conv) and conv.groups == 1):
         return None
     window, pad = conv.window, Interval.of(conv.pad_value)
-    if window.kernel != (3, 3) or max(window.strides + window.dilations) > 1 or not pad.fits(x.dtype) or x.dtype.itemsize > 2:
+    if (
+        window.kernel != (3, 3)
+        or max(window.strides + window.dilations) > 1
+        or not pad.fits(x.dtype)
+        or x.dtype.itemsize > 2
+    ):
         return None
     height, width, outputs = dims.fixed(anchor.shape[1:])
     (depth,) = dims.fixed(x.shape[-1:])
@@ -122,7 +127,10 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
     inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
 
     def costed(y: Line, x: Line, halves: int) -> Transform:
-        patches, points = dims.most(anchor.shape[0]) * -(-height // y.size) * -(-width // x.size), y.points * x.points
+        patches, points = (
+            dims.most(anchor.shape[0]) * -(-height // y.size) * -(-width // x.size),
+            y.points * x.points,
+        )
         tile = choose_tile(patches, outputs, WORDS, target, is_padded=True)
         size, tiles = 2 * points * depth * outputs, -(-patches // tile.rows)
         room = _FAR_BYTES if size > _CACHED_BYTES else _NEAR_BYTES
@@ -131,7 +139,17 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
         step = halves * tile.work(patches, outputs, target, is_padded=True) * target.word_cycles
         step = max(step, 4 * outputs / _BYTES_PER_CYCLE) if keeps else step + blocks * sums * _WEIGHT_CYCLES
         cycles = step * -(-depth // 2) + halves * patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES)
-        return Transform(y, x, halves, patches, tile, -(-tiles // blocks) * tile.rows, size > _CACHED_BYTES, keeps, points * cycles)
+        return Transform(
+            y,
+            x,
+            halves,
+            patches,
+            tile,
+            -(-tiles // blocks) * tile.rows,
+            size > _CACHED_BYTES,
+            keeps,
+            points * cycles,
+        )
 
     ranges = {1: (window.seen(x, conv.pad_value), weights.range, anchor.range)}
     if x.dtype.itemsize == 2:
@@ -141,7 +159,9 @@ def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Tra
         ranges[2] = _BYTE, weights.range, Interval(-most, most)
     every = itertools.starmap(costed, itertools.product(_LINES, _LINES, ranges))
     usable = [own for own in every if own.is_exact(*ranges[own.halves])]
-    return min((own for own in usable if own.cycles < direct_cycles), key=lambda own: own.cycles, default=None)
+    return min(
+        (own for own in usable if own.cycles < direct_cycles), key=lambda own: own.cycles, default=None
+    )
 
 
 def winograd_kernel(
@@ -154,18 +174,24 @@ def winograd_kernel(
     panels, stride = -(-outputs // columns), -(-depth // (2 * target.lanes)) * 2 * target.lanes
     block, slab = transform.block, steps
     if transform.keeps_weights:
-        weights = Later(np.dtype(np.int16), panels * points * steps * 2 * columns, lambda: transform.packed(data, columns))
+        weights = Later(
+            np.dtype(np.int16), panels * points * steps * 2 * columns, lambda: transform.packed(data, columns)
+        )
     else:
         slabs = -(-steps * transform.x.points * 4 * columns // _SLAB_BYTES)
         slab = -(-steps // slabs)
         steps, small = slab * slabs, data.astype(anchor.inputs[1].dtype, copy=False)
         stride = max(stride, 2 * steps)
-        weights = Later(small.dtype, panels * steps * 18 * columns, lambda: _packed_taps(small, columns, steps))
+        weights = Later(
+            small.dtype, panels * steps * 18 * columns, lambda: _packed_taps(small, columns, steps)
+        )
     by_columns = transform.is_far and block >= transform.patches and splits_columns(group, columns, panels)
     unit = block if transform.is_far and not by_columns else tile.rows
     width = width_of(anchor.range)
     axes = geometry(conv.window, x, anchor)
-    down, across = (-(-axes[name].positions // own.size) for name, own in (("y", transform.y), ("x", transform.x)))
+    down, across = (
+        -(-axes[name].positions // own.size) for name, own in (("y", transform.y), ("x", transform.x))
+    )
     pad = channels.spread(conv.pad_value, depth).astype(x.dtype)
     context = {
         **axes,
@@ -173,8 +199,12 @@ def winograd_kernel(
         "pad": operands.constant("pad", pad),
         "weights": operands.constant("weights", weights),
         # A cache line more keeps the points of one patch from falling into one set of the cache.
-        "terms": operands.scratch("terms", "int16", points, transform.halves * block * stride + ALIGNMENT // 2),
-        "sums": operands.scratch("sums", "int32", transform.halves * block, points * columns + ALIGNMENT // 4),
+        "terms": operands.scratch(
+            "terms", "int16", points, transform.halves * block * stride + ALIGNMENT // 2
+        ),
+        "sums": operands.scratch(
+            "sums", "int32", transform.halves * block, points * columns + ALIGNMENT // 4
+        ),
         "transform": transform,
         "inverse": literal(transform.inverse),
         "patches": operands.size([anchor.shape[0], down, across]),
@@ -189,13 +219,26 @@ def winograd_kernel(
         "block": block,
         "lanes": target.lanes,
         "slab": slab,
-        "ahead": -(-weights.nbytes * slab * tile.rows // (ALIGNMENT * panels * steps * points * transform.halves * block)),
+        "ahead": -(
+            -weights.nbytes
+            * slab
+            * tile.rows
+            // (ALIGNMENT * panels * steps * points * transform.halves * block)
+        ),
         "steps_at_once": target.steps_at_once,
-        "weighed": None if transform.keeps_weights else operands.scratch("weighed", "int16", transform.x.points, 2 * slab * columns + ALIGNMENT // 2),
+        "weighed": None
+        if transform.keeps_weights
+        else operands.scratch("weighed", "int16", transform.x.points, 2 * slab * columns + ALIGNMENT // 2),
         "unit": unit,
         "by_columns": by_columns,
         "tail": tail_statements(group, operands, width),
         "width": width,
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
-    return Kernel(kind, "winograd.c.j2", context, operands, shares(transform.cycles, panels if by_columns else -(-transform.patches // unit)))
+    return Kernel(
+        kind,
+        "winograd.c.j2",
+        context,
+        operands,
+        shares(transform.cycles, panels if by_columns else -(-transform.patches // unit)),
+    )

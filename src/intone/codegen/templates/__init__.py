@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from intone.codegen.tail import in_step
+from intone.codegen.lockstep import in_lockstep
 
 
 @functools.cache
@@ -20,4 +20,4 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(context, in_step=in_step)
+    return _environment().get_template(template).render(context, in_lockstep=in_lockstep)

@@ -81,6 +81,7 @@ class MatMul(Operator):
     def steps(self, inputs: Sequence[Value]) -> int:
         return dims.most(inputs[0].shape[-1])
 
+
 _WEIGHTS_AT_ONCE = 1 << 16  # since their sums take eight bytes each
 
 
