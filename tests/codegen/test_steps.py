@@ -15,7 +15,7 @@ def threshold(steps, count=15, first=-7.3, direction=1):
 @pytest.mark.parametrize("ends", [(-30_000, 30_000), (-40, 100), (29_000, 30_000)])
 @pytest.mark.parametrize("count", [7, 15, 255])
 def test_even_steps_become_a_requantize_with_the_same_counts(count, ends):
-    op = threshold(np.geomspace(1.1, 3000, 12), count)
+    op = threshold(np.geomspace(1.13, 2999.37, 12), count)
     x = np.arange(ends[0], ends[1] + 1)[:, None].repeat(12, 1)
     line = as_requantize(op, variable("x", x.shape, *ends).range)
     np.testing.assert_equal(line.evaluate([x], x.shape) - 2, op.evaluate([x], x.shape))

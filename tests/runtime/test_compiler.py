@@ -36,7 +36,7 @@ def start(tmp_path, cache):
 def test_a_library_is_compiled_once(cache, monkeypatch):
     first = compiler.build_library(SOURCE, "baseline")
     assert compiler.build_library({"answer.c": "int answer(void) { return 7; }"}, "baseline") != first
-    monkeypatch.setattr(compiler, "zig", pytest.fail)
+    monkeypatch.setattr(compiler, "run_compiler", pytest.fail)
     assert compiler.build_library(SOURCE, "baseline") == first
 
 

@@ -105,6 +105,26 @@ def test_it_works_after_a_fork_in_the_middle_of_a_call(model):
         busy.join()
 
 
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_threads_take_samples_of_their_own_and_share_the_rest(model, threads):
+    alone, session = Session(model, 1), Session(model, threads)
+    for count in (2, 7, 40, 3, 1):
+        np.testing.assert_equal(session.run(images(count)), alone.run(images(count)))
+    spoiled = images(40)
+    spoiled["x"][29, 1, 2, 3] = np.nan
+    with pytest.raises(IntoneError, match="NaN"):
+        session.run(spoiled)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 50_001), (1, 50_001, 3)])
+def test_threads_share_a_long_conversion(shape):
+    encoding = Encoding(np.reshape([0.5, 0.017, 3.0], [3 if size == 3 else 1 for size in shape]))
+    x, port = variable("x", shape, -127, 127), Port("x", "float32", shape, 0, encoding)
+    model = Model(Program.computing({"x": x}, []), (port,), (port,))
+    reals = np.random.default_rng(0).normal(size=shape).astype(np.float32) * 9
+    np.testing.assert_equal(Session(model, 4).run(reals), model.decode(model.encode(reals)))
+
+
 def test_workers_end_with_their_session(model):
     before, session = set(threading.enumerate()), Session(model, threads=3)
     session.run(images(1))

@@ -92,13 +92,22 @@ class _Tail:
         """Few processors shift 64-bit lanes with their sign. A result of 32 bits needs none of its copies."""
         if width == 32 or not result.fits("int32"):
             return self.call("shr", width, x, amount)
-        first = amount if amounts.most <= 32 else Vector("splat32(32)", 32)
-        first = self.call("min", 32, amount, first) if amounts.least < 32 < amounts.most else first
+        first = amount
+        if amounts.most > 32:
+            half = Vector("splat32(32)", 32)
+            first = half if amounts.least >= 32 else self.call("min", 32, amount, half)
         if x.terms:
             x = self.call("mul_add_shr", 32, *(*x.terms, "splat64(0)")[:3], first)
         else:
             x = self.let(32, f"shr_narrow({x.at(64)}, {first.at(64)})")
-        return x if first is amount else self.call("shr", 32, x, self.call("sub", 32, amount, first))
+        if first is amount:
+            return x
+        rest = (
+            self.call("sub", 32, amount, first)
+            if amounts.least < 32
+            else self.call("and", 32, amount, "splat32(31)")
+        )
+        return self.call("shr", 32, x, rest)
 
     def place(self, operand: Operand, shape: Shape) -> str:
         """The offset of this vector in a tensor that broadcasts to the kernel's shape."""
