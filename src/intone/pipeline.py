@@ -1,10 +1,9 @@
 """The stages from an ONNX file to a model, in order."""
 
 import dataclasses
-import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent import futures
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -15,8 +14,9 @@ import numpy as np
 
 from intone import data, dims, frontend
 from intone.calibrate import Executor, SampleSet, Statistics, Visitor, find_sites, gather_statistics
+from intone.calibrate.intake import frames_of, graph_and_items, is_mask
 from intone.calibrate.saved import saved_statistics
-from intone.calibrate.streams import carried, fed_back
+from intone.calibrate.streams import fed_back
 from intone.channels import Array
 from intone.dims import Shape
 from intone.errors import IntoneError
@@ -24,7 +24,6 @@ from intone.files import PathLike, check_writable, replacing
 from intone.frontend import Graph, Source, Terminal
 from intone.frontend.counts import Trims, with_counts
 from intone.frontend.cut import body_of, body_outputs, tail_bytes, tail_of
-from intone.frontend.inputs import is_additive_mask
 from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.model.ports import Trim
@@ -82,7 +81,7 @@ def quantize_file(
     options = Options.parse(given)
     source, tail = _body_and_tail(frontend.read_source(path), calibration, options)
     with ExitStack() as stack:
-        graph, first, items = _graph_and_items(source, calibration, options, stack)
+        graph, first, items = graph_and_items(source, calibration, options, stack)
         graph, trims = with_counts(graph)
         _check_names(graph, options)
         if options.images and max(options.images.mean) > 1:
@@ -91,7 +90,7 @@ def quantize_file(
             options = dataclasses.replace(options, images=ImagePreparation())
         if first:
             run = Executor()
-            frames = enumerate(track(_frames(graph, first, items, options, run), "Reading samples"))
+            frames = enumerate(track(frames_of(graph, first, items, options, run), "Reading samples"))
             picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
             samples = stack.enter_context(closing(SampleSet(graph, picked, run)))
             plan, probes = _calibrated(Visitor(graph, samples, run, executor), options, trims)
@@ -118,20 +117,6 @@ def _body_and_tail(source: Source, calibration: Any, options: Options) -> tuple[
     return body_of(source, outputs), tail_of(source, outputs) if options.tail else None
 
 
-def _frames(
-    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options, run: Executor
-) -> Iterator[data.Sample]:
-    """Single samples, each with the states that the one before it left."""
-    slots = [_slot(graph, x) for x in graph.inputs if x.name not in options.state.values()]
-    frames = data.split(items, slots)
-    if any(name in first.arrays for name in options.state.values()):
-        whole = [_slot(graph, x) for x in graph.inputs if x.name in first.arrays]
-        frames = itertools.chain(
-            itertools.islice(data.split([first], whole), 1), itertools.islice(frames, 1, None)
-        )
-    return carried(graph, fed_back(graph, options.state), frames, run)
-
-
 def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan, list[Probe]]:
     graph, samples = visitor.graph, visitor.samples
     sites, pairs = find_sites(graph), fed_back(graph, options.state)
@@ -152,7 +137,7 @@ def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan,
 def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...], trims: Trims) -> Model:
     """With what the other commands need to read samples, and to compare it with the original."""
     pairs, counts = zip(model.inputs, graph.inputs, strict=True), {count for _, count in trims.values()}
-    inputs = tuple(dataclasses.replace(port, is_mask=_is_mask(graph, x)) for port, x in pairs)
+    inputs = tuple(dataclasses.replace(port, is_mask=is_mask(graph, x)) for port, x in pairs)
     embedding = (
         Embedding(options.pooling, options.normalize) if options.pooling or options.normalize else None
     )
@@ -167,16 +152,6 @@ def _described(model: Model, graph: Graph, options: Options, classes: tuple[str,
         for port in model.outputs
     )
     return Model(model.program, inputs, outputs, options.images, classes)
-
-
-def _is_mask(graph: Graph, terminal: Terminal) -> bool:
-    return terminal.tensor not in graph.integers and is_additive_mask(graph, terminal.tensor)
-
-
-def _slot(graph: Graph, terminal: Terminal) -> data.Slot:
-    return data.Slot(
-        terminal.name, terminal.dtype, terminal.shape, terminal.batch_axis, _is_mask(graph, terminal)
-    )
 
 
 def _probe(
@@ -194,46 +169,6 @@ def _probe(
         expected,
         {y.name: part.real(y.tensor, places[y.name]).ravel() for y in outputs},
     )
-
-
-def _graph_and_items(
-    source: Source, calibration: Any, options: Options, stack: ExitStack
-) -> tuple[Graph, data.Item | None, Iterable[data.Item]]:
-    """Unless the samples' sizes matter, only the first is read before the graph is known to be supported."""
-    shapes = frontend.requested_shapes(source, options.shapes)
-    for name in set(options.state.values()) - shapes.keys():
-        raise IntoneError(f'state: the model has no input "{name}".{suggestion(name, list(shapes))}')
-    preparation = options.images or ImagePreparation()
-    rest = data.read_items(
-        () if calibration is None else calibration,
-        shapes,
-        preparation,
-        source.takes_integers,
-        options.state.values(),
-    )
-    first = next(rest, None)
-    if first is None:
-        frontend.check_supported(source, shapes)
-    if first is None and not source.is_quantized:
-        raise IntoneError(
-            f"{source.path} is a float model, and there are no calibration samples. "
-            "Give about 100 typical inputs (--data on the command line)."
-        )
-    items: Iterable[data.Item] = itertools.chain([first] if first else [], rest)
-    if first is None:
-        seen = frontend.shapes_without_samples(shapes)
-    elif frontend.may_vary(shapes):
-        spool = stack.enter_context(closing(data.Spool()))
-        items = data.Preview(track(items, "Finding the samples' sizes"), spool)
-        seen = items.shapes
-    else:
-        seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
-    states = {name: shape for name, shape in shapes.items() if any(name not in own for own in seen)}
-    seen = [{**frontend.shapes_without_samples(states)[0], **own} for own in seen]
-    graph = frontend.with_embedding(
-        frontend.load_graph(source, shapes, seen), options.pooling, options.normalize
-    )
-    return graph, first, items
 
 
 def _check_names(graph: Graph, options: Options) -> None:

@@ -1,15 +1,19 @@
 """Folding what onnxscript cannot: nodes on quantized constants, and shapes after operators that it lacks."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 import onnx_ir
+from onnx.reference import ReferenceEvaluator
 
 from intone.channels import Array
+from intone.frontend import limits
 from intone.frontend.graph import Tensor
 from intone.frontend.reading import Operand, constant
-from intone.frontend.source import evaluate
 
+_MOST_SHAPE_ELEMENTS = 64  # a constant that decides a shape is no longer
 _MOVERS = (
     *("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"),
     *("Slice", "Split", "Gather", "Concat", "Expand", "Tile"),
@@ -28,13 +32,13 @@ def fold(node: onnx_ir.Node, inputs: Sequence[Operand | None], opset: int) -> li
         inputs = [x and constant(np.broadcast_to(np.float32(0), x.shape)) for x in inputs]
     if any(x and x.data is None for x in inputs):
         return None
-    results = evaluate(node, [x.data if x else None for x in inputs], opset)
+    results = _evaluate(node, [x.data if x else None for x in inputs], opset)
     if results is None:
         return None
     reals = [x for x in inputs if x and not x.is_integer]
     if node.op_type not in _MOVERS or not reals or any(x.tensor.grid is None for x in reals):
         return list(map(constant, results))
-    grids = evaluate(node, list(map(_grid, inputs)), opset) or ()
+    grids = _evaluate(node, list(map(_grid, inputs)), opset) or ()
     pairs = zip(map(constant, results), grids, strict=True)
     return [Operand(Tensor.of(y.tensor.constant, grid=grid), y.shape, y.is_integer) for y, grid in pairs]
 
@@ -43,3 +47,31 @@ def _grid(x: Operand | None) -> Array | None:
     if x is None or x.tensor.grid is None:
         return x.data if x else None
     return x.tensor.grid.reshape(x.shape)
+
+
+def _evaluate(node: onnx_ir.Node, arrays: Sequence[Array | None], opset: int) -> list[Array] | None:
+    """A standard node's results, or None where ONNX's reference cannot give them."""
+    names = [f"x{i}" if array is not None else "" for i, array in enumerate(arrays)]
+    try:
+        outputs, feeds = [f"y{i}" for i in range(len(node.outputs))], dict(zip(names, arrays, strict=True))
+        proto = onnx.helper.make_node(node.op_type, names, outputs, node.name)
+        proto.attribute.extend(map(onnx_ir.serde.serialize_attribute, node.attributes.values()))
+        _check_results(proto, feeds, opset)
+        with np.errstate(all="ignore"):
+            return list(map(np.asarray, ReferenceEvaluator(proto, {"": opset}).run(None, feeds)))
+    except limits.LimitError:
+        raise
+    except Exception:  # of any type; the node's reader then says what is wrong
+        return None
+
+
+def _check_results(node: onnx.NodeProto, arrays: Mapping[str, Array | None], opset: int) -> None:
+    """Before they are made."""
+    given = {name: x for name, x in arrays.items() if x is not None}
+    kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
+    types = {name: onnx.helper.make_tensor_type_proto(kinds[name], x.shape) for name, x in given.items()}
+    small = {k: onnx.numpy_helper.from_array(x) for k, x in given.items() if x.size <= _MOST_SHAPE_ELEMENTS}
+    with contextlib.suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        for result in onnx.shape_inference.infer_node_outputs(schema, node, types, small).values():
+            limits.check_shape(node.name, [dim.dim_value for dim in result.tensor_type.shape.dim])

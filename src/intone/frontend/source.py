@@ -1,8 +1,7 @@
 """A model as its file has it, and folding what its input shapes decide."""
 
-import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir
-from onnx.reference import ReferenceEvaluator
 from onnx_ir.passes import common
 from onnxscript import optimizer
 
-from intone.channels import Array
 from intone.errors import IntoneError
 from intone.files import PathLike, as_path
 from intone.frontend import limits
@@ -22,7 +19,6 @@ from intone.frontend.loops import unroll_loops
 from intone.frontend.onnx_file import blaming, read_onnx
 
 _MOST_FOLDED_ELEMENTS = 1 << 28
-_MOST_SHAPE_ELEMENTS = 64  # a constant that decides a shape is no longer
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 
@@ -125,34 +121,6 @@ def read_source(path: PathLike) -> Source:
 
 def _restored(path: Path, data: bytes) -> Source:
     return Source(path, onnx_ir.from_proto(onnx.load_model_from_string(data)), (), is_file=False)
-
-
-def evaluate(node: onnx_ir.Node, arrays: Sequence[Array | None], opset: int) -> list[Array] | None:
-    """A standard node's results, or None where ONNX's reference cannot give them."""
-    names = [f"x{i}" if array is not None else "" for i, array in enumerate(arrays)]
-    try:
-        outputs, feeds = [f"y{i}" for i in range(len(node.outputs))], dict(zip(names, arrays, strict=True))
-        proto = onnx.helper.make_node(node.op_type, names, outputs, node.name)
-        proto.attribute.extend(map(onnx_ir.serde.serialize_attribute, node.attributes.values()))
-        _check_results(proto, feeds, opset)
-        with np.errstate(all="ignore"):
-            return list(map(np.asarray, ReferenceEvaluator(proto, {"": opset}).run(None, feeds)))
-    except limits.LimitError:
-        raise
-    except Exception:  # of any type; the node's reader then says what is wrong
-        return None
-
-
-def _check_results(node: onnx.NodeProto, arrays: Mapping[str, Array | None], opset: int) -> None:
-    """Before they are made."""
-    given = {name: x for name, x in arrays.items() if x is not None}
-    kinds = {name: onnx.helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in given.items()}
-    types = {name: onnx.helper.make_tensor_type_proto(kinds[name], x.shape) for name, x in given.items()}
-    small = {k: onnx.numpy_helper.from_array(x) for k, x in given.items() if x.size <= _MOST_SHAPE_ELEMENTS}
-    with contextlib.suppress(onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        schema = onnx.defs.get_schema(node.op_type, opset)
-        for result in onnx.shape_inference.infer_node_outputs(schema, node, types, small).values():
-            limits.check_shape(node.name, [dim.dim_value for dim in result.tensor_type.shape.dim])
 
 
 def _declared(value: onnx_ir.Value) -> DeclaredShape | None:

@@ -64,6 +64,8 @@ def _spelled_out(node: Node) -> Iterator[NodeProto]:
             yield from _resample(node)
         case "Interleave":
             yield from _interleave(node)
+        case "Suppress":
+            yield from _suppress(node)
         case "Softmax":
             yield from _softmax("y", attributes["axis"])
         case "Attend":
@@ -130,6 +132,21 @@ def _interleave(node: Node) -> Iterator[NodeProto]:
     starts = np.array((0, 0, *node.attributes["starts"]))
     yield from (_constant("starts", starts), _constant("ends", starts + node.output.shape))
     yield _node("y", "Slice", "whole", "starts", "ends")
+
+
+def _suppress(node: Node) -> Iterator[NodeProto]:
+    own, rows = node.attributes, node.output.shape[0]
+    limits = {"count": "int64", "overlap": "float32", "floor": "float32"}
+    yield from (_constant(name, [own[name]], dtype) for name, dtype in limits.items())
+    yield _node("picks", "NonMaxSuppression", "0", "1", *limits, center_point_box=int(own["is_centred"]))
+    yield from (_constant("column", [0, 0, 0, 1]), _constant("one", 1), _constant("spare", [0, 0, rows, 0]))
+    yield from (_node("marked", "Pad", "picks", "column", "one"), _node("long", "Pad", "marked", "spare"))
+    yield from (
+        _constant("first", [0]),
+        _constant("last", [rows]),
+        _node("rows", "Slice", "long", "first", "last"),
+    )
+    yield _node("y", "Cast", "rows", to=TensorProto.FLOAT)
 
 
 def _softmax(result: str, axis: int) -> Iterator[NodeProto]:
