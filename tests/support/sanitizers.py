@@ -63,4 +63,4 @@ def run_sanitized(program, target, folder):
         result = subprocess.run(
             command, env={"ASAN_OPTIONS": "detect_leaks=0"}, capture_output=True, text=True
         )
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), (target.name, result.returncode, result.stderr)

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import onnx
@@ -41,7 +41,8 @@ def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
     try:
         proto = _parsed(path)
     except IntoneError:
-        _refuse_other_formats(path)
+        with suppress(OSError):  # of a name that is too long, say, which the first error has told
+            _refuse_other_formats(path)
         raise
     with blaming(path, "is malformed"):
         limits.check_structure(proto)
