@@ -39,6 +39,7 @@ def _classifier(path):
     net = Net(path)
     x = net.Relu(net.conv(net.input(["batch", 3, _SIZE, _SIZE], "image"), 3, 8, name="stem"))
     x = net.Flatten(net.GlobalAveragePool(net.Relu(net.conv(x, 8, 8, name="body"))))
+    x = net.nodes[-1].output[0] = "features"
     net.save(net.Gemm(x, net.normal(8, 4), name="head/scores"))
 
 
