@@ -17,7 +17,7 @@ class Target:
     halves_wrap: bool = False  # that product adds terms i and i + 2 in 16 bits
     has_word_pairs: bool = True  # a dot product of words is cheaper than a 32-bit multiply
     word_cycles: float = 1  # for that dot product, where the one of bytes takes 1
-    transforms_pay: bool = False  # Winograd's, whose weights are up to eight times as large
+    transform_cycles: float = 0  # of Winograd's additions, beside AVX2's; 0 where it is not used
     steps_at_once: int = 1  # in one turn of a product's loop, where the turning itself takes time
     has_cores: bool = True  # threads can share its kernels
     is_small: bool = False  # memory counts for more than time: tensors overlap, and weights stay packed
@@ -43,7 +43,7 @@ AVX2 = Target(
     pairs_saturate=True,
     word_cycles=0.6,
     steps_at_once=2,
-    transforms_pay=True,
+    transform_cycles=1,
     features=frozenset({"avx2"}),
     cpu="x86_64_v3",
     flags="-mavx2",
@@ -53,7 +53,7 @@ AVX512_VNNI = Target(
     lanes=16,
     accumulators=24,
     header="avx512.h.j2",
-    transforms_pay=True,
+    transform_cycles=1.5,
     features=frozenset({"avx2", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}),
     cpu="x86_64_v4+avx512vnni",
     flags="-march=cascadelake",

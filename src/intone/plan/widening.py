@@ -201,10 +201,7 @@ def _own_noise(
     This is slow for a large model, so if it `screens`, the first samples pick the suspects.
     """
     graph, outputs, samples = planner.graph, list(planner.statistics.expected), planner.samples
-    position, powers = (
-        {node.output: index for index, node in enumerate(graph.nodes)},
-        _powers(planner, probes),
-    )
+    powers = _powers(planner, probes)
     simulations = {source: _only(planner, plan, source) for source in sources}
     total, seen = np.zeros((len(sources), len(outputs))), np.zeros((len(sources), 1))
     suspects = np.arange(len(sources))
@@ -212,9 +209,7 @@ def _own_noise(
         exact = Simulation(planner.run).forward(graph.nodes, part, samples.take(part), graph.users)
 
         def measure(source: Source, part: Part = part, exact: Chunk = exact) -> Array:
-            own = simulations[source]
-            first = position[source.output] if isinstance(source, Node) else position.get(source, -1) + 1
-            actual = own.forward(graph.nodes[first:], part, own.rounded(exact), outputs)
+            actual = simulations[source].rerun(graph.nodes, part, exact, outputs)
             return np.asarray(_errors(planner, part, exact, actual).sum(0))
 
         total[suspects] += list(in_parallel(measure, [sources[index] for index in suspects.tolist()]))

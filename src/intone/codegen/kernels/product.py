@@ -13,7 +13,8 @@ from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
 from intone.codegen.kernels.staging import Staging
 from intone.codegen.kernels.tiles import Tile, choose_tile, splits_columns
-from intone.codegen.kernels.winograd import choose_transform, winograd_kernel
+from intone.codegen.kernels.transforms import choose_transform
+from intone.codegen.kernels.winograd import winograd_kernel
 from intone.codegen.lockstep import LOOKUPS, has_any
 from intone.codegen.operands import Later, Operands, literal, made, wrapped
 from intone.codegen.tail import tail_statements
@@ -90,7 +91,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     columns, steps = tile.vectors * target.lanes, -(-terms // dot.depth)
     cycles = groups * tile.work(rows, outputs, target) * steps * dot.cycles_on(target)
     if transform := choose_transform(anchor, cycles, target):
-        return winograd_kernel(anchor, transform, group, target, operands)
+        return winograd_kernel(transform, group, operands)
 
     panels, stride = -(-outputs // columns), steps * dot.depth
     row_bytes, step_bytes = stride * np.dtype(dot.activation).itemsize, columns * dot.lane_bytes
