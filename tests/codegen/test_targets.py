@@ -70,6 +70,17 @@ def test_kernels_that_are_large_enough_to_share_and_to_block(target, threads):
 
 
 @every_target
+def test_threads_share_large_moves(target):
+    x = variable("x", [1, 37, 50, 41])
+    picks = ops.constant(np.arange(74) // 2)
+    model = model_of(
+        Value(ops.Transpose((0, 3, 1, 2)), x), Value(ops.Concat(3), x, x), Value(ops.Gather(1), x, picks)
+    )
+    assert all(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps)
+    check(model, target, threads=3)
+
+
+@every_target
 @pytest.mark.parametrize("pair", [(127, 127), (-128, -128), (64, 65), (64, 64), (-64, -64), (127, -128)])
 def test_pairs_never_saturate(target, pair):
     model = model_of(Value(ops.MatMul(), variable("x", [1, 2]), ops.constant(np.reshape(pair, (2, 1)))))

@@ -19,18 +19,23 @@ class Copy:
     read: str
     write: str
 
+    @property
+    def outermost(self) -> int:
+        """The first loop that turns more than once, which threads can share."""
+        return next((index for index, size in enumerate(self.sizes) if size != "1"), len(self.sizes))
+
+    @property
+    def pieces(self) -> int:
+        size = self.sizes[self.outermost] if self.outermost < len(self.sizes) else ""
+        return int(size) if size.isdigit() else 1
+
 
 def move_kernel(value: Value, operands: Operands) -> Kernel:
     copies = _copies(value, operands)
-    context = {"copies": copies, "output": operands.write(value)}
-    is_split = all(copy.sizes for copy in copies) and not isinstance(
-        value.op, ops.Pad
-    )  # whose copies overlap
-    pieces = min(int(copy.sizes[0]) if copy.sizes[0].isdigit() else 1 for copy in copies) if is_split else 1
+    pieces = 1 if isinstance(value.op, ops.Pad) else min(copy.pieces for copy in copies)  # a pad's overlap
     most_threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
-    return Kernel(
-        value.op.name, "move.c.j2", context | {"is_shared": most_threads > 1}, operands, most_threads
-    )
+    context = {"copies": copies, "output": operands.write(value), "is_shared": most_threads > 1}
+    return Kernel(value.op.name, "move.c.j2", context, operands, most_threads)
 
 
 def _copies(value: Value, operands: Operands) -> list[Copy]:
