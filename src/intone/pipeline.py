@@ -104,7 +104,7 @@ def quantize_file(
     named = may_fit and not all(map(str.isdecimal, classes))
     model = _described(lower(graph, plan), graph, options, tuple(classes) * named, trims)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
-    rest = (options.tail, tail_bytes(tail, graph)) if options.tail and tail else None
+    rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
     return Outcome(model, source.files, count, probes, fixed, list(plan.widened), rest)
 
 

@@ -24,9 +24,10 @@ def picker(net):
 def test_a_classifier_with_a_float_head(net, tmp_path, monkeypatch, capsys, batch):
     monkeypatch.chdir(tmp_path)
     run = command_line(capsys)
-    pooled = net.Flatten(net.GlobalAveragePool(net.conv(net.input([batch, 3, 12, 12]), 3, 8)))
-    net.save(output := net.Softmax(net.Gemm(pooled, net.normal(8, 10), net.normal(10))))
-    features = net.nodes[-3].output[0]
+    pooled = net.GlobalAveragePool(net.conv(net.input([batch, 3, 12, 12]), 3, 8))
+    features = net.Reshape(pooled, net.Abs([0, 8]))  # whose shape ONNX cannot infer
+    scores = net.Reshape(net.Gemm(features, net.normal(8, 10), net.normal(10)), [4 if batch == 4 else -1, 10])
+    net.save(output := net.Softmax(scores))
     x = net.normal(24, 3, 12, 12).astype("f4") + net.normal(24, 3, 1, 1).astype("f4")
     expected = np.concatenate([net.run({"x": four})[output] for four in np.split(x, 6)])
     np.savez("data.npz", x=x, labels=expected.argmax(1))
@@ -34,8 +35,8 @@ def test_a_classifier_with_a_float_head(net, tmp_path, monkeypatch, capsys, batc
     run(f"quantize model.onnx --data data.npz --cut {features} --tail tail.onnx")
     body, tail = intone.load("model.intone"), onnx.load("tail.onnx")
     assert [port.name for port in body.outputs] == [features]
-    assert [node.op_type for node in tail.graph.node] == ["Gemm", "Softmax"]
-    assert len(tail.graph.initializer) == 2
+    assert [node.op_type for node in tail.graph.node] == ["Gemm", "Reshape", "Softmax"]
+    assert len(tail.graph.initializer) == 3
 
     run("run model.intone data.npz --tail tail.onnx -o out.npz")
     session = float_session(tmp_path / "tail.onnx", "the tail", 1)

@@ -14,8 +14,9 @@ from intone.calibrate.real import chunk_of
 from intone.channels import Array
 from intone.data import Sample
 from intone.errors import IntoneError
-from intone.export.original import fixed_batch, graph_of, original_outputs, source_of
+from intone.export.original import graph_of, original_outputs, source_of
 from intone.model import Model
+from intone.model.ports import batch_axes
 
 
 class Original:
@@ -25,7 +26,7 @@ class Original:
         self.source = source_of(model, path)
         self._model, self._path, self._threads, self._outputs = model, path, threads, original_outputs(model)
         self.is_quantized = self.source.is_quantized
-        self.batch = fixed_batch(model.inputs, self.source)
+        self.batch = self.source.fixed_batch(batch_axes(model.inputs)) or 1
 
     def feed(self, sample: Mapping[str, Array]) -> dict[str, Array]:
         """One sample, repeated to fill the batch."""

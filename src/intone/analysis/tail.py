@@ -11,17 +11,17 @@ from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
 from intone.encoding import Encoding
 from intone.errors import IntoneError
-from intone.export.original import fixed_batch, original_outputs
+from intone.export.original import original_outputs
 from intone.frontend import Source
 from intone.frontend.cut import tail_of
 from intone.model import Model, Port
-from intone.model.ports import Batch, Trim
+from intone.model.ports import Batch, Trim, batch_axes
 
 
 class Tail:
     """ONNX Runtime runs it, one sample at a time. It can be pickled until then."""
 
-    def __init__(self, model: Model, source: Source) -> None:
+    def __init__(self, model: Model, source: Source, batch: int | None = None) -> None:
         known = {port.name: port for port in (*model.inputs, *model.outputs)}
         if source.shapes.keys() - known.keys() or not source.shapes.keys() & model.program.outputs.keys():
             raise IntoneError(
@@ -29,14 +29,15 @@ class Tail:
                 f"gives {sorted(model.program.outputs)}. Make both with: intone quantize --cut ... --tail ..."
             )
         self._source, self._inputs = source, [known[name] for name in source.shapes]
-        self._batch = fixed_batch(self._inputs, source)
+        self._batch = batch or source.fixed_batch(batch_axes(self._inputs)) or 1
         longest, shorter = (self._output_values(model, less) for less in (0, 1))
         self.outputs = tuple(map(self._port, source.outputs, longest, shorter))
 
     @staticmethod
     def of(model: Model, whole: Source) -> "Tail":
         """The rest of the model's original."""
-        return Tail(model, tail_of(whole, [port.name for port in original_outputs(model)]))
+        rest = tail_of(whole, [port.name for port in original_outputs(model)])
+        return Tail(model, rest, whole.fixed_batch(batch_axes(model.inputs)))
 
     def run(self, inputs: Mapping[str, Array], body: Mapping[str, Array]) -> dict[str, Array]:
         """From one sample's inputs and the body's outputs."""

@@ -1,6 +1,5 @@
 """The float graph that a model was quantized from, read again from its ONNX file."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from intone import dims, frontend
@@ -33,14 +32,6 @@ def _check_names(model: Model, source: frontend.Source) -> None:
             f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
             f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
         )
-
-
-def fixed_batch(inputs: Iterable[Port], source: frontend.Source) -> int:
-    """The number of samples that the file insists on."""
-    sizes = (
-        shape[p.batch_axis] for p in inputs if p.batch_axis is not None and (shape := source.shapes[p.name])
-    )
-    return next((size for size in sizes if isinstance(size, int)), 1)
 
 
 def graph_of(model: Model, source: frontend.Source) -> frontend.Graph:

@@ -71,12 +71,20 @@ def tail_of(source: Source, body: Sequence[str]) -> Source:
     return tail
 
 
-def tail_bytes(tail: Source, body: Graph) -> bytes:
-    """The tail's file. ONNX wants a rank for each input, which the body knows where inference did not."""
-    ranks, model = {end.name: len(end.shape) for end in (*body.inputs, *body.outputs)}, tail.model.clone()
+def tail_bytes(tail: Source, body: Source, graph: Graph) -> bytes:
+    """The tail's file. The body gives its inputs their ranks and any fixed batch, which inference loses."""
+    ends, model = {end.name: end for end in (*graph.inputs, *graph.outputs)}, tail.model.clone()
+    batch = body.fixed_batch({x.name: x.batch_axis for x in graph.inputs})
     for value in model.graph.inputs:
-        if value.shape is None:
-            value.shape = onnx_ir.Shape([None] * ranks[str(value.name)])
+        end = ends[str(value.name)]
+        sizes = [None] * len(end.shape) if value.shape is None else list(value.shape)
+        if batch and end.batch_axis is not None:
+            sizes = [
+                *sizes[: end.batch_axis],
+                batch * end.tensor.shape[end.batch_axis],
+                *sizes[end.batch_axis + 1 :],
+            ]
+        value.shape = onnx_ir.Shape(sizes)
     return dataclasses.replace(tail, model=model).serialized()
 
 

@@ -72,6 +72,13 @@ class Source:
             re.search("Quant|^QLinear|^QGemm|Integer$|^Trunc$|^MultiThreshold$", op, re.I) for op in operators
         )
 
+    def fixed_batch(self, axes: Mapping[str, int | None]) -> int | None:
+        """The number of samples that the file insists on, given the batch axes of its inputs."""
+        sizes = (
+            shape[axis] for name, shape in self.shapes.items() if shape and (axis := axes[name]) is not None
+        )
+        return next((size for size in sizes if isinstance(size, int)), None)
+
     def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
         """A copy for these input shapes, with every constant expression and decided `If` folded."""
         # Exporters compute such as log(0) in branches that they then discard.

@@ -131,6 +131,10 @@ class Port:
         return f"[{', '.join(sizes)}]"
 
 
+def batch_axes(ports: Sequence[Port]) -> dict[str, int | None]:
+    return {port.name: port.batch_axis for port in ports}
+
+
 def _limits(dtype: str) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
