@@ -81,6 +81,16 @@ def test_threads_share_large_moves(target):
 
 
 @every_target
+def test_threads_share_the_channels_of_one_row(target):
+    x = variable("x", [1, 60, 50, 203], -999, 999)
+    model = model_of(*(Value(ops.Reduce(kind, (1, 2)), x) for kind in ("sum", "min")))
+    assert all(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps) == (
+        target != "portable"
+    )
+    check(model, target, threads=3)
+
+
+@every_target
 @pytest.mark.parametrize("pair", [(127, 127), (-128, -128), (64, 65), (64, 64), (-64, -64), (127, -128)])
 def test_pairs_never_saturate(target, pair):
     model = model_of(Value(ops.MatMul(), variable("x", [1, 2]), ops.constant(np.reshape(pair, (2, 1)))))

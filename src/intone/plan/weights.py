@@ -160,16 +160,12 @@ def _with_feedback(
     moments: Moments,
 ) -> tuple[Array, Array]:
     """Round with several candidate scales at once, and keep each output's best."""
-    groups, outputs, taps, depth = matrix.shape
+    groups, outputs, _, depth = matrix.shape
     candidates = [
         (usable(scales * factor), np.inf) for factor in ((1, 1.1, 1.25) if layer.bits < 8 else (1,))
     ]
     free = len(candidates)
-    if _could_pair(layer, matrix):
-        terms = matrix.reshape(groups, outputs, 1, -1)[..., : taps * depth // 2 * 2]
-        sums = np.abs(terms[..., ::2] + terms[..., 1::2]).max(-1) / PAIR_LIMIT
-        roomy = np.maximum(scales, sums.max() if layer.options.granularity == "tensor" else sums)
-        candidates += [(usable(scales + (roomy - scales) * share), PAIR_LIMIT) for share in (0.5, 1)]
+    candidates += [(usable(own), PAIR_LIMIT) for own in _scales_for_pairs(layer, matrix, scales)]
 
     # Each output is normalised to its largest scale, which keeps float32 in range.
     unit = candidates[0][0].max(-1, keepdims=True)
@@ -192,15 +188,29 @@ def _with_feedback(
         errors = np.broadcast_to(errors.mean((0, 2), keepdims=True), errors.shape)
 
     best = errors[:, :free].argmin(1)
-    if count > free:
-        unlimited, limited = errors[:, :free].min(1).sum(), errors[:, free:].min(1).sum()
-        from_inputs = np.square(matrix).sum() * layer.step_power / 12
-        tolerance = _ROW_PAIR_TOLERANCE if layer.reads.rows else _PAIR_TOLERANCE
-        if limited - unlimited <= tolerance * (unlimited + from_inputs):
-            best = free + errors[:, free:].argmin(1)
+    if count > free and _pairs_pay(layer, matrix, errors[:, :free], errors[:, free:]):
+        best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
     chosen = np.take_along_axis(np.array([own for own, _ in candidates]), best[None, :, :, None], 0)[0]
     return picked.mT.reshape(matrix.shape), chosen
+
+
+def _scales_for_pairs(layer: Layer, matrix: Array, scales: Array) -> list[Array]:
+    """Half of the way, and all of the way, to those at which no pair of weights passes the limit."""
+    if not _could_pair(layer, matrix):
+        return []
+    terms = matrix.reshape(*matrix.shape[:2], 1, -1)[..., : matrix[0, 0].size // 2 * 2]
+    sums = np.abs(terms[..., ::2] + terms[..., 1::2]).max(-1) / PAIR_LIMIT
+    roomy = np.maximum(scales, sums.max() if layer.options.granularity == "tensor" else sums)
+    return [scales + (roomy - scales) * share for share in (0.5, 1)]
+
+
+def _pairs_pay(layer: Layer, matrix: Array, free: Array, limited: Array) -> bool:
+    """From the errors without and with the limit, as [groups, candidates, outputs]."""
+    before, after = free.min(1).sum(), limited.min(1).sum()
+    from_inputs = np.square(matrix).sum() * layer.step_power / 12
+    tolerance = _ROW_PAIR_TOLERANCE if layer.reads.rows else _PAIR_TOLERANCE
+    return bool(after - before <= tolerance * (before + from_inputs))
 
 
 def _could_pair(layer: Layer, matrix: Array) -> bool:

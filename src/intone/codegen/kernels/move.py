@@ -7,7 +7,7 @@ from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operand, Operands
 from intone.ir import Dim, Shape, Value, ops
 
-_BYTES_PER_CYCLE = 4
+_BYTES_PER_CYCLE = 2
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,11 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
     for value, stride in strides.items():
         operands.keep_in_scratch(value, block, stride)
     stages = [_stage(group, block, target, operands) for group in chain]
+    by_columns = (
+        len(chain) == 1 and dims.capacity(leading) == 1 and stages[0]["together"] > 1 and not has_product
+    )
     context = {
+        "by_columns": by_columns,
         "stages": stages,
         "block": block,
         "rows": operands.size(leading),
@@ -41,7 +45,10 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
         dims.capacity(group.shape) * len(stage["tail"]) for group, stage in zip(chain, stages, strict=True)
     )
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
-    most_threads = shares(cycles / target.lanes, dims.capacity(leading))
+    pieces = (
+        dims.most(chain[0].shape[-1]) // (_TOGETHER * target.lanes) if by_columns else dims.capacity(leading)
+    )
+    most_threads = shares(cycles / target.lanes, pieces)
     return Kernel(kind, "rows.c.j2", context, operands, most_threads, block)
 
 
@@ -60,7 +67,11 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
         matmul = _matmul(anchor, operands)
         packed = packed_product(anchor, block, target, operands)
     tail = tail_statements(group, operands, width)
-    is_long = (packed or not anchor) and dims.most(group.shape[-1]) >= _TOGETHER * target.lanes
+    if reduce:  # down the rows, several vectors use all of each cache line
+        gains = target.lanes > 1 and not reduce["across_lanes"]
+    else:
+        gains = bool(packed or not anchor) and has_any(LOOKUPS + LONG_PRODUCTS, tail, target)
+    is_long = dims.most(group.shape[-1]) >= _TOGETHER * target.lanes
     return {
         "reduce": reduce,
         "matmul": matmul,
@@ -68,7 +79,7 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
         "width": width,
         "channels": operands.size(group.shape[-1:]),
         "tail": tail,
-        "together": _TOGETHER if is_long and has_any(LOOKUPS + LONG_PRODUCTS, tail, target) else 1,
+        "together": _TOGETHER if is_long and gains else 1,
     }
 
 
