@@ -87,6 +87,12 @@ CASES = {
     "average pool ceil counting pads": pool(
         "AveragePool", ceil_mode=1, pads=[1, 0, 1, 0], count_include_pad=1
     ),
+    "pools far larger than their input": lambda n, x: n.Add(
+        *(
+            op(x, kernel_shape=[20_000] * 2, strides=[20_000] * 2, ceil_mode=1)
+            for op in (n.AveragePool, n.MaxPool)
+        )
+    ),
     "average pool same": pool("AveragePool", auto_pad="SAME_UPPER"),
     "global pools": lambda n, x: n.Add(n.GlobalMaxPool(x), n.GlobalAveragePool(x)),
     "reduce mean": lambda n, x: n.ReduceMean(x, axes=[1, -1], keepdims=0),

@@ -50,7 +50,7 @@ def max_pool(build: Builder, node: Node, x: Quantized) -> Quantized:
 
 @lowers("AveragePool")
 def average_pool(build: Builder, node: Node, x: Quantized) -> Quantized:
-    window = window_of(node, node.attributes["kernel_shape"])
+    window = _window(node)
     x = _by_channel(build, x)
     x = build.with_whole_zero(x) if window.is_padded else x
     sums = _pool(build, node, x, "sum", np.rint(x.zero_point * window.is_padded).astype(np.int64))
@@ -70,10 +70,16 @@ def _by_channel(build: Builder, x: Quantized) -> Quantized:
     return build.uniform_along(x, (0, *range(2, x.codes.rank)))
 
 
+def _window(node: Node) -> ops.Window:
+    """`ceil_mode` allows one that is longer than the padded input. Its other taps never count."""
+    own = node.attributes
+    padded = np.add(node.inputs[0].shape[2:], np.reshape(own["pads"], (2, -1)).sum(0))
+    enough = -((1 - padded) // own["dilations"]) + 1
+    return window_of(node, np.minimum(own["kernel_shape"], enough).tolist())
+
+
 def _pool(build: Builder, node: Node, x: Quantized, kind: Kind, pad: Array) -> Value:
-    op = ops.Pool(
-        kind, window_of(node, node.attributes["kernel_shape"]), channels.along(pad, -1, x.codes.rank)
-    )
+    op = ops.Pool(kind, _window(node), channels.along(pad, -1, x.codes.rank))
     return build.channels_last(x.codes, functools.partial(build.apply, op))
 
 

@@ -6,18 +6,16 @@ import numpy as np
 
 from intone.channels import Array
 from intone.frontend import Node
+from intone.frontend.readers.window import padding_after
 from intone.ir import ops
 
 
 def window_of(node: Node, kernel: Sequence[int]) -> ops.Window:
     """`ceil_mode` becomes more padding after the input."""
-    strides, dilations, pads = (node.attributes[name] for name in ("strides", "dilations", "pads"))
-    before, sizes, positions = pads[: len(kernel)], node.inputs[0].shape[2:], node.output.shape[2:]
-    ends = (
-        np.multiply(np.subtract(positions, 1), strides) + np.multiply(np.subtract(kernel, 1), dilations) + 1
-    )
+    own = node.attributes
+    after = padding_after(own, kernel, node.inputs[0].shape[2:], node.output.shape[2:])
     return ops.Window(
-        tuple(kernel), strides, dilations, before, tuple(np.maximum(ends - before - sizes, 0).tolist())
+        tuple(kernel), own["strides"], own["dilations"], own["pads"][: len(kernel)], tuple(after)
     )
 
 
