@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from intone.codegen.targets import Target
 
+TOGETHER = 4  # vectors, where no tile decides their number
 LOOKUPS = ("lookup",)
 LONG_PRODUCTS = ("mul_add_shr", "mul64")
 

@@ -11,6 +11,7 @@ import numpy as np
 from intone import channels, dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
+from intone.codegen.lockstep import LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
@@ -52,6 +53,7 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "inner": range(first, max(first, min(stop, width))),
         "lines": operands.size([anchor.shape[0], down.positions]),
         "tail": (tail := tail_statements(group, operands)),
+        "together": TOGETHER if has_any(LOOKUPS, tail, target) else 1,
     }
     cycles = (
         dims.capacity(anchor.shape[:-1])

@@ -8,7 +8,7 @@ from intone.codegen.chains import Chain
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.kernels.pairs import TILE_ROWS, packed_product
-from intone.codegen.lockstep import LONG_PRODUCTS, LOOKUPS, has_any
+from intone.codegen.lockstep import LONG_PRODUCTS, LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
@@ -16,7 +16,6 @@ from intone.ir import Value, ops
 
 _BLOCK_BYTES = 16 << 10  # of the values that pass between groups, which stay in the first cache
 _MOST_BLOCK_ROWS = 16
-_TOGETHER = 4  # vectors in lockstep
 
 
 def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: Operands) -> Kernel:
@@ -46,7 +45,7 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
     )
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
     pieces = (
-        dims.most(chain[0].shape[-1]) // (_TOGETHER * target.lanes) if by_columns else dims.capacity(leading)
+        dims.most(chain[0].shape[-1]) // (TOGETHER * target.lanes) if by_columns else dims.capacity(leading)
     )
     most_threads = shares(cycles / target.lanes, pieces)
     return Kernel(kind, "rows.c.j2", context, operands, most_threads, block)
@@ -71,7 +70,7 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
         gains = target.lanes > 1 and not reduce["across_lanes"]
     else:
         gains = bool(packed or not anchor) and has_any(LOOKUPS + LONG_PRODUCTS, tail, target)
-    is_long = dims.most(group.shape[-1]) >= _TOGETHER * target.lanes
+    is_long = dims.most(group.shape[-1]) >= TOGETHER * target.lanes
     return {
         "reduce": reduce,
         "matmul": matmul,
@@ -79,7 +78,7 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
         "width": width,
         "channels": operands.size(group.shape[-1:]),
         "tail": tail,
-        "together": _TOGETHER if is_long and gains else 1,
+        "together": TOGETHER if is_long and gains else 1,
     }
 
 
