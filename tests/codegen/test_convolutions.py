@@ -6,7 +6,8 @@ import pytest
 from intone.codegen import TARGETS, emit
 from intone.ir import Open, Value, ops
 
-from support.programs import check, convolutions, every_target, model_of, variable, window
+from support.programs import model_of, variable, window
+from support.targets import check, convolutions, every_target
 
 
 def kinds(model, target="avx2"):

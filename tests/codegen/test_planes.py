@@ -9,7 +9,8 @@ from intone.codegen.planes import with_planes
 from intone.ir import Value, interpret, ops
 from intone.runtime import runnable_targets
 
-from support.programs import TOKENS, as_model, low_bit_program, model_of, samples, variable
+from support.programs import TOKENS, as_model, model_of, samples, variable
+from support.random_programs import low_bit_program
 
 every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
 

@@ -5,8 +5,9 @@ import pytest
 from intone.codegen import TARGETS
 
 from support.networks import residual_network
-from support.programs import convolutions, low_bit_program, random_program
+from support.random_programs import low_bit_program, random_program
 from support.sanitizers import needs_compiler, run_sanitized
+from support.targets import convolutions
 
 pytestmark = [needs_compiler, pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)]
 

@@ -4,7 +4,8 @@ import pytest
 from intone.codegen.steps import as_requantize
 from intone.ir import Interval, Value, ops
 
-from support.programs import check, every_target, model_of, variable
+from support.programs import model_of, variable
+from support.targets import check, every_target
 
 
 def threshold(steps, count=15, first=-7.3, direction=1):

@@ -9,16 +9,9 @@ from intone.ir import Open, Origin, Value, ops
 from intone.runtime import runnable_targets
 from intone.runtime.compiler import build_library
 
-from support.programs import (
-    as_model,
-    check,
-    every_target,
-    model_of,
-    random_program,
-    requantize,
-    variable,
-    window,
-)
+from support.programs import as_model, model_of, requantize, variable, window
+from support.random_programs import random_program
+from support.targets import check, every_target
 
 
 def weights(*shape, limit=127):

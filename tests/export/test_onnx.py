@@ -14,7 +14,8 @@ from intone.ir import Open, Program, Value, interpret, ops
 
 from support.models import KINDS, STEPS, frames, lstm, small_model
 from support.networks import Net, residual_network
-from support.programs import as_model, model_of, random_program, requantize, samples, variable
+from support.programs import as_model, model_of, requantize, samples, variable
+from support.random_programs import random_program
 from support.transformers import encoder, sentences
 
 

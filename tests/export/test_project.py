@@ -16,7 +16,8 @@ from intone.runtime.compiler import run_compiler
 
 from support.machines import STRICT, need, run, under_node
 from support.models import KINDS, small_model
-from support.programs import as_model, model_of, random_program, requantize, variable, window
+from support.programs import as_model, model_of, requantize, variable, window
+from support.random_programs import random_program
 
 SANITIZED = "CFLAGS=-O0 -fsanitize=address,undefined -fno-sanitize-recover=all " + " ".join(STRICT)
 BYTES = requantize(shift=9, zero_point=128, y_min=0, y_max=255)

@@ -16,7 +16,8 @@ from intone.frontend import limits, read_source
 from intone.model import file
 
 from support.networks import Net
-from support.programs import as_model, random_program
+from support.programs import as_model
+from support.random_programs import random_program
 
 FLOAT = TensorProto.FLOAT
 

@@ -4,7 +4,8 @@ import pytest
 from intone.errors import VerificationError
 from intone.ir import Open, Program, Value, ops, trace
 
-from support.programs import random_program, requantize, samples, variable, window
+from support.programs import requantize, samples, variable, window
+from support.random_programs import random_program
 
 
 @pytest.mark.parametrize("seed", range(150))

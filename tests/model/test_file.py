@@ -16,7 +16,8 @@ from intone.model.packing import pack
 from intone.runtime import runnable_targets
 
 from support.networks import residual_network
-from support.programs import as_model, model_of, random_program, requantize, samples, variable
+from support.programs import as_model, model_of, requantize, samples, variable
+from support.random_programs import random_program
 
 KEPT = sorted(Path(__file__).with_name("kept").glob("*.intone"))
 

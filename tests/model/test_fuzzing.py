@@ -23,7 +23,8 @@ from intone.model import file
 from intone.runtime import runnable_targets
 
 from support.mutations import Mutator
-from support.programs import as_model, low_bit_program, random_program
+from support.programs import as_model
+from support.random_programs import low_bit_program, random_program
 from support.sanitizers import needs_compiler, run_sanitized
 
 KEPT = sorted(Path(__file__).with_name("kept").glob("*.intone"))

@@ -8,7 +8,8 @@ from intone.passes.common import merge_common
 from intone.passes.dead import remove_dead
 
 from support.networks import residual_network, values_of
-from support.programs import random_program, requantize, samples, variable, window
+from support.programs import requantize, samples, variable, window
+from support.random_programs import random_program
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -9,7 +9,8 @@ import pytest
 from intone import IntoneError
 from intone.runtime import compiler
 
-from support.programs import as_model, random_program
+from support.programs import as_model
+from support.random_programs import random_program
 
 SOURCE = {"answer.c": "int answer(void) { return 42; }"}
 SCRIPT = """

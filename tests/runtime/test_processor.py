@@ -7,7 +7,7 @@ from intone.codegen import TARGETS, emit
 from intone.runtime import processor
 from intone.runtime.compiler import run_compiler
 
-from support.programs import random_program
+from support.random_programs import random_program
 
 AVX512 = "AVX2 AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
 

@@ -10,7 +10,8 @@ from intone.codegen import TARGETS, emit
 from intone.ir import Value, interpret, ops
 
 from support.networks import Net, residual_network
-from support.programs import as_model, model_of, random_program, requantize, variable, window
+from support.programs import as_model, model_of, requantize, variable, window
+from support.random_programs import random_program
 from support.transformers import encoder, sentences
 
 

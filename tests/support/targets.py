@@ -1,0 +1,58 @@
+"""Generated code against the interpreter, and convolutions that reach each kind of kernel."""
+
+import numpy as np
+import pytest
+
+from intone import Session, channels
+from intone.ir import Open, Value, interpret, ops
+from intone.runtime import runnable_targets
+
+from support.programs import model_of, samples, variable, window
+
+every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
+
+
+def check(model, target, threads=1, seed=0, more=()):
+    session = Session(model, threads, target=target)
+    for codes in (*samples(model.program, seed), *more):
+        np.testing.assert_equal(session.run_integer(codes), interpret(model.program, codes))
+
+
+# The input's shape and range, the outputs (0 for depthwise), the window, and the weights' limit.
+_CONVOLUTIONS = {
+    "winograd": [
+        ([1, 17, 23, 21], (0, 255), 19, window([3, 3], pad=1), 127),
+        ([Open("images", 3), 14, 10, 32], (-128, 127), 16, window([3, 3]), 127),
+        ([1, 2, 30, 40], (0, 255), 32, window([3, 3], pad=1), 127),
+        ([1, 28, 2, 33], (-3, 300), 24, window([3, 3], pad=1), 127),
+        ([1, 7, 9, 20], (-8000, 8000), 16, window([3, 3], pad=2), 50),
+        ([1, 20, 15, 96], (-32768, 32767), 24, window([3, 3], pad=1), 127),
+        ([1, 12, 20, 64], (0, 65535), 32, window([3, 3], pad=1), 127),
+        ([1, 7, 7, 219], (0, 255), 139, window([3, 3], pad=1), 100),
+    ],
+    "staged": [
+        ([1, 21, 19, 3], (0, 255), 9, window([7, 7], 2, pad=3), 64),
+        ([Open("images", 3), 30, 41, 1], (-128, 127), 8, window([5, 5], pad=2), 127),
+        ([2, 9, 11, 5], (0, 65535), 3, ops.Window((2, 3), (1, 2), (2, 1), (0, 4), (2, 0)), 300),
+        ([1, 3001, 3], (0, 255), 17, window([9], 2, pad=4), 127),
+        ([1, 5, 1000, 9], (0, 255), 4, window([3, 2], pad=1), 64),
+        ([1, 4, 4, 70], (-(2**27), 2**27), 40, window([3, 3], 2, pad=1), 127),
+    ],
+    "depthwise": [
+        ([Open("images", 3), 19, 23, 21], (0, 255), 0, window([3, 3], pad=1), 127),
+        ([1, 20, 17, 8], (-128, 127), 0, window([3, 3], 2, pad=1), 127),
+        ([1, 9, 14, 35], (-32768, 32767), 0, window([5, 5], 3, 2, pad=4), 127),
+        ([1, 2, 1, 3], (0, 255), 0, window([7, 4], pad=3), 32767),
+        ([2, 50, 16], (0, 15), 0, window([1], 2), 7),
+    ],
+}
+
+
+def convolutions(family):
+    rng, outputs = np.random.default_rng(0), []
+    for index, (shape, ends, count, own, limit) in enumerate(_CONVOLUTIONS[family]):
+        size = (count, *own.kernel, shape[-1]) if count else (shape[-1], *own.kernel, 1)
+        pad = channels.along(rng.integers(*ends, shape[-1]), -1, len(shape))
+        conv, x = ops.Conv(own, pad, 1 if count else shape[-1]), variable(f"x{index}", shape, *ends)
+        outputs.append(Value(conv, x, ops.constant(rng.integers(-limit, limit, size, endpoint=True))))
+    return model_of(*outputs)
