@@ -75,7 +75,7 @@ def test_bench_works_at_the_samples_length(cli, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)  # OpenVINO takes seconds to import
     result = cli("bench m.intone --against m.onnx --data plain --profile --threads 1 --json")
     assert result["lengths"] == {"tokens": 7}
-    assert {"intone", "ONNX Runtime, float"} <= result["milliseconds"].keys()
+    assert {"intone", "ONNX Runtime, float", "ONNX Runtime, dynamic int8"} <= result["milliseconds"].keys()
     widest = next(k for k in result["kernels"] if k["gmacs"] and k["shape"].endswith(f"7,{2 * WIDTH}]"))
     assert widest["gmacs"] * widest["milliseconds"] * 1e6 == pytest.approx(7 * 2 * WIDTH**2)
     assert "tokens=14" in cli("bench m.intone --threads 1")

@@ -8,11 +8,12 @@ import pytest
 
 import intone
 from intone import IntoneError
+from intone.analysis.standard import in_standard_operators
 from intone.codegen import TARGETS, emit
 from intone.ir import ops, trace
 from intone.runtime import runnable_targets
 
-from support.imports import QONNX, convolved, imported, operators, quant, run
+from support.imports import QONNX, as_written, convolved, imported, operators, quant, run
 from support.networks import assert_same_bits, values_of
 
 ROUNDINGS = {
@@ -221,3 +222,10 @@ def test_weights_take_their_own_width_in_the_file(net, tmp_path):
     assert (tmp_path / "binary").stat().st_size < 512 * 256 / 8 + 5000
     given = net.normal(1, 512)
     np.testing.assert_array_equal(run(intone.load(tmp_path / "binary"), given), run(model, given))
+
+
+@pytest.mark.parametrize(("bits", "signed", "zero_point"), [(1, 1, 0.0), (1, 0, 0.0), (3, 1, 1.0)])
+def test_the_peers_are_timed_on_the_same_function(net, bits, signed, zero_point):
+    model = imported(net, quant(net, net.input(RAMP.shape), 0.5, bits, zero_point, signed))
+    standard = in_standard_operators(onnx.load(net.path)).SerializeToString()
+    np.testing.assert_array_equal(as_written(standard, {"x": RAMP}), run(model, RAMP))

@@ -14,6 +14,7 @@ from intone.analysis.samples import made_up_inputs, read_samples
 from intone.channels import Array
 from intone.dims import format_shape, resolve
 from intone.errors import IntoneError
+from intone.ir import ops
 from intone.model import Model
 from intone.progress import track
 from intone.runtime import Session
@@ -61,11 +62,10 @@ def benchmark(
             from intone.analysis.peers import peer_engines
 
             original = Original(model, against, threads=1)
-            if not original.source.is_file:  # the model was cut, so the peers get the same part
-                (against := Path(scratch, "body.onnx")).write_bytes(original.source.serialized())
             feeds = list(map(original.feed, samples))
+            attends = any(x.op.is_product and ops.data_of(x.inputs[1]) is None for x in model.program.values)
             peers = peer_engines(
-                against, feeds, source is not None, original.is_quantized, session.threads, Path(scratch)
+                original.source, feeds, source is not None, attends, session.threads, Path(scratch)
             )
             engines |= {name: (engine, feeds, original.batch) for name, engine in peers.items()}
         # Engines take turns, so that a busy moment hurts all alike, and each keeps its best round.

@@ -12,8 +12,10 @@ from typing import Any
 
 import onnx
 
+from intone.analysis.standard import has_qonnx, in_standard_operators
 from intone.calibrate.float_runtime import float_session
 from intone.channels import Array
+from intone.frontend import Source
 
 log = logging.getLogger(__name__)
 
@@ -24,17 +26,24 @@ _OPSET_WITH_CHANNELS = 13
 
 
 def peer_engines(
-    path: Path, feeds: Sequence[Feed], calibrate: bool, is_quantized: bool, threads: int, scratch: Path
+    source: Source, feeds: Sequence[Feed], calibrate: bool, attends: bool, threads: int, scratch: Path
 ) -> dict[str, Engine]:
     """Every peer that is installed and can take the model. One that fails is reported and left out."""
-    form, calibrate = "as it is" if is_quantized else "float", calibrate and not is_quantized
-    makers: dict[str, Callable[[], Engine]] = {f"ONNX Runtime, {form}": lambda: _onnx_runtime(path, threads)}
+    form, calibrate = "as it is" if source.is_quantized else "float", calibrate and not source.is_quantized
+    path = functools.cache(lambda: _file(source, scratch))
+    makers: dict[str, Callable[[], Engine]] = {
+        f"ONNX Runtime, {form}": lambda: _onnx_runtime(path(), threads)
+    }
     if calibrate:
-        makers["ONNX Runtime, int8"] = lambda: _onnx_runtime(_quantized_by_ort(path, feeds, scratch), threads)
+        makers["ONNX Runtime, int8"] = lambda: _onnx_runtime(_static_by_ort(path(), feeds, scratch), threads)
+    if calibrate and attends:
+        makers["ONNX Runtime, dynamic int8"] = lambda: _onnx_runtime(
+            _dynamic_by_ort(path(), scratch), threads
+        )
     if importlib.util.find_spec("openvino"):
-        makers[f"OpenVINO, {form}"] = lambda: _openvino(path, feeds, False, threads)
+        makers[f"OpenVINO, {form}"] = lambda: _openvino(path(), feeds, False, attends, threads)
         if calibrate and importlib.util.find_spec("nncf"):
-            makers["OpenVINO, int8"] = lambda: _openvino(path, feeds, True, threads)
+            makers["OpenVINO, int8"] = lambda: _openvino(path(), feeds, True, attends, threads)
     engines = {}
     for name, make in makers.items():
         try:
@@ -43,8 +52,19 @@ def peer_engines(
                 engine(feeds[0])
             engines[name] = engine
         except Exception as error:  # of any type, from code that is not ours
-            log.warning("%s cannot run %s: %s", name, path, str(error).strip().rpartition("\n")[2][:200])
+            log.warning(
+                "%s cannot run %s: %s", name, source.path, str(error).strip().rpartition("\n")[2][:200]
+            )
     return engines
+
+
+def _file(source: Source, scratch: Path) -> Path:
+    """Of a model that was cut, the peers get the same part."""
+    if source.is_file and not source.is_quantized:
+        return source.path
+    model = onnx.load_from_string(source.serialized())
+    onnx.save(in_standard_operators(model) if has_qonnx(model) else model, path := scratch / "model.onnx")
+    return path
 
 
 @contextlib.contextmanager
@@ -62,7 +82,15 @@ def _onnx_runtime(path: Path, threads: int) -> Engine:
     return functools.partial(float_session(path, str(path), threads).run, None)
 
 
-def _quantized_by_ort(path: Path, feeds: Sequence[Feed], scratch: Path) -> Path:
+def _dynamic_by_ort(path: Path, scratch: Path) -> Path:
+    """Its advice for transformers."""
+    from onnxruntime import quantization
+
+    quantization.quantize_dynamic(path, result := scratch / "dynamic.onnx", ["MatMul"], per_channel=True)
+    return result
+
+
+def _static_by_ort(path: Path, feeds: Sequence[Feed], scratch: Path) -> Path:
     """Static, per channel, uint8 by int8."""
     from onnxruntime import quantization
 
@@ -83,7 +111,7 @@ def _quantized_by_ort(path: Path, feeds: Sequence[Feed], scratch: Path) -> Path:
     return result
 
 
-def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, threads: int) -> Engine:
+def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, attends: bool, threads: int) -> Engine:
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)  # without it, neither package reports over the network
     import openvino
@@ -94,7 +122,8 @@ def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, threads: int) -> En
     if int8:
         import nncf
 
-        graph = nncf.quantize(graph, nncf.Dataset(feeds), subset_size=len(feeds))
+        preset = nncf.ModelType.TRANSFORMER if attends else None
+        graph = nncf.quantize(graph, nncf.Dataset(feeds), subset_size=len(feeds), model_type=preset)
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     return functools.partial(
         core.compile_model(graph, "CPU", config).create_infer_request().infer, share_inputs=True

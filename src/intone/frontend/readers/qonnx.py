@@ -22,7 +22,7 @@ def _bits(node: Reading, position: int) -> int:
     return int(bits[0])
 
 
-def _range(bits: int, signed: int, narrow: int) -> tuple[int, int]:
+def code_range(bits: int, signed: int, narrow: int) -> tuple[int, int]:
     return (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1 - narrow)
 
 
@@ -50,7 +50,7 @@ def quant(node: Reading) -> Operand:
     if bits == 1 and node.get("signed", 1):
         return _bipolar(node, scale, scale, zero_point)
     quantizer = Quantizer(
-        *_range(bits, node.get("signed", 1), node.get("narrow", 1)), _mode(node, "ROUND"), True
+        *code_range(bits, node.get("signed", 1), node.get("narrow", 1)), _mode(node, "ROUND"), True
     )
     return dequantized(node, quantized(node, node.input(0), quantizer, scale, zero_point), scale, zero_point)
 
@@ -67,7 +67,7 @@ def truncate(node: Reading) -> Operand:
         )
     output_scale = node.constant(4, "output scale")
     divisor = 2 ** np.rint(np.log2(output_scale / scale))
-    quantizer = Quantizer(*_range(_bits(node, 5), node.get("signed", 1), node.get("narrow", 0)), mode)
+    quantizer = Quantizer(*code_range(_bits(node, 5), node.get("signed", 1), node.get("narrow", 0)), mode)
     return dequantized(
         node, quantized(node, whole, quantizer, divisor, _ZERO), output_scale, zero_point / divisor
     )

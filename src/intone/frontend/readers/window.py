@@ -1,6 +1,6 @@
 """The window attributes that Conv and the pools share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from intone.frontend.reading import Operand, Reading, RefusedError
@@ -33,7 +33,7 @@ def read_window(node: Reading, x: Operand, kernel: Sequence[int]) -> tuple[dict[
 
 
 def padding_after(
-    window: dict[str, Any], kernel: Sequence[int], sizes: Sequence[int], positions: Sequence[int]
+    window: Mapping[str, Any], kernel: Sequence[int], sizes: Sequence[int], positions: Sequence[int]
 ) -> list[int]:
     """How far the last window reaches past the input, along each axis."""
     axes = zip(kernel, window["strides"], window["dilations"], window["pads"], sizes, positions, strict=False)
