@@ -1,5 +1,6 @@
 """The commands on models with open dimensions and masks."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -72,7 +73,7 @@ def test_eval_measures_the_embedding_and_not_the_padding(cli):
 
 @pytest.mark.usefixtures("brief_timing")
 def test_bench_works_at_the_samples_length(cli, monkeypatch):
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)  # OpenVINO takes seconds to import
+    monkeypatch.setitem(sys.modules, "openvino", None)  # it takes seconds to import
     result = cli("bench m.intone --against m.onnx --data plain --profile --threads 1 --json")
     assert result["lengths"] == {"tokens": 7}
     assert {"intone", "ONNX Runtime, float", "ONNX Runtime, dynamic int8"} <= result["milliseconds"].keys()
