@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from intone.channels import Array
+from intone.codegen.operands import wrapped
 from intone.errors import IntoneError
 from intone.export.onnx_graph import Writer
 from intone.ir import Interval
+from intone.ir.interval import exact
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 _BYTE = 8
@@ -150,8 +152,10 @@ class Arithmetic:
         ]
         reach = max(seen.magnitude, seen.most - seen.least) * terms * Interval.of(weights).magnitude
         dtype = INT32 if len(pieces) == 1 and reach < 2**30 else INT64
-        scaled = [self.times(self.at(Codes(y, INT32), dtype), _wrapped(1 << shift)) for y, shift in pieces]
-        total = self.plus(scaled[0], _wrapped(sums * seen.least))
+        # Sums of digits may pass 64 bits on the way to a result that the proof shows to fit.
+        powers = wrapped(exact([1 << shift for _, shift in pieces]), 64)
+        scaled = [self.times(self.at(Codes(y, INT32), dtype), powers[i]) for i, (y, _) in enumerate(pieces)]
+        total = self.plus(scaled[0], wrapped(sums * seen.least, 64))
         for piece in scaled[1:]:
             total = self.apply("Add", total, piece)
         return total
@@ -180,8 +184,3 @@ def _weight_digits(weights: Array) -> Iterator[tuple[int, Array]]:
         digit = rest.astype(np.int8)
         yield place, digit.view(np.uint8) ^ _MIDDLE
         rest, place = (rest >> _BYTE) + (digit < 0), place + _BYTE
-
-
-def _wrapped(numbers: Array | int) -> Array:
-    """Modulo 2**64. Sums of digits may pass 64 bits on the way to a result that the proof shows to fit."""
-    return np.asarray((np.asarray(numbers, object) + 2**63) % 2**64 - 2**63, np.int64)

@@ -10,9 +10,10 @@ from intone.codegen import Step
 from intone.cores import available_cores
 from intone.errors import IntoneError
 from intone.model import Model
-from intone.runtime.native import Native, Runner
+from intone.runtime.native import Native
 from intone.runtime.processor import pick_target
 from intone.runtime.reference import run_reference
+from intone.runtime.runner import Runner
 
 _Run = Callable[[Mapping[str, Any]], dict[str, Array]]
 _MOST_THREADS = 1024

@@ -1,0 +1,154 @@
+"""From the caller's arrays to one C call, which runs a whole batch."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy import empty, ndarray
+
+from intone.channels import Array
+from intone.model import Batch, Model, Port, ports
+from intone.runtime.bindings import address_of, ffi, system_library
+from intone.runtime.edges import Edge, describe
+from intone.runtime.native import Native
+
+_MOST_PREPARED_CALLS = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Call:
+    """What follows from the inputs' shapes alone."""
+
+    batch: Batch
+    record: Any
+    outputs: list[tuple[str, tuple[int, ...], np.dtype[Any]]]
+    rearranges: bool  # the caller's arrays differ from C's in layout or type
+    workers: frozenset[int]
+    lanes: int
+    workspaces: list[Any]
+    kept: list[Any]
+
+
+class Runner:
+    """Calls a network on reals, or on codes. Small models take microseconds, so the usual path is short."""
+
+    def __init__(self, model: Model, native: Native, reals: bool) -> None:
+        self._native = native
+        self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
+        values = (*model.program.inputs.values(), *model.program.outputs.values())
+        wide = [port for port in model.inputs if port.dtype == "int64"]
+        self._edges = [
+            Edge(port.as_codes(), value, reals and port.is_real, reals and port in wide, offset)
+            for port, value, offset in zip(
+                model.inputs + model.outputs, values, native.code_offsets, strict=True
+            )
+        ]
+        inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
+        self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
+        self._dtypes = [np.dtype(edge.port.dtype) if reals else edge.dtype for edge in self._outputs]
+        self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
+        self._invoke = native.host.intone_call_network
+
+    def __call__(self, inputs: Mapping[str, Any], call: _Call | None = None) -> dict[str, Array]:
+        native, arrays, shapes = self._native, [], []
+        if type(inputs) is dict and len(inputs) == len(self._wanted):
+            for name, dtype in self._wanted:
+                array = inputs.get(name)
+                if type(array) is not ndarray or array.dtype != dtype or not array.flags.carray:
+                    break
+                arrays.append(array)
+                shapes.append(array.shape)
+        if len(arrays) < len(self._wanted) or not arrays:
+            arrays = self._converted(inputs)
+            shapes = [array.shape for array in arrays]
+        call = call or self._calls.get(key := tuple(shapes)) or self._prepare(key)
+        if call.workers and not call.workers.isdisjoint(native.pool.sleeping):
+            native.pool.wake(call.workers)
+        if call.rearranges:
+            arrays = list(map(_laid_out, arrays, self._ports, self._edges))
+        results = {}
+        for name, shape, dtype in call.outputs:
+            results[name] = array = empty(shape, dtype)
+            arrays.append(array)
+        try:
+            workspace = call.workspaces.pop()
+        except IndexError:
+            workspace = native.new_workspace(call.lanes)
+        status = self._invoke(call.record, [*map(address_of, arrays)], workspace)
+        call.workspaces.append(workspace)
+        if status:
+            edge = self._edges[status - 1]
+            raise (
+                ports.has_nan(edge.port.name)
+                if edge.is_real
+                else ports.out_of_range(edge.port.name, edge.value)
+            )
+        if call.rearranges:
+            for edge, dtype in zip(self._outputs, self._dtypes, strict=True):
+                results[edge.port.name] = _restored(results[edge.port.name], edge, dtype, call.batch)
+        return results
+
+    def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
+        """The seconds that each kernel takes within whole runs: the median of so many."""
+        call = self._describe(tuple(array.shape for array in self._converted(inputs)))
+        times = np.zeros((repeats, len(self._native.steps)), np.int64)
+        call.record.apart = 0  # one sample at a time adds to the times
+        call.record.clock = ffi().addressof(system_library(), "clock_gettime")
+        call.record.clock_id = time.CLOCK_MONOTONIC
+        for row in times:
+            call.record.nanoseconds = ffi().cast("int64_t *", row.ctypes.data)
+            self(inputs, call)
+        return np.asarray(np.median(times, axis=0) / 1e9)
+
+    def _converted(self, inputs: Mapping[str, Any]) -> list[Array]:
+        return list(map(_converted, ports.select(self._ports, inputs), self._edges))
+
+    def _prepare(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
+        if len(self._calls) >= _MOST_PREPARED_CALLS:
+            self._calls.clear()
+        call = self._calls[shapes] = self._describe(shapes)
+        return call
+
+    def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
+        native, batch = self._native, Batch.of(self._ports, shapes)
+        edges, kept = describe(self._edges, batch)
+        lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
+        record = ffi().new("intone_call *")
+        record.network = ffi().addressof(native.library, "intone_run")
+        record.constants = ffi().cast("void *", native.constants.ctypes.data)
+        record.inputs, record.outputs = len(self._ports), len(self._outputs)
+        record.edge, record.length, record.samples = edges, lengths, batch.count
+        outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
+        is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
+        record.apart = native.samples_apart(batch.count) if is_batched else 0
+        record.lane_bytes = native.lane_bytes
+        workers = frozenset(range(1, max(min(record.apart, native.threads), native.shares)))
+        record.pool = native.pool.shared
+        rearranges = (
+            (batch.count != 1 and any(edge.interleaved for edge in self._edges))
+            or any(port.code_axes for port in self._ports)
+            or self._dtypes != [edge.dtype for edge in self._outputs]
+        )
+        lanes = native.threads if record.apart else 1
+        workspaces = native.workspaces.setdefault(lanes, [])
+        return _Call(batch, record, outputs, rearranges, workers, lanes, workspaces, [edges, lengths, kept])
+
+
+def _converted(given: Any, edge: Edge) -> Array:
+    array = edge.port.coerce(given, integers=not edge.is_real)
+    if not edge.is_real:
+        return ports.checked_codes(edge.port.name, array, edge.value).astype(edge.dtype, copy=False)
+    with np.errstate(over="ignore"):
+        return np.require(array, np.float32, ["C", "A"])
+
+
+def _laid_out(array: Array, port: Port, edge: Edge) -> Array:
+    array = array.transpose(port.code_axes) if port.code_axes else array
+    return np.ascontiguousarray(edge.separated(array) if edge.interleaved else array)
+
+
+def _restored(array: Array, edge: Edge, dtype: np.dtype[Any], batch: Batch) -> Array:
+    array = edge.joined(array, batch) if edge.interleaved else array
+    return array.astype(dtype, order="C", copy=False)
