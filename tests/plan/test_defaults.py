@@ -94,8 +94,9 @@ def test_a_few_distinct_values_are_not_taken_for_pixels(net):
 
 def test_weights_keep_the_limit_of_avx2_where_that_is_cheap(net):
     x = net.input([1, 32, 6, 6])
-    heavy_tailed = net.Conv(x, net.rng.laplace(size=(32, 32, 3, 3)), name="cheap")
-    model = net.quantize(heavy_tailed, net.Conv(x, 1 + net.rng.random((32, 32, 3, 3)), name="dear"))
+    direct = {"strides": [2, 2]}  # which rules out Winograd
+    heavy_tailed = net.Conv(x, net.rng.laplace(size=(32, 32, 3, 3)), name="cheap", **direct)
+    model = net.quantize(heavy_tailed, net.Conv(x, 1 + net.rng.random((32, 32, 3, 3)), name="dear", **direct))
     dots = {
         step.node: step.kind.split()[1]
         for step in emit(model.program, TARGETS["avx2"]).steps
