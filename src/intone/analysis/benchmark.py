@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intone.analysis.samples import made_up_inputs, read_samples
+from intone.analysis.made_up import made_up_inputs
+from intone.analysis.samples import read_samples
 from intone.channels import Array
 from intone.dims import format_shape, resolve
 from intone.errors import IntoneError

@@ -1,16 +1,13 @@
-"""Samples for a quantized model: from the user's files, or made up."""
+"""The user's samples for a quantized model, with their labels."""
 
 import dataclasses
 import logging
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Protocol
 
-import numpy as np
-
 from intone import data, dims
-from intone.channels import Array
 from intone.model import Model, Port
 from intone.options import ImagePreparation
 
@@ -64,27 +61,3 @@ def class_count(model: Described) -> int | None:
         return None
     shape = dims.fixed(first.shape)
     return math.prod(shape) if math.prod(shape) == max(shape, default=1) > 1 else None
-
-
-def made_up_codes(
-    model: Model, count: int, lengths: Mapping[str, int] | None = None
-) -> Iterator[dict[str, Array]]:
-    """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
-    rng, lengths = np.random.default_rng(0), lengths or model.program.symbols
-    for index in range(count):
-        codes = {}
-        for port in model.inputs:
-            value, shape = model.program.inputs[port.name], dims.resolve(port.as_codes().shape, lengths)
-            low, high = value.range.least, value.range.most
-            ends = {1: [low], 2: [high], 3: [low, high]}.get(index)
-            array = rng.choice(ends, shape) if ends else rng.integers(low, high, shape, endpoint=True)
-            codes[port.name] = np.asarray(array, value.dtype)
-        yield codes
-
-
-def made_up_inputs(model: Model) -> dict[str, Array]:
-    codes, inputs = next(made_up_codes(model, 1)), {}
-    for port in model.inputs:
-        own = codes[port.name].transpose(np.argsort(port.code_axes)) if port.code_axes else codes[port.name]
-        inputs[port.name] = port.encoding.decode(own).reshape(own.shape).astype(port.dtype, order="C")
-    return inputs

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.analysis.samples import made_up_codes
+from intone.analysis.made_up import made_up_codes
 from intone.model import Model
 from intone.progress import track
 from intone.runtime import Session, runnable_targets

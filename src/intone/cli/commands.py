@@ -53,7 +53,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a model, and print the top classes or save the outputs."""
-    from intone.analysis import running
+    from intone.analysis import running, saving
     from intone.analysis.raw import Hasher
 
     if raw and tail:
@@ -73,9 +73,9 @@ def run(
     kept = [(own.outputs, own.decoded(loaded, rest)) for own in runs]
     results = [result for _, result in kept]
     if output and raw:
-        running.save_raw((codes for codes, _ in kept), output)
+        saving.save_raw((codes for codes, _ in kept), output)
     elif output:
-        running.save_outputs(rest or loaded, results, output)
+        saving.save_outputs(rest or loaded, results, output)
     if hasher:
         text.show(hasher.result(), text.digest, json)
     else:
