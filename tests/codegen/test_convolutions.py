@@ -28,6 +28,7 @@ def test_those_shapes_take_the_kernels_that_they_are_meant_for():
     assert "_weigh(" in source["winograd"] and "= half ? upper_bytes" in source["winograd"]
     assert "_gather(" not in source["staged"] and "MAX(first - at, 0)" in source["staged"]
     assert kinds(convolutions("depthwise")) == {"words"}
+    assert kinds(convolutions("depthwise"), "avx512-vnni") == {"words", "bytes"}
 
 
 @pytest.mark.parametrize("target", ["avx2-twin", "avx512-vnni-twin"])

@@ -20,8 +20,10 @@ FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-m
 # Where the processor lacks AVX-512, SIMDe stands in for its instructions, so that the real header runs.
 EMULATED = """
 #define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/blend.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/dpwssd.h>
+#include <simde/x86/avx512/mul.h>
 #include <simde/x86/avx512/popcnt.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/test.h>

@@ -16,6 +16,7 @@ class Target:
     byte_codes: str = "uint8"  # the type that its 8-bit dot product takes beside int8 weights
     halves_wrap: bool = False  # that product adds terms i and i + 2 in 16 bits
     has_word_pairs: bool = True  # a dot product of words is cheaper than a 32-bit multiply
+    has_byte_quads: bool = False  # its dot product of bytes takes four of its own for each lane, exactly
     word_cycles: float = 1  # for that dot product, where the one of bytes takes 1
     transform_cycles: float = 0  # of Winograd's additions, beside AVX2's; 0 where it is not used
     steps_at_once: int = 1  # in one turn of a product's loop, where the turning itself takes time
@@ -53,6 +54,7 @@ AVX512_VNNI = Target(
     lanes=16,
     accumulators=24,
     header="avx512.h.j2",
+    has_byte_quads=True,
     transform_cycles=1.5,
     features=frozenset({"avx2", "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"}),
     cpu="x86_64_v4+avx512vnni",

@@ -1,7 +1,7 @@
-"""Depthwise convolutions as products of words, two taps at a time.
+"""Depthwise convolutions as dot products of two words or four bytes, along a line of taps.
 
 Each input line is widened and padded once, into a ring of lines. There a lane holds a pixel's channel
-beside the same channel of the next tap's pixel.
+beside the same channel of the next taps' pixels.
 """
 
 import math
@@ -10,6 +10,7 @@ import numpy as np
 
 from intone import channels, dims
 from intone.codegen.fusion import Group
+from intone.codegen.kernels.dots import BYTES, WORDS, choose_dot, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.lockstep import LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
@@ -30,15 +31,20 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
     assert isinstance(conv, ops.Conv) and data is not None
     axes, count = geometry(conv.window, x, anchor), len(data)
     down, across = axes["y"], axes["x"]
-    vectors, pairs = -(-count // target.lanes), -(-across.kernel // 2)
-    taps = np.zeros((vectors * target.lanes, down.kernel, 2 * pairs), np.int16)
+    seen, flat = conv.window.seen(x, conv.pad_value), data.reshape(count, -1)
+    dot, bias = choose_dot(seen, flat, anchor.range, target)
+    if dot != BYTES or not target.has_byte_quads:
+        dot, bias = WORDS, 0
+    vectors, steps = -(-count // target.lanes), -(-across.kernel // dot.depth)
+    taps = np.zeros((vectors * target.lanes, down.kernel, dot.depth * steps), dot.weight)
     taps[:count, :, : across.kernel] = data.reshape(count, down.kernel, across.kernel)
     weights = taps.view(np.int32).reshape(vectors, target.lanes, -1).swapaxes(1, 2)
-    spacing = math.gcd(across.stride, 2 * across.dilation * (pairs > 1))  # of the pixels that start a pair
-    width = (across.reach - across.span + 2 * (pairs - 1) * across.dilation) // spacing + 1
+    leap = dot.depth * across.dilation  # from one step's first tap to the next one's
+    spacing = math.gcd(across.stride, leap * (steps > 1))  # of the pixels that start a lane
+    width = (across.reach - across.span + (steps - 1) * leap) // spacing + 1
     first = min(-(-across.before // spacing), width)
-    stop = (across.size - 1 - across.dilation + across.before) // spacing + 1
-    pad = channels.spread(conv.pad_value if conv.window.is_padded else np.zeros(1, int), count)
+    stop = (across.size + across.before - min(across.span, leap - across.dilation + 1)) // spacing + 1
+    pad = channels.spread(conv.pad_value - bias if conv.window.is_padded else np.zeros(1, int), count)
     context = {
         **axes,
         "input": operands.read(x),
@@ -47,7 +53,10 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "ring": operands.scratch("ring", "int32", down.span, vectors * width * target.lanes),
         "channels": count,
         "lanes": target.lanes,
-        "pairs": pairs,
+        "dot": dot,
+        "bias": bias,
+        "start": start_of(flat, bias, dot, operands),
+        "steps": steps,
         "spacing": spacing,
         "width": width,
         "inner": range(first, max(first, min(stop, width))),
@@ -55,13 +64,10 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "tail": (tail := tail_statements(group, operands)),
         "together": TOGETHER if has_any(LOOKUPS, tail, target) else 1,
     }
-    cycles = (
-        dims.capacity(anchor.shape[:-1])
-        * vectors
-        * (down.kernel * pairs * target.word_cycles + len(tail) / 2)
-    )
+    products = down.kernel * steps * dot.cycles_on(target)
+    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + len(tail) / 2)
     return Kernel(
-        "depthwise words",
+        f"depthwise {dot.name}",
         "depthwise.c.j2",
         context,
         operands,

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from intone.channels import Array
+from intone.codegen.operands import Operand, Operands, wrapped
 from intone.codegen.targets import Target
 from intone.ir import Interval
+from intone.ir.interval import exact
 
 _MOST_LONG_STEPS = 1 << 16  # the halves of this many 32-bit terms add up in 32 bits each
 
@@ -62,6 +64,13 @@ def choose_dot(x: Interval, weights: Array, result: Interval, target: Target) ->
         if weights.shape[1] <= LONG_WORDS.depth * _MOST_LONG_STEPS:
             return LONG_WORDS, word_bias
     return GENERAL, 0
+
+
+def start_of(weights: Array, bias: int, dot: Dot, operands: Operands) -> Operand | None:
+    """What each sum lacks once `bias` is taken from its inputs. The terms are the weights' last axis."""
+    if not bias:
+        return None
+    return operands.constant("start", wrapped(exact(weights.sum(-1, np.int64).ravel()) * bias, dot.width))
 
 
 def _pairs_fit(weights: Array, largest: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from intone import channels, dims
 from intone.channels import Array
 from intone.codegen.fusion import Group
-from intone.codegen.kernels.dots import DEEPEST, Dot, choose_dot, pack_weights
+from intone.codegen.kernels.dots import DEEPEST, Dot, choose_dot, pack_weights, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
 from intone.codegen.kernels.staging import Staging
@@ -118,9 +118,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     ordered, fields = product.packed(
         replace(dot, weight="int8") if widens else dot, columns, groups * panels * columns * stride, target
     )
-    packed, start = operands.constant("weights", ordered), None
-    if bias:  # sum(x * w) = sum((x - bias) * w) + bias * sum(w)
-        start = operands.constant("start", wrapped(exact(weights.sum(2, np.int64).ravel()) * bias, dot.width))
+    packed, start = operands.constant("weights", ordered), start_of(weights, bias, dot, operands)
     window, copied = product.window(dot, bias, operands), None
     tail = tail_statements(group, operands, dot.width)
     if window or bias or terms != stride or x.dtype != dot.activation:
