@@ -7,7 +7,7 @@ from intone.codegen import TARGETS
 from support.networks import residual_network
 from support.random_programs import low_bit_program, random_program
 from support.sanitizers import needs_compiler, run_sanitized
-from support.targets import convolutions
+from support.targets import convolutions, transposes
 
 pytestmark = [needs_compiler, pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)]
 
@@ -25,6 +25,10 @@ def test_bit_planes_are_clean(seed, target, tmp_path):
 @pytest.mark.parametrize("family", ["winograd", "staged", "depthwise"])
 def test_convolutions_are_clean(family, target, tmp_path):
     run_sanitized(convolutions(family).program, target, tmp_path)
+
+
+def test_transposes_are_clean(target, tmp_path):
+    run_sanitized(transposes().program, target, tmp_path)
 
 
 def test_a_network_is_clean(net, target, tmp_path):

@@ -11,7 +11,7 @@ from intone.runtime.compiler import build_library
 
 from support.programs import as_model, model_of, requantize, variable, window
 from support.random_programs import random_program
-from support.targets import check, every_target
+from support.targets import check, every_target, transposes
 
 
 def weights(*shape, limit=127):
@@ -71,6 +71,21 @@ def test_threads_share_large_moves(target):
     )
     assert all(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps)
     check(model, target, threads=3)
+
+
+@every_target
+def test_transposes_go_in_blocks_where_they_can(target):
+    model = transposes()
+    source = emit(model.program, TARGETS[target]).source
+    assert source.count("turned[128]") == (0 if target == "portable" else 5)
+    check(model, target, threads=3)
+
+
+@every_target
+def test_every_lane_looks_its_own_entry_up(target):
+    table = np.random.default_rng(0).integers(-(2**20), 2**20, 70_001)
+    whole, between = variable("whole", [3, 83], 0, 70_000), variable("between", [3, 83], 0, 70_000 * 32 - 1)
+    check(model_of(Value(ops.Lookup(table), whole), Value(ops.Lookup(table, 5), between)), target)
 
 
 @every_target

@@ -57,3 +57,24 @@ def convolutions(family):
         conv, x = ops.Conv(own, pad, 1 if count else shape[-1]), variable(f"x{index}", shape, *ends)
         outputs.append(Value(conv, x, ops.constant(rng.integers(-limit, limit, size, endpoint=True))))
     return model_of(*outputs)
+
+
+def transposes():
+    """The first five go in blocks. The others are too small, uneven or open."""
+    cases = [
+        ([8, 16], 255, (1, 0)),
+        ([1, 197, 3, 32], 2**15, (0, 2, 3, 1)),
+        ([Open("images", 3), 9, 48], 2**20, (0, 2, 1)),
+        ([1, 11, 64, 65], 127, (0, 2, 3, 1)),
+        ([3, 2, 15, 16], 2**40, (1, 0, 3, 2)),
+        ([7, 16], 255, (1, 0)),
+        ([8, 17], 255, (1, 0)),
+        ([4099, 16], 255, (1, 0)),
+        ([Open("tokens", 16), 32], 255, (1, 0)),
+    ]
+    return model_of(
+        *(
+            Value(ops.Transpose(order), variable(f"x{index}", shape, 0, most))
+            for index, (shape, most, order) in enumerate(cases)
+        )
+    )

@@ -35,7 +35,7 @@ def build_kernel(chain: Chain, program: Program, target: Target, operands: Opera
             anchor, anchor.op, operands, lambda own, body, its: build_kernel(own, body, target, its)
         )
     if group.only_moves:
-        return move_kernel(anchor, operands)
+        return move_kernel(anchor, target, operands)
     if _is_depthwise(anchor) and suits_words(anchor, target):
         return depthwise_kernel(anchor, group, target, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):

@@ -5,9 +5,13 @@ from dataclasses import dataclass
 
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operand, Operands
+from intone.codegen.targets import Target
 from intone.ir import Dim, Shape, Value, ops
 
 _BYTES_PER_CYCLE = 2
+_BLOCK_ROWS, _BLOCK_COLUMNS = 8, 16  # of a transpose's input, which a compiler turns within registers
+
+_Loop = tuple[str, str, str]  # its size, and its strides to read and to write
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Copy:
     sizes: Sequence[str]
     read: str
     write: str
+    row_strides: tuple[int, int] | None = None  # on each side, where every turn transposes a block
 
     @property
     def outermost(self) -> int:
@@ -30,15 +35,21 @@ class Copy:
         return int(size) if size.isdigit() else 1
 
 
-def move_kernel(value: Value, operands: Operands) -> Kernel:
-    copies = _copies(value, operands)
+def move_kernel(value: Value, target: Target, operands: Operands) -> Kernel:
+    copies = _copies(value, target, operands)
     pieces = 1 if isinstance(value.op, ops.Pad) else min(copy.pieces for copy in copies)  # a pad's overlap
     most_threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
-    context = {"copies": copies, "output": operands.write(value), "is_shared": most_threads > 1}
+    context = {
+        "copies": copies,
+        "output": operands.write(value),
+        "is_shared": most_threads > 1,
+        "rows": _BLOCK_ROWS,
+        "columns": _BLOCK_COLUMNS,
+    }
     return Kernel(value.op.name, "move.c.j2", context, operands, most_threads)
 
 
-def _copies(value: Value, operands: Operands) -> list[Copy]:
+def _copies(value: Value, target: Target, operands: Operands) -> list[Copy]:
     op, x, shape = value.op, value.inputs[0], value.shape
 
     def strides(of: Shape) -> list[str]:
@@ -51,9 +62,9 @@ def _copies(value: Value, operands: Operands) -> list[Copy]:
         source: Operand, sizes: Shape, steps: Sequence[str], start: Sequence[str] = (), corner: Shape = ()
     ) -> Copy:
         loops = _merged([operands.size([dim]) for dim in sizes], steps, strides(shape))
-        read, write = (
-            [f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2)
-        )
+        if target.lanes > 1 and isinstance(op, ops.Transpose) and (blocks := _in_blocks(source, loops)):
+            return blocks
+        read, write = _offsets(loops)
         return Copy(
             source, [loop[0] for loop in loops], _sum([*start, *read]), _sum([*at(corner, shape), *write])
         )
@@ -85,9 +96,28 @@ def _copies(value: Value, operands: Operands) -> list[Copy]:
     return [copy(operands.read(x), shape, strides(x.shape))]
 
 
-def _merged(sizes: Sequence[str], reads: Sequence[str], writes: Sequence[str]) -> list[tuple[str, str, str]]:
-    """Loops as (size, read stride, write stride), with neighbours joined where both sides run on."""
-    loops: list[tuple[str, str, str]] = []
+def _in_blocks(source: Operand, loops: Sequence[_Loop]) -> Copy | None:
+    """Where the last two loops transpose a matrix. Its last block of rows may overlap the one before."""
+    if len(loops) < 2 or not all(text.isdigit() for loop in loops[-2:] for text in loop):
+        return None
+    (columns, step, _), (rows, stride, _) = (map(int, loop) for loop in loops[-2:])
+    is_uneven_alone = len(loops) == 2 and columns == _BLOCK_COLUMNS and rows % _BLOCK_ROWS
+    if step != 1 or columns % _BLOCK_COLUMNS or rows < _BLOCK_ROWS or is_uneven_alone:
+        return None  # in the last case, threads would share the overlapping blocks
+    outer = [*loops[:-2], (str(columns // _BLOCK_COLUMNS), str(_BLOCK_COLUMNS), str(_BLOCK_COLUMNS * rows))]
+    (read, write), top = _offsets(outer), f"MIN(i{len(outer)} * {_BLOCK_ROWS}, {rows - _BLOCK_ROWS})"
+    sizes = [*(loop[0] for loop in outer), str(-(-rows // _BLOCK_ROWS))]
+    return Copy(source, sizes, _sum([*read, f"{top} * {stride}"]), _sum([*write, top]), (stride, rows))
+
+
+def _offsets(loops: Sequence[_Loop]) -> list[list[str]]:
+    """The terms of the place to read, and those of the place to write."""
+    return [[f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2)]
+
+
+def _merged(sizes: Sequence[str], reads: Sequence[str], writes: Sequence[str]) -> list[_Loop]:
+    """Neighbouring loops are joined where both sides run on."""
+    loops: list[_Loop] = []
     for loop in zip(sizes, reads, writes, strict=True):
         if loop[0] == "1":
             continue
