@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 import intone
 from intone import IntoneError
 from intone.frontend import limits, read_source
-from intone.model import file
+from intone.model import container, file
 
 from support.networks import Net
 from support.programs import as_model
@@ -135,10 +135,10 @@ def test_each_limit_refuses_quickly_under_a_cap_on_memory(tmp_path):
         build(net := Net(tmp_path / f"{index}.onnx"))
         expected[net.path] = message
     as_model(random_program(0)).save(path := tmp_path / "values.intone")
-    document, tensors = file.unseal(path)
-    path.write_bytes(file.seal({**document, "values": [{}] * (file.MOST_VALUES + 1)}, tensors))
+    document, tensors = container.unseal(path)
+    path.write_bytes(container.seal({**document, "values": [{}] * (file.MOST_VALUES + 1)}, tensors))
     with (tmp_path / "long.intone").open("wb") as handle:
-        handle.truncate(file.MOST_FILE_BYTES + 1)
+        handle.truncate(container.MOST_FILE_BYTES + 1)
     expected |= {path: "200000 values", tmp_path / "long.intone": "bytes"}
 
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}

@@ -10,8 +10,8 @@ import safetensors.numpy
 
 import intone
 from intone import IntoneError
-from intone.ir import Value, format_program, interpret, ops
-from intone.model import file
+from intone.ir import Value, format_program, interpret, ops, trace
+from intone.model import container
 from intone.model.packing import pack
 from intone.runtime import runnable_targets
 
@@ -98,8 +98,8 @@ def step(document, op):
         (lambda d: step(d, "input")["attributes"].update(high=2**62), "can overflow"),
         (lambda d: step(d, "requantize")["attributes"].update(y_max=8), "out of bounds"),
         (lambda d: step(d, "requantize")["attributes"].update(shift=64), "shift"),
-        (lambda d: step(d, "requantize")["attributes"].update(shift=1.5), "int is expected"),
-        (lambda d: step(d, "requantize")["attributes"].update(offset=2**64), "64 bits"),
+        (lambda d: step(d, "requantize")["attributes"].update(shift=1.5), "Expected `int`"),
+        (lambda d: step(d, "requantize")["attributes"].update(offset=2**64), "<= 9223372036854775807"),
         (lambda d: step(d, "input")["attributes"].update(dims=[1, 65]), "do not match"),
         (lambda d: step(d, "input")["attributes"].update(dims=[2**31, 64]), "elements"),
         (
@@ -114,9 +114,9 @@ def step(document, op):
     ],
 )
 def test_a_valid_checksum_does_not_get_a_bad_program_past_the_proof(saved, change, message):
-    document, tensors = file.unseal(saved)
+    document, tensors = container.unseal(saved)
     change(document)
-    saved.write_bytes(file.seal(document, tensors))
+    saved.write_bytes(container.seal(document, tensors))
     with pytest.raises(IntoneError, match=message):
         intone.load(saved)
 
@@ -124,7 +124,7 @@ def test_a_valid_checksum_does_not_get_a_bad_program_past_the_proof(saved, chang
 @pytest.mark.parametrize("seed", range(12))
 def test_any_change_to_the_json_is_refused_or_runs(seed, tmp_path):
     as_model(random_program(seed)).save(path := tmp_path / "m.intone")
-    original, tensors = file.unseal(path)
+    original, tensors = container.unseal(path)
     rng, others = (
         np.random.default_rng(seed),
         [None, -1, 0, 1, 2, 7, 2**40, 0.5, "t0", "t1", "x", [], [1], {}, True],
@@ -136,13 +136,14 @@ def test_any_change_to_the_json_is_refused_or_runs(seed, tmp_path):
             key = "values" if item is document and rng.random() < 0.7 else keys[rng.integers(len(keys))]
             item = holder[key]
         holder[key] = others[rng.integers(len(others))]
-        path.write_bytes(file.seal(document, tensors))
+        path.write_bytes(container.seal(document, tensors))
         try:
             program = intone.load(path).program
         except IntoneError as error:
             assert "m.intone" in str(error)
         else:
-            assert interpret(program, next(samples(program, 0))).keys() == program.outputs.keys()
+            for value, array in trace(program, next(samples(program, 0))):
+                assert value.range.least <= array.min() <= array.max() <= value.range.most
 
 
 def test_other_files_get_a_clear_error(tmp_path):

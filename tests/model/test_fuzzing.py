@@ -19,7 +19,7 @@ from intone.analysis.inspection import inspect_model
 from intone.analysis.made_up import made_up_inputs
 from intone.codegen import emit
 from intone.ir import Program, format_program
-from intone.model import file
+from intone.model import container, file
 from intone.runtime import runnable_targets
 
 from support.mutations import Mutator
@@ -36,9 +36,9 @@ MOST_BYTES = 3e7
 @functools.cache
 def original(number, folder):
     if number < 4 * len(KEPT):
-        return file.unseal(KEPT[number % len(KEPT)])
+        return container.unseal(KEPT[number % len(KEPT)])
     as_model((random_program if number % 8 else low_bit_program)(number)).save(folder / "original")
-    return file.unseal(folder / "original")
+    return container.unseal(folder / "original")
 
 
 @contextlib.contextmanager
@@ -61,7 +61,7 @@ def write_mutant(rng, path):
     mutator = Mutator(rng, document := copy.deepcopy(document), tensors := dict(tensors))
     if rng.random() < 0.15:
         mutator.change_the_rest()
-        path.write_bytes(file.seal(document, tensors))
+        path.write_bytes(container.seal(document, tensors))
         return True
     position = mutator.change_a_value()
     ends_early = rng.random() < 0.75
@@ -69,7 +69,7 @@ def write_mutant(rng, path):
         end = max(position + int(rng.integers(3)), len(document["inputs"]))
         values = document["values"][: end + 1]
         document |= {"values": values, "results": [len(values) - 1], "outputs": document["outputs"][:1]}
-    path.write_bytes(file.seal(document, tensors))
+    path.write_bytes(container.seal(document, tensors))
     if ends_early:
         with contextlib.suppress(IntoneError), memory_cap():
             program = file.read(path).program

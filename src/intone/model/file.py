@@ -1,35 +1,46 @@
-"""The .intone file. docs/file-format.md describes it."""
+"""Between a model in memory and the records of its file."""
 
 import dataclasses
-import hashlib
-import json
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import safetensors
-import safetensors.numpy
+import msgspec
+import numpy as np
 
 from intone.channels import Array
+from intone.encoding import Encoding
 from intone.errors import IntoneError, VerificationError
 from intone.files import PathLike
-from intone.ir import Operator, Origin, Program, Value, ops
-from intone.ir.value import require
-from intone.model import schema
+from intone.ir import Interval, Open, Origin, Program, Value, ops
+from intone.ir.value import fingerprint, require
+from intone.model import format as wire
+from intone.model.container import seal, unseal
 from intone.model.packing import Packed, pack
-from intone.model.ports import Port
+from intone.model.ports import Embedding, Port, Trim
 from intone.options import ImagePreparation
 
-VERSION = 1
+R = TypeVar("R", bound=wire.Record)
+
 MOST_VALUES = 200_000
-MOST_FILE_BYTES = 4 << 30
 MOST_PACKED_ELEMENTS = 1 << 31  # of all packed constants together
 
-_KEY = "intone"
-_TENSOR_TYPES = {"U8", "I8", "U16", "I16", "I32", "I64", "F64"}
+_RECORDS: dict[type, type[wire.Record]] = {
+    **{op: wire.ATTRIBUTES[name] for name, op in ops.OPERATORS.items()},
+    Open: wire.Open,
+    Encoding: wire.Encoding,
+    Origin: wire.Origin,
+    Packed: wire.Packed,
+    ops.Window: wire.Window,
+    Embedding: wire.Embedding,
+    Trim: wire.Trim,
+    Port: wire.Port,
+    ImagePreparation: wire.Images,
+}
+_CLASSES = {record: kind for kind, record in _RECORDS.items()}
 
 
 class Contents(NamedTuple):
@@ -40,86 +51,55 @@ class Contents(NamedTuple):
     classes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class _Step:
-    op: str
-    attributes: Any
-    origin: Origin
-    inputs: tuple[int, ...] = ()
-    packed: Packed | None = None  # stands in for a constant's attributes
-
-
-@dataclass(frozen=True)
-class _Body:
-    """The attributes of a scan."""
-
-    values: tuple[_Step, ...]
-    results: tuple[int, ...]
-    reverse: bool = False
-
-
-@dataclass(frozen=True)
-class _Document:
-    version: int
-    values: tuple[_Step, ...]
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
-    results: tuple[int, ...]  # the value of each output
-    images: ImagePreparation | None = None
-    classes: tuple[str, ...] = ()
-
-
 def dumps(contents: Contents) -> bytes:
-    program = contents.program
-    steps = _steps(program.values)
-    results = tuple(map(program.values.index, program.outputs.values()))
-    writer = schema.Writer()
-    document = _Document(
-        VERSION, steps, contents.inputs, contents.outputs, results, contents.images, contents.classes
+    program, tensors, names = contents.program, dict[str, Array](), dict[Hashable, str]()
+
+    def plain(item: Array | np.generic) -> Any:
+        if isinstance(item, np.generic) or item.shape == (1,):
+            return item.item()
+        array = item if item.dtype.kind == "f" else item.astype(Interval(item.min(), item.max()).dtype)
+        name = names.setdefault(fingerprint(array), f"t{len(names)}")
+        tensors[name] = np.ascontiguousarray(array)
+        return name
+
+    document = wire.Document(
+        wire.VERSION,
+        _listed(program.values),
+        _written(contents.inputs),
+        _written(contents.outputs),
+        tuple(map(program.values.index, program.outputs.values())),
+        _written(contents.images),
+        contents.classes,
     )
-    return seal(writer.write(document), writer.tensors)
+    return seal(msgspec.to_builtins(document, enc_hook=plain), tensors)
 
 
-def _steps(values: Sequence[Value]) -> tuple[_Step, ...]:
-    index, steps = {value: position for position, value in enumerate(values)}, []
+def _listed(values: Sequence[Value]) -> tuple[wire.Value, ...]:
+    index, records = {value: position for position, value in enumerate(values)}, []
     for value in values:
         op, sources = value.op, tuple(index[source] for source in value.inputs)
         packed = pack(op.data) if isinstance(op, ops.Constant) else None
-        attributes = _Body(_steps(op.body), op.results, op.reverse) if isinstance(op, ops.Scan) else op
-        steps.append(_Step(op.name, {} if packed else attributes, value.origin, sources, packed))
-    return tuple(steps)
-
-
-def seal(document: Mapping[str, Any], tensors: dict[str, Array]) -> bytes:
-    """The bytes of a file, with its checksum."""
-    text = _canonical({**document, "checksum": _checksum(document, tensors)})
-    return safetensors.numpy.save(tensors, {_KEY: text})
-
-
-def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The JSON and the tensors of a file whose version is known and whose checksum holds."""
-    with Path(path).open("rb") as handle:  # for the system's own word on a file that cannot be read
-        require(handle.seek(0, 2) <= MOST_FILE_BYTES, f"it has over {MOST_FILE_BYTES} bytes")
-    try:
-        with safetensors.safe_open(path, "numpy") as stored:
-            text, names = (stored.metadata() or {}).get(_KEY, ""), stored.keys()
-            require(text, "it holds no intone program")
-            known = all(stored.get_slice(name).get_dtype() in _TENSOR_TYPES for name in names)
-            require(known, "a tensor has an unknown type")
-            tensors = {name: stored.get_tensor(name) for name in names}
-        document = json.loads(text)
-    except (safetensors.SafetensorError, ValueError, RecursionError) as error:
-        raise VerificationError(f"it is truncated, damaged or of another format ({error})") from None
-    require(isinstance(document, dict), "it holds no intone program")
-    intact = document.pop("checksum", None) == _checksum(document, tensors)
-    require(intact, "its checksum is wrong, so it was altered or damaged")
-    version = document.get("version")
-    if type(version) is int and version > VERSION:
-        raise IntoneError(
-            f"{path} has format version {version}; this intone reads {VERSION}. Upgrade intone."
+        own = (
+            wire.Scan(_listed(op.body), op.results, op.reverse) if isinstance(op, ops.Scan) else _written(op)
         )
-    require(version == VERSION, "its format version is unknown")
-    return document, tensors
+        records.append(
+            wire.Value(op.name, {} if packed else own, _written(value.origin), sources, _written(packed))
+        )
+    return tuple(records)
+
+
+def _written(item: Any) -> Any:
+    if type(item) in _RECORDS:
+        return _RECORDS[type(item)](*(_written(getattr(item, own.name)) for own in dataclasses.fields(item)))
+    return tuple(map(_written, item)) or () if isinstance(item, tuple) else item
+
+
+def _restored(item: Any) -> Any:
+    if isinstance(item, wire.Record):
+        return _CLASSES[type(item)](*map(_restored, msgspec.structs.astuple(item)))
+    if isinstance(item, tuple):
+        return tuple(map(_restored, item))
+    return np.asarray(item) if isinstance(item, np.ndarray) else item
 
 
 def read(path: PathLike) -> Contents:
@@ -128,19 +108,40 @@ def read(path: PathLike) -> Contents:
     require(
         isinstance(listed, list) and len(listed) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values"
     )
-    document: _Document = schema.read(_Document, raw, tensors)
-    steps = [_with_body(step, tensors) for step in document.values]
-    every = [*steps, *(x for step in steps if step.op == ops.Scan.name for x in step.attributes.values)]
-    require(len(every) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
-    packed = sum(abs(math.prod(step.packed.shape)) for step in every if step.packed)
-    require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
-    values = _values(steps, tensors)
-    require(len(document.results) == len(document.outputs), "its outputs do not match its program")
-    outputs = dict(
-        zip((port.name for port in document.outputs), _pick(values, document.results), strict=True)
+    document = _parsed(wire.Document, raw, tensors)
+    scans = (
+        _parsed(wire.Scan, own.attributes, tensors) for own in document.values if own.op == ops.Scan.name
     )
-    program = Program(tuple(values), outputs)
-    return Contents(program, document.inputs, document.outputs, document.images, document.classes)
+    inner = [own for scan in scans for own in scan.values]
+    require(all(own.op != ops.Scan.name for own in inner), "a scan lies within another")
+    every = [*document.values, *inner]
+    require(len(every) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
+    packed = sum(abs(math.prod(own.packed.shape)) for own in every if own.packed)
+    require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
+    values = _values(document.values, tensors)
+    require(len(document.results) == len(document.outputs), "its outputs do not match its program")
+    names = (port.name for port in document.outputs)
+    program = Program(tuple(values), dict(zip(names, _pick(values, document.results), strict=True)))
+    return Contents(
+        program, *_restored((document.inputs, document.outputs, document.images, document.classes))
+    )
+
+
+def _parsed(kind: type[R], item: Any, tensors: Mapping[str, Array]) -> R:
+    try:
+        return msgspec.convert(item, kind, dec_hook=functools.partial(_array, tensors))
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise VerificationError(f"a record is malformed ({error})") from None
+
+
+def _array(tensors: Mapping[str, Array], kind: type[Array], item: Any) -> Array:
+    is_real = kind is wire.RealArray
+    if not isinstance(item, str):
+        return np.array([msgspec.convert(item, wire.Real if is_real else wire.Int)]).view(kind)
+    require(item in tensors, "a tensor is missing")
+    array = tensors[item]
+    require(array.size and array.ndim and (array.dtype.kind == "f") == is_real, "a tensor has the wrong type")
+    return array.view(kind)
 
 
 @contextmanager
@@ -161,35 +162,26 @@ def blaming(path: PathLike) -> Iterator[None]:
         ) from None
 
 
-def _with_body(step: _Step, tensors: Mapping[str, Array]) -> _Step:
-    if step.op != ops.Scan.name:
-        return step
-    body: _Body = schema.read(_Body, step.attributes, tensors)
-    require(all(own.op != ops.Scan.name for own in body.values), "a scan lies within another")
-    return dataclasses.replace(step, attributes=body)
-
-
-def _values(steps: Sequence[_Step], tensors: Mapping[str, Array]) -> list[Value]:
+def _values(records: Sequence[wire.Value], tensors: Mapping[str, Array]) -> list[Value]:
     values: list[Value] = []
-    for step in steps:
-        values.append(_value(step, values, tensors))
+    for own in records:
+        require(
+            own.op in ops.OPERATORS, f"it uses the unknown operator {own.op!r}, perhaps of a later intone"
+        )
+        if own.packed:
+            require(own.op == ops.Constant.name, "only a constant can be packed")
+            op: Any = ops.Constant(_restored(own.packed).unpack())
+        elif isinstance(record := _parsed(wire.ATTRIBUTES[own.op], own.attributes, tensors), wire.Scan):
+            op = ops.Scan(tuple(_values(record.values, tensors)), record.results, record.reverse)
+        else:
+            op = _restored(record)
+        values.append(value := Value(op, *_pick(values, own.inputs), origin=_restored(own.origin)))
+        encoding, axes = value.origin.encoding, value.origin.axes
+        described = encoding is None or encoding.describes(value.shape)
+        require(
+            described and (axes is None or sorted(axes) == list(range(value.rank))), "an origin is malformed"
+        )
     return values
-
-
-def _value(step: _Step, earlier: list[Value], tensors: Mapping[str, Array]) -> Value:
-    require(step.op in ops.OPERATORS, f"it uses the unknown operator {step.op!r}, perhaps of a later intone")
-    if step.packed:
-        require(step.op == ops.Constant.name, "only a constant can be packed")
-        op: Operator = ops.Constant(step.packed.unpack())
-    elif isinstance(body := step.attributes, _Body):
-        op = ops.Scan(tuple(_values(body.values, tensors)), body.results, body.reverse)
-    else:
-        op = schema.read(ops.OPERATORS[step.op], step.attributes, tensors)
-    value = Value(op, *_pick(earlier, step.inputs), origin=step.origin)
-    encoding, axes = step.origin.encoding, step.origin.axes
-    described = encoding is None or encoding.describes(value.shape)
-    require(described and (axes is None or sorted(axes) == list(range(value.rank))), "an origin is malformed")
-    return value
 
 
 def _pick(values: list[Value], positions: tuple[int, ...]) -> list[Value]:
@@ -197,15 +189,3 @@ def _pick(values: list[Value], positions: tuple[int, ...]) -> list[Value]:
         all(0 <= position < len(values) for position in positions), "a value is used before it is defined"
     )
     return [values[position] for position in positions]
-
-
-def _canonical(document: Any) -> str:
-    return json.dumps(document, sort_keys=True, separators=(",", ":"))
-
-
-def _checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
-    digest = hashlib.sha256(_canonical(document).encode())
-    for name, array in sorted(tensors.items()):
-        digest.update(_canonical([name, array.dtype.name, array.shape]).encode())
-        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
-    return digest.hexdigest()

@@ -1,0 +1,163 @@
+"""The records of a .intone file. docs/file-format.md describes them.
+
+Their names, fields and defaults are the format, so a change here needs a new version and a migration.
+Each stands for one class in memory, field by field in order. That class is free to have other names.
+"""
+
+import sys
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+VERSION = 1
+
+Int = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Real = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Ints = tuple[Int, ...]
+Kind = Literal["sum", "max", "min"]
+
+
+class IntArray(np.ndarray[Any, Any]):
+    """In JSON it is the name of a tensor, or its one element."""
+
+
+class RealArray(np.ndarray[Any, Any]):
+    """Likewise."""
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+def _record(name: str, /, **fields: Any) -> type[Record]:
+    """A field is its type, or its type and its default."""
+    listed: list[Any] = [(key, *own) if isinstance(own, tuple) else (key, own) for key, own in fields.items()]
+    return msgspec.defstruct(name, listed, bases=(Record,), module=__name__)  # type: ignore[return-value]
+
+
+class Open(Record, frozen=True):
+    symbol: str
+    bound: Int
+    factor: Int = 1
+    offset: Int = 0
+
+
+Shape = tuple[Int | Open, ...]
+
+
+class Encoding(Record, frozen=True):
+    scale: RealArray
+    zero_point: RealArray
+
+
+class Origin(Record, frozen=True):
+    node: str = ""
+    operator: str = ""
+    tensor: str = ""
+    axes: Ints | None = None
+    encoding: Encoding | None = None
+
+
+class Packed(Record, frozen=True):
+    shape: Ints
+    bits: Int
+    base: IntArray
+    data: IntArray
+    step: Int = 1
+
+
+class Value(Record, frozen=True):
+    op: str
+    attributes: Any  # the record that ATTRIBUTES has for `op`
+    origin: Origin
+    inputs: Ints = ()
+    packed: Packed | None = None  # stands in for a constant's attributes
+
+
+class Window(Record, frozen=True):
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
+    before: Ints
+    after: Ints
+
+
+class Scan(Record, frozen=True):
+    values: tuple[Value, ...]
+    results: Ints
+    reverse: bool = False
+
+
+ATTRIBUTES: dict[str, type[Record]] = {
+    **{name: _record(name) for name in ("matmul", "add", "sub", "mul", "div", "min", "max")},
+    **{name: _record(name) for name in ("isqrt", "bit_length", "select")},
+    "input": _record("input", label=str, dims=Shape, low=Int, high=Int),
+    "constant": _record("constant", data=IntArray),
+    "conv": _record("conv", window=Window, pad_value=IntArray, groups=(Int, 1)),
+    "shift": _record("shift", direction=Literal["left", "right"]),
+    "compare": _record("compare", relation=Literal["equal", "less"]),
+    "requantize": _record(
+        "requantize",
+        **dict.fromkeys(("lo", "hi", "origin", "multiplier", "offset", "shift"), IntArray),
+        **dict.fromkeys(("zero_point", "y_min", "y_max"), IntArray),
+        ties=(Literal["up", "even"], "up"),
+    ),
+    "lookup": _record("lookup", table=IntArray, fraction_bits=(Int, 0)),
+    "threshold": _record("threshold", limits=IntArray, start=IntArray, direction=IntArray),
+    "reduce": _record("reduce", kind=Kind, axes=Ints),
+    "pool": _record("pool", kind=Kind, window=Window, pad_value=IntArray),
+    "top_k": _record("top_k", count=Int),
+    "nms": _record("nms", count=Int, floor=Int, overlap=Int),
+    "scan": Scan,
+    "reshape": _record("reshape", dims=Shape),
+    "transpose": _record("transpose", order=Ints),
+    "slice": _record("slice", starts=Ints, sizes=Shape, strides=Ints),
+    "concat": _record("concat", axis=Int),
+    "pad": _record("pad", before=Ints, after=Ints, value=IntArray),
+    "gather": _record("gather", axis=Int),
+    "broadcast": _record("broadcast", dims=Shape),
+}
+
+
+class Embedding(Record, frozen=True):
+    pooling: Literal["mean", "cls"] | None
+    normalize: bool
+
+
+class Trim(Record, frozen=True):
+    axis: Int
+    count: str
+
+
+class Port(Record, frozen=True):
+    name: str
+    dtype: Literal[
+        "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
+    ]
+    shape: Shape
+    batch_axis: Int | None
+    encoding: Encoding
+    code_axes: Ints | None = None
+    is_mask: bool = False
+    embedding: Embedding | None = None
+    trim: Trim | None = None
+    is_count: bool = False
+    is_cut: bool = False
+
+
+class Images(Record, frozen=True):
+    mean: tuple[Real, ...]
+    std: tuple[Real, ...]
+    bgr: bool
+    resize: Literal["crop", "stretch", "letterbox"]
+
+
+class Document(Record, frozen=True):
+    version: Int
+    values: tuple[Value, ...]
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    results: Ints  # the value of each output
+    images: Images | None = None
+    classes: tuple[str, ...] = ()
