@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx
 
-import intone.frontend  # noqa: F401  (registers the readers)
-from intone.frontend.reading import MICROSOFT, READERS, Reader
+import intone.importers.onnx  # noqa: F401  (registers the readers)
+from intone.importers.onnx.node import MICROSOFT, READERS, Reader
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"

@@ -15,10 +15,10 @@ from typing import Any
 import typer
 
 import intone
-from intone.analysis.fidelity import Fidelity
-from intone.analysis.report import Report
-from intone.analysis.tuning import Tuned
 from intone.cli.entry import app
+from intone.evaluation.metrics import Fidelity
+from intone.evaluation.report import Report
+from intone.evaluation.tuning import Tuned
 from intone.model import Port
 from intone.model.cost import Cost
 

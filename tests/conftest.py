@@ -27,5 +27,5 @@ def net(tmp_path):
 @pytest.fixture
 def brief_timing(monkeypatch):
     """For tests of what a benchmark prints, which need no steady figures."""
-    monkeypatch.setattr("intone.analysis.benchmark._ROUND_SECONDS", 0.01)
-    monkeypatch.setattr("intone.analysis.benchmark._PAUSE_SECONDS", 0.0)
+    monkeypatch.setattr("intone.benchmark.timing._ROUND_SECONDS", 0.01)
+    monkeypatch.setattr("intone.benchmark.timing._PAUSE_SECONDS", 0.0)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from intone.frontend.reading import READERS
+from intone.importers.onnx.node import READERS
 from intone.ir import Program, Value, interpret, ops
 
 from support.commands import cli

@@ -10,8 +10,8 @@ import pytest
 
 import intone
 from intone import Session
-from intone.calibrate.float_runtime import float_session
 from intone.export import export
+from intone.importers.onnx.runtime import float_session
 from intone.ir import Value, ops
 
 from support.imports import as_written, imported, run
@@ -93,5 +93,5 @@ def test_a_session_takes_the_cores_that_it_may_use(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
     assert intone.Session(model, backend="reference").threads == 1
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr("intone.cores._quotas", lambda _: [32])
+    monkeypatch.setattr("intone.core.cores._quotas", lambda _: [32])
     assert intone.Session(model, backend="reference").threads == 32

@@ -3,15 +3,15 @@
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
+from intone.core.files import PathLike, as_path
 from intone.errors import IntoneError
-from intone.files import PathLike, as_path
 from intone.model import Model
 
 if TYPE_CHECKING:
-    from intone.analysis.budget import Metric
-    from intone.analysis.fidelity import Fidelity
-    from intone.analysis.report import Report
-    from intone.analysis.tuning import Tuned
+    from intone.evaluation.budget import Metric
+    from intone.evaluation.metrics import Fidelity
+    from intone.evaluation.report import Report
+    from intone.evaluation.tuning import Tuned
 
 
 def quantize(
@@ -23,7 +23,7 @@ def quantize(
     once, or the path of an .npz, .npy or .csv file or of a folder. docs/quantization.md has the options.
     An `executor`, such as a process pool or Dask's, runs the float model on the samples.
     """
-    from intone.pipeline import quantize_file
+    from intone.quantization.pipeline import quantize_file
 
     outcome = quantize_file(model, calibration, options, executor=executor)
     outcome.save_tail()
@@ -44,10 +44,10 @@ def evaluate(
     `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
     An `executor` runs both models on the samples. `tail` is the float rest of a model that was cut.
     """
-    from intone.analysis import evaluation
+    from intone.evaluation import compare
 
     rest = None if tail is None else as_path(tail)
-    return evaluation.evaluate(_checked(model), as_path(against), data, threads, executor, rest)
+    return compare.evaluate(_checked(model), as_path(against), data, threads, executor, rest)
 
 
 def report(
@@ -64,7 +64,7 @@ def report(
     `data` is as for `evaluate`. Each layer is measured on `probes` of the samples: by default 8 to 128, by
     the model's size. docs/accuracy.md explains the figures.
     """
-    from intone.analysis.report import write_report
+    from intone.evaluation.report import write_report
 
     return write_report(_checked(model), as_path(against), data, as_path(path), probes, executor)
 
@@ -85,8 +85,8 @@ def tune(
     `metric(outputs, positions)`, which scores the outputs of the samples at those positions; higher is
     better. The result has `met`, `model`, `options`, `held_back` and `save_config(path)`.
     """
-    from intone.analysis import tuning
-    from intone.analysis.budget import Budget
+    from intone.evaluation import tuning
+    from intone.evaluation.budget import Budget
 
     tuned = tuning.tune(as_path(model), data, options, Budget(max_drop, min_sqnr, metric), executor)
     tuned.outcome.save_tail()

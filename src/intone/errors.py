@@ -1,5 +1,8 @@
 """The errors that a user can cause."""
 
+import difflib
+from collections.abc import Sequence
+
 
 class IntoneError(Exception):
     """A problem with a file, a model, an input or an option. The message says what to do."""
@@ -7,3 +10,10 @@ class IntoneError(Exception):
 
 class VerificationError(IntoneError):
     """A file is damaged, or a program is malformed, could overflow or could index out of bounds."""
+
+
+def suggestion(name: object, known: Sequence[str], most: int = 40) -> str:
+    """A sentence or two that list the right names."""
+    close = difflib.get_close_matches(str(name), known, 1)
+    listed = ", ".join(known[:most]) + (", ..." if len(known) > most else "")
+    return (f' Did you mean "{close[0]}"?' if close else "") + f" Choose from: {listed}."

@@ -12,7 +12,7 @@ from PIL import Image
 
 import intone
 from intone.cli import settings
-from intone.options import Options
+from intone.quantization.options import Options
 from intone.runtime import Session
 
 from support.commands import call, command_line

@@ -6,7 +6,7 @@ import pytest
 
 import intone
 from intone import IntoneError
-from intone.calibrate.float_runtime import float_session
+from intone.importers.onnx.runtime import float_session
 
 from support.commands import cli, command_line
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import intone
-from intone.encoding import Encoding
+from intone.core.encoding import Encoding
 from intone.ir import Program, Value, ops
 from intone.model import Port
 

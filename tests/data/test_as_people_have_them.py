@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from intone import IntoneError, data
-from intone.options import ImagePreparation
+from intone.core.images import ImagePreparation
 
 from support.commands import cli
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from intone import IntoneError, data
-from intone.options import ImagePreparation
+from intone.core.images import ImagePreparation
 
 ROWS = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
 

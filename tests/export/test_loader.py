@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from intone import Model, Session
-from intone.encoding import Encoding
+from intone.core.encoding import Encoding
 from intone.export import export
 from intone.ir import Open, Program, Value, ops
 from intone.model import Port

@@ -8,8 +8,8 @@ import pytest
 from onnx import TensorProto
 
 import intone
-from intone.calibrate.float_runtime import float_session
 from intone.export import export
+from intone.importers.onnx.runtime import float_session
 from intone.ir import Open, Program, Value, interpret, ops
 
 from support.models import KINDS, STEPS, frames, lstm, small_model

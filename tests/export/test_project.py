@@ -202,7 +202,7 @@ def test_a_failure_leaves_the_earlier_project_whole(tmp_path, monkeypatch):
     def full(program):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("intone.export.selftest.cases", full)
+    monkeypatch.setattr("intone.export.c.selftest.cases", full)
     for folder in (tmp_path, tmp_path / "new" / "deeper"):
         with pytest.raises(IntoneError, match="No space left"):
             export(small_model("layers"), "c", folder)

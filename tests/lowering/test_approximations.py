@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from intone import Session
-from intone.encoding import Encoding
-from intone.frontend import Graph, Node, Tensor
+from intone.core.encoding import Encoding
+from intone.graph import Graph, Node, Tensor
 from intone.ir import Origin, interpret
 from intone.lowering.builder import Builder, Quantized
-from intone.lowering.rules import softmax, steep
+from intone.lowering.rules import singular, softmax
 from intone.lowering.rules.norms import unit_length
-from intone.lowering.rules.rows import Rows
-from intone.plan.plan import Plan, RowScale
+from intone.lowering.rules.per_token import Rows
+from intone.quantization.plan import Plan, RowScale
 
 from support.programs import model_of, variable
 
@@ -114,8 +114,8 @@ def test_gelu_at_every_code(net, form, reach):
 def test_the_logarithm_and_the_root_at_every_magnitude():
     codes = np.r_[1 : 2**17, np.geomspace(2**17, 2**40, 200_000).astype(np.int64)]
     x, tensor = Quantized(variable("x", [len(codes)], 0, 2**40), Encoding(1.0)), Tensor(codes.shape)
-    log = steep.logarithm(BUILD, Node("Log", (tensor,), tensor), x)
-    root = steep.power(BUILD, Node("Sqrt", (tensor,), tensor), x)
+    log = singular.logarithm(BUILD, Node("Log", (tensor,), tensor), x)
+    root = singular.power(BUILD, Node("Sqrt", (tensor,), tensor), x)
     logs, roots = results([log.codes, root.codes], x=codes)
     assert np.abs(logs * log.scale - np.log(codes)).max() <= 4.7e-5
     assert (np.abs(roots * root.scale - np.sqrt(codes)) <= 1.6e-5 * np.sqrt(codes) + 2**20 * 2**-28).all()

@@ -7,10 +7,10 @@ import pytest
 
 from intone import IntoneError, Session
 from intone.codegen.fusion import fuse
-from intone.encoding import Encoding
+from intone.core.encoding import Encoding
 from intone.ir import ops
 from intone.lowering.rules.functions import ENTRY_BITS, shortest_lookup
-from intone.plan.plan import Rounding, Table
+from intone.quantization.plan import Rounding, Table
 
 from support.networks import assert_same_bits, values_of
 

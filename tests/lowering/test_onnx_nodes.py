@@ -16,8 +16,8 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import intone
-from intone.calibrate.float_runtime import float_session
-from intone.frontend.reading import READERS
+from intone.importers.onnx.node import READERS
+from intone.importers.onnx.runtime import float_session
 from intone.ir import ops
 
 from support.networks import values_of

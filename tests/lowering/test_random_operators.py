@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from intone import IntoneError
-from intone.frontend.reading import READERS
+from intone.importers.onnx.node import READERS
 from intone.runtime import runnable_targets
 
 from support.graphs import RandomGraph

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intone.encoding import Encoding
+from intone.core.encoding import Encoding
 from intone.ir import Interval, Value
 from intone.lowering.rescale import Rescaling
 

@@ -16,7 +16,7 @@ import numpy as np
 import intone
 from intone import IntoneError
 from intone.analysis.inspection import inspect_model
-from intone.analysis.made_up import made_up_inputs
+from intone.analysis.random_inputs import made_up_inputs
 from intone.codegen import emit
 from intone.ir import Program, format_program
 from intone.model import container, file

@@ -9,7 +9,7 @@ import pytest
 
 import intone
 from intone import IntoneError, Model, Session
-from intone.encoding import Encoding
+from intone.core.encoding import Encoding
 from intone.ir import Open, Program, Value, ops
 from intone.model import Port
 

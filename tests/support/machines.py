@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from intone import dims
+from intone.core import dims
 from intone.export import export
 from intone.runtime.compiler import run_compiler
 

@@ -5,7 +5,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import intone
-from intone.calibrate.float_runtime import float_session
+from intone.importers.onnx.runtime import float_session
 from intone.ir import ops
 
 

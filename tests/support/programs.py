@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from intone import Model, dims
-from intone.encoding import Encoding
+from intone import Model
+from intone.core import dims
+from intone.core.encoding import Encoding
 from intone.ir import Open, Program, Value, ops
 from intone.model import Port
 

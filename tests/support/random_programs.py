@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from intone import channels, dims
+from intone.core import channels, dims
 from intone.errors import VerificationError
 from intone.ir import Open, Program, Value, ops
 from intone.ir.program import in_order

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from intone import Session, channels
+from intone import Session
+from intone.core import channels
 from intone.ir import Open, Value, interpret, ops
 from intone.runtime import runnable_targets
 

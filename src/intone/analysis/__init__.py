@@ -1,1 +1,1 @@
-"""Questions about a finished model: how faithful, how fast, how large, and the same everywhere?"""
+"""What a model shows without its original: its layers, its cost, and every value of a run."""

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from intone.codegen import emit
-from intone.dims import format_shape
-from intone.encoding import Encoding
+from intone.core.dims import format_shape
+from intone.core.encoding import Encoding
 from intone.ir import Value, ops
 from intone.ir.text import type_name
 from intone.model import Model, Port
@@ -138,10 +138,11 @@ class OnnxFacts:
 
 
 def inspect_onnx(path: Path) -> OnnxFacts:
-    from intone import frontend
+    from intone.importers.onnx.load import survey
+    from intone.importers.onnx.source import read_source
 
-    source = frontend.read_source(path)
-    refusals = frontend.survey(source, source.shapes)
+    source = read_source(path)
+    refusals = survey(source, source.shapes)
     counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in source.model.graph.all_nodes())
     operators = [
         OperatorFacts(operator, count, {r.node: r.reason for r in refusals if r.operator == operator})

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from intone.channels import Array
 from intone.codegen.fusion import Group, fuse
+from intone.core.channels import Array
 from intone.ir import Interval, Program, Value, ops, trace
 
 _SUMS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)

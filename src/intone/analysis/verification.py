@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.analysis.made_up import made_up_codes
+from intone.analysis.random_inputs import made_up_codes
+from intone.core.progress import track
 from intone.model import Model
-from intone.progress import track
 from intone.runtime import Session, runnable_targets
 
 _INPUTS = 4

@@ -8,7 +8,7 @@ _INTERRUPTED = 130  # as shells report SIGINT
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        from intone.cli.entry import enter  # slow enough to be interrupted
+        from intone.cli.entry import enter
 
         enter(arguments)
     except KeyboardInterrupt:

@@ -9,9 +9,9 @@ import typer
 from intone.cli import settings, text
 from intone.cli.app import Json, ModelFile, Probes, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
+from intone.core.files import check_writable
 from intone.errors import IntoneError, VerificationError
 from intone.export import Figures, Format, export
-from intone.files import check_writable
 from intone.ir import format_program
 from intone.model import load
 from intone.runtime import Session
@@ -20,7 +20,7 @@ from intone.runtime import Session
 @app.command()
 def demo(json: Json = False) -> None:
     """Quantize, verify and time a small bundled model, offline."""
-    from intone.analysis.demo import run_demo
+    from intone.cli.demo import run_demo
 
     result = run_demo()
     text.show(result, text.demo, json)
@@ -53,8 +53,8 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a model, and print the top classes or save the outputs."""
-    from intone.analysis import running, saving
-    from intone.analysis.raw import Hasher
+    from intone.cli import running, saving
+    from intone.cli.raw import Hasher
 
     if raw and tail:
         raise IntoneError("--raw reads and saves codes, and a tail works on reals. Leave one of the two out.")
@@ -114,7 +114,7 @@ def export_model(
     loaded = load(model)
 
     def measure(original: Path) -> Figures:
-        from intone.analysis.diagnosis import diagnose
+        from intone.evaluation.diagnosis import diagnose
 
         return diagnose(loaded, original, data, probes).by_node()
 
@@ -137,7 +137,7 @@ def bench(
     json: Json = False,
 ) -> None:
     """Time one call with one sample, beside ONNX Runtime and OpenVINO."""
-    from intone.analysis.benchmark import benchmark
+    from intone.benchmark.timing import benchmark
 
     text.show(benchmark(load(model), against, data, threads, profile), text.benchmark, json)
 

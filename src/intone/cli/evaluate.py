@@ -26,7 +26,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Compare the integer program's outputs with the original's."""
-    from intone.analysis import evaluation, restoring
+    from intone.evaluation import compare, restoring
 
     if restore and tail:
         raise IntoneError("--restore measures the integer part alone. Leave --tail out.")
@@ -37,6 +37,4 @@ def evaluate(
                 restoring.restore(loaded, against, data, restore, threads, executor), text.restoration, json
             )
         else:
-            text.show(
-                evaluation.evaluate(loaded, against, data, threads, executor, tail), text.fidelity, json
-            )
+            text.show(compare.evaluate(loaded, against, data, threads, executor, tail), text.fidelity, json)

@@ -9,7 +9,7 @@ import typer
 from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, app
 from intone.cli.cluster import Scheduler, connected
-from intone.files import check_writable
+from intone.core.files import check_writable
 
 OWN = ("context", "model", "data", "output", "config", "verbose", "json", "scheduler")  # the rest are options
 
@@ -93,8 +93,8 @@ def quantize(
     ] = None,
 ) -> None:
     """Compile an ONNX model into a proven integer program."""
-    from intone.analysis.summary import summarize
-    from intone.pipeline import quantize_file
+    from intone.evaluation.summary import summarize
+    from intone.quantization.pipeline import quantize_file
 
     if verbose:
         logging.getLogger("intone").setLevel(logging.DEBUG)

@@ -8,7 +8,7 @@ import typer
 from intone.cli import text
 from intone.cli.app import Against, Data, Json, ModelFile, Probes, app
 from intone.cli.cluster import Scheduler, connected
-from intone.files import check_writable
+from intone.core.files import check_writable
 from intone.model import load
 
 
@@ -26,7 +26,7 @@ def report(
     json: Json = False,
 ) -> None:
     """Show where the accuracy goes, and what to try. It writes one HTML file that works offline."""
-    from intone.analysis.report import write_report
+    from intone.evaluation.report import write_report
 
     output = output or model.parent / f"{model.stem}.html"
     check_writable(output, keep=[model])

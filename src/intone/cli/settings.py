@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from intone.core.files import open_text
 from intone.errors import IntoneError
-from intone.files import open_text
 
 _TABLES = ("shapes", "inputs", "layers", "state")
 _PATHS = ("statistics", "tail")

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from intone import channels
-from intone.analysis.words import shortened, size
+from intone.core import channels
+from intone.evaluation.units import shortened, size
 
 if TYPE_CHECKING:
-    from intone.analysis.benchmark import Benchmark
-    from intone.analysis.demo import Demo
-    from intone.analysis.fidelity import Fidelity
     from intone.analysis.inspection import ModelFacts, OnnxFacts, Scales
-    from intone.analysis.raw import Digest
-    from intone.analysis.report import Report
-    from intone.analysis.restoring import Restoration
-    from intone.analysis.running import Result
-    from intone.analysis.summary import Summary
-    from intone.analysis.tuning import Tuned
     from intone.analysis.verification import Verification
+    from intone.benchmark.timing import Benchmark
+    from intone.cli.demo import Demo
+    from intone.cli.raw import Digest
+    from intone.cli.running import Result
+    from intone.evaluation.metrics import Fidelity
+    from intone.evaluation.report import Report
+    from intone.evaluation.restoring import Restoration
+    from intone.evaluation.summary import Summary
+    from intone.evaluation.tuning import Tuned
     from intone.export import Written
 
 T = TypeVar("T")

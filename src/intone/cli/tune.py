@@ -12,7 +12,7 @@ from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, app
 from intone.cli.cluster import Scheduler, connected
 from intone.cli.quantize import OWN, quantize
-from intone.files import check_writable
+from intone.core.files import check_writable
 
 
 def _with_options_of_quantize(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,8 +54,8 @@ def tune(
     **flags: Any,
 ) -> None:
     """Quantize, and widen as little as keeps a budget of accuracy. The integer program is what is judged."""
-    from intone.analysis import tuning
-    from intone.analysis.budget import Budget
+    from intone.evaluation import tuning
+    from intone.evaluation.budget import Budget
 
     if verbose:
         logging.getLogger("intone").setLevel(logging.INFO)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.channels import Array
 from intone.codegen import memory, overlap
 from intone.codegen.chains import Chain, link
 from intone.codegen.fusion import fuse, storage
@@ -16,6 +15,7 @@ from intone.codegen.operands import Later, Operand, Operands, literal, made
 from intone.codegen.planes import with_planes
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
+from intone.core.channels import Array
 from intone.errors import IntoneError
 from intone.ir import Program, Value, ops
 from intone.ir.value import fingerprint

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from intone.channels import Array
 from intone.codegen.memory import aligned
+from intone.core.channels import Array
 from intone.ir import Dim, Value
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
 from intone.codegen.chains import Chain
 from intone.codegen.fusion import storage
 from intone.codegen.kernels import Kernel
+from intone.core import dims
+from intone.core.channels import Array
 from intone.ir import Value, ops
 
 

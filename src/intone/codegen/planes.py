@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
+from intone.core import channels, dims
+from intone.core.channels import Array
 from intone.ir import Interval, Operator, Origin, Program, Shape, Value, ops
 from intone.ir.program import in_order
 

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from intone import channels
-from intone.channels import Array
+from intone.core import channels
+from intone.core.channels import Array
 from intone.ir import Interval, ops
 from intone.ir.ops.rescaling import Ties
 

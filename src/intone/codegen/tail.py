@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels
-from intone.channels import Array
 from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.operands import Operand, Operands, literal, wrapped
 from intone.codegen.planes import Plane
 from intone.codegen.steps import as_requantize
+from intone.core import channels
+from intone.core.channels import Array
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
 from intone.ir.ops.rescaling import rounding_nudge

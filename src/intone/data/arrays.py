@@ -13,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from intone.channels import Array
+from intone.core.channels import Array
 from intone.errors import IntoneError
 
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from intone.channels import Array
+from intone.core.channels import Array
+from intone.core.images import ImagePreparation, Resize
 from intone.errors import IntoneError
-from intone.options import ImagePreparation, Resize
 
 _FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),

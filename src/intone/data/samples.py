@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
+from intone.core import dims
+from intone.core.channels import Array
+from intone.core.dims import Open, Shape
+from intone.core.encoding import MASKING
 from intone.data.sources import Item
-from intone.dims import Open, Shape
-from intone.encoding import MASKING
 from intone.errors import IntoneError
 
 

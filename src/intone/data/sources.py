@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from intone.core.images import ImagePreparation
 from intone.data import arrays, images, tables
 from intone.errors import IntoneError
-from intone.options import ImagePreparation
 
 log = logging.getLogger(__name__)
 

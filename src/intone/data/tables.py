@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from intone.channels import Array
+from intone.core.channels import Array
+from intone.core.files import open_text
 from intone.data.arrays import blaming
 from intone.errors import IntoneError
-from intone.files import open_text
 
 log = logging.getLogger(__name__)
 

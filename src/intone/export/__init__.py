@@ -32,11 +32,11 @@ def export(
             f"--against is for --to qdq and --to onnx, as is --data. Leave them out for --to {to}."
         )
     if to == "c":
-        from intone.export.project import write_project
+        from intone.export.c.project import write_project
 
         return write_project(model, path, name, target)
     if to == "wasm":
-        from intone.export.wasm import write_module
+        from intone.export.wasm.module import write_module
 
         return write_module(model, path, name, target)
     if name is not None or target is not None:
@@ -47,11 +47,11 @@ def export(
         )
     figures: Callable[[], Figures] = partial(measure, against) if measure and against else dict
     if to == "onnx":
-        from intone.export.integer_onnx import write_integer_onnx
+        from intone.export.onnx.integer import write_integer_onnx
 
         return write_integer_onnx(model, path, figures)
     if not against:
         raise IntoneError("--to qdq needs the original model. Give it with --against MODEL.onnx.")
-    from intone.export.qdq import write_qdq
+    from intone.export.onnx.qdq import write_qdq
 
     return write_qdq(model, against, path, figures)

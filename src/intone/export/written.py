@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from intone.core.files import as_path
 from intone.errors import IntoneError
-from intone.files import as_path
 
 Figures = Mapping[str, Mapping[str, str]]  # to write into a file, by the node of the original
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
+from intone.core import dims
+from intone.core.channels import Array
 from intone.ir.ops import Input
 from intone.ir.program import Program
 from intone.ir.value import Value

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from intone import channels
-from intone.channels import Array
+from intone.core import channels
+from intone.core.channels import Array
 from intone.errors import VerificationError
 
 STORAGE_TYPES = tuple(map(np.dtype, ("uint8", "int8", "int16", "uint16", "int32", "int64")))

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from intone import channels
-from intone.channels import Array
-from intone.encoding import Encoding
+from intone.core import channels
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from intone.dims import Open
+from intone.core.dims import Open
 from intone.ir.ops import Constant, Input, Scan
 from intone.ir.value import Value, require
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from intone import channels
-from intone.dims import format_shape
+from intone.core import channels
+from intone.core.dims import format_shape
 from intone.ir.ops import Constant, Input, Scan
 from intone.ir.program import Program
 from intone.ir.value import Value

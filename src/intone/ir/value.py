@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
-from intone.dims import Shape
+from intone.core import dims
+from intone.core.channels import Array
+from intone.core.dims import Shape
 from intone.errors import VerificationError
 from intone.ir.interval import Interval
 from intone.ir.origin import NO_ORIGIN, Origin

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from intone import channels
-from intone.encoding import Encoding
+from intone.core import channels
+from intone.core.encoding import Encoding
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
-from intone.plan import Rounding
+from intone.quantization.plan import Rounding
 
 
 def add_at_one_scale(build: Builder, a: Quantized, b: Quantized, subtract: bool = False) -> Quantized:

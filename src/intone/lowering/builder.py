@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from intone import channels, dims
-from intone.channels import Array
-from intone.encoding import Encoding, binary_scale
+from intone.core import channels, dims
+from intone.core.channels import Array
+from intone.core.encoding import Encoding, binary_scale
 from intone.errors import IntoneError
-from intone.frontend import Graph, Tensor
+from intone.graph import Graph, Tensor
 from intone.ir import Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
-from intone.options import RequantizeMode
-from intone.plan import Plan, Rounding
+from intone.quantization.options import RequantizeMode
+from intone.quantization.plan import Plan, Rounding
 
 CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise factor
 _FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from intone.frontend import Node
+from intone.graph import Node
 from intone.lowering.builder import Builder, Quantized
 
 Rule = Callable[..., Quantized]

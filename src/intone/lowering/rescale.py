@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.channels import Array
-from intone.encoding import Encoding
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
 from intone.ir import Interval, ops
 from intone.ir.interval import exact
 

@@ -7,16 +7,15 @@ from typing import cast
 
 import numpy as np
 
-from intone import passes
-from intone.encoding import Encoding
-from intone.frontend import Graph, Node, Tensor, Terminal
-from intone.ir import Origin, Program, Value, ops
+from intone.core.encoding import Encoding
+from intone.graph import Graph, Node, Tensor, Terminal
+from intone.ir import Origin, Program, Value, ops, passes
 from intone.lowering import rules  # noqa: F401  (registers them)
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import RULES
 from intone.model import Model, Port
 from intone.model.ports import DType
-from intone.plan import Plan
+from intone.quantization.plan import Plan
 
 log = logging.getLogger(__name__)
 

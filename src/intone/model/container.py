@@ -9,9 +9,9 @@ from typing import Any
 import safetensors
 import safetensors.numpy
 
-from intone.channels import Array
+from intone.core.channels import Array
+from intone.core.files import PathLike
 from intone.errors import IntoneError, VerificationError
-from intone.files import PathLike
 from intone.ir.value import require
 from intone.model.format import VERSION
 

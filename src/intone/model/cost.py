@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from intone import dims
-from intone.errors import IntoneError
+from intone.core import dims
+from intone.errors import IntoneError, suggestion
 from intone.ir import Program, Value
 from intone.model.ports import Batch, Port
-from intone.options import suggestion
 
 
 @dataclass(frozen=True)

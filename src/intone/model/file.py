@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from intone.channels import Array
-from intone.encoding import Encoding
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
+from intone.core.files import PathLike
+from intone.core.images import ImagePreparation
 from intone.errors import IntoneError, VerificationError
-from intone.files import PathLike
 from intone.ir import Interval, Open, Origin, Program, Value, ops
 from intone.ir.value import fingerprint, require
 from intone.model import format as wire
 from intone.model.container import seal, unseal
 from intone.model.packing import Packed, pack
 from intone.model.ports import Embedding, Port, Trim
-from intone.options import ImagePreparation
 
 R = TypeVar("R", bound=wire.Record)
 

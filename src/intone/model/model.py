@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from intone.channels import Array
+from intone.core.channels import Array
+from intone.core.files import PathLike, as_path, replacing
+from intone.core.images import ImagePreparation
 from intone.errors import IntoneError
-from intone.files import PathLike, as_path, replacing
 from intone.ir import Program
 from intone.ir.value import require
 from intone.model import file, ports
 from intone.model.cost import Cost, batch_of, cost_of
 from intone.model.ports import Batch, Port
-from intone.options import ImagePreparation
 
 
 @dataclass(frozen=True, eq=False, repr=False)

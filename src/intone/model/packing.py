@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.channels import Array, Ints
+from intone.core.channels import Array, Ints
 from intone.ir import Interval
 from intone.ir.value import check_shape, require
 

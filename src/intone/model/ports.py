@@ -6,13 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
-from intone.encoding import Encoding
+from intone.core import dims
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
 from intone.errors import IntoneError
 from intone.ir import Interval, Open, Shape, Value
 from intone.ir.value import require
-from intone.options import Pooling
 
 DType = Literal["float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"]
 _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
@@ -22,7 +21,7 @@ _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero 
 class Embedding:
     """How an output that the original model lacks is made from its first one."""
 
-    pooling: Pooling | None
+    pooling: Literal["mean", "cls"] | None
     normalize: bool
 
 

@@ -11,8 +11,8 @@ import _cffi_backend
 import cffi
 import numpy as np
 
-from intone.channels import Array
 from intone.codegen.memory import ALIGNMENT
+from intone.core.channels import Array
 from intone.errors import IntoneError
 from intone.runtime.compiler import build_library
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
+from intone.core import channels, dims
+from intone.core.channels import Array
 from intone.ir import Value
 from intone.model import Batch, Port
 from intone.runtime.bindings import ffi

@@ -5,8 +5,7 @@ import os
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from intone.codegen import TARGETS, Target
-from intone.errors import IntoneError
-from intone.options import suggestion
+from intone.errors import IntoneError, suggestion
 
 
 def runnable_targets() -> list[Target]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from intone.channels import Array
+from intone.core.channels import Array
 from intone.ir import interpret
 from intone.model import Batch, Model, ports
 

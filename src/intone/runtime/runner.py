@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import empty, ndarray
 
-from intone.channels import Array
+from intone.core.channels import Array
 from intone.model import Batch, Model, Port, ports
 from intone.runtime.bindings import address_of, ffi, system_library
 from intone.runtime.edges import Edge, describe

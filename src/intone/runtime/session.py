@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, Literal
 
-from intone.channels import Array
 from intone.codegen import Step
-from intone.cores import available_cores
+from intone.core.channels import Array
+from intone.core.cores import available_cores
 from intone.errors import IntoneError
 from intone.model import Model
 from intone.runtime.native import Native

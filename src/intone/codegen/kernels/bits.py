@@ -6,14 +6,14 @@ With `s` the weights' signs and `m` a plane of their magnitudes, the product wit
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.operands import Operands, wrapped
 from intone.codegen.planes import PlanePool, Popcount, common_factor
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
+from intone.core import channels, dims
+from intone.core.channels import Array
 from intone.ir import Value, ops
 
 _WORD = 32  # bits that one lane counts in one step

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from intone import channels, dims
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import BYTES, WORDS, choose_dot, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
@@ -16,6 +15,7 @@ from intone.codegen.lockstep import LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
+from intone.core import channels, dims
 from intone.ir import Value, ops
 
 

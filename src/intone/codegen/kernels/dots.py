@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from intone.channels import Array
 from intone.codegen.operands import Operand, Operands, wrapped
 from intone.codegen.targets import Target
+from intone.core.channels import Array
 from intone.ir import Interval
 from intone.ir.interval import exact
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from intone import dims
 from intone.codegen.operands import Operands
 from intone.codegen.templates import render
+from intone.core import dims
 from intone.ir import Value, ops
 
 # A share of a kernel must take longer than handing it to another core, its data included.

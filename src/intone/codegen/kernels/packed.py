@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.channels import Array
+from intone.core.channels import Array
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from intone import dims
 from intone.codegen.operands import Operand, Operands
 from intone.codegen.targets import Target
+from intone.core import dims
 from intone.ir import Value
 
 TILE_ROWS = 4

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import DEEPEST, Dot, choose_dot, pack_weights, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
@@ -19,6 +17,8 @@ from intone.codegen.lockstep import LOOKUPS, has_any
 from intone.codegen.operands import Later, Operands, literal, made, wrapped
 from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
+from intone.core import channels, dims
+from intone.core.channels import Array
 from intone.ir import Value, ops
 from intone.ir.interval import exact
 

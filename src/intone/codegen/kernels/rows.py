@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from intone import dims
 from intone.codegen.chains import Chain
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, shares
@@ -12,6 +11,7 @@ from intone.codegen.lockstep import LONG_PRODUCTS, LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
+from intone.core import dims
 from intone.ir import Value, ops
 
 _BLOCK_BYTES = 16 << 10  # of the values that pass between groups, which stay in the first cache

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from intone import dims
 from intone.codegen.chains import Chain, link
 from intone.codegen.fusion import fuse, storage
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.operands import Operand, Operands
+from intone.core import dims
 from intone.ir import Program, Value, ops
 
 

@@ -1,8 +1,8 @@
 """Kernels that pick the greatest values, and the best boxes."""
 
-from intone import dims
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operands, literal
+from intone.core import dims
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array
 from intone.codegen.kernels.dots import DEEPEST
 from intone.codegen.kernels.kernel import Axis, geometry
 from intone.codegen.targets import Target
+from intone.core import dims
+from intone.core.channels import Array
 from intone.ir import Value, ops
 
 _LONG_LINE = 8192  # elements: of longer lines, a block copies only the part that it reads

@@ -12,11 +12,11 @@ from functools import cached_property
 
 import numpy as np
 
-from intone import dims
 from intone.codegen.kernels.dots import WORDS
 from intone.codegen.kernels.tiles import Tile, choose_tile
 from intone.codegen.operands import wrapped
 from intone.codegen.targets import Target
+from intone.core import dims
 from intone.ir import Interval, Value, ops
 from intone.ir.interval import exact
 

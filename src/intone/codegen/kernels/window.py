@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packed import Fields
 from intone.codegen.operands import Operands, literal
 from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
+from intone.core import channels, dims
+from intone.core.channels import Array
 from intone.ir import Interval, Value, ops
 
 _MOST_UNROLLED_TAPS = 25

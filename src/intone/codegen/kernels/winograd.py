@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from intone import channels
-from intone.channels import Array
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import WORDS, in_lanes, pack_weights
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
@@ -14,6 +12,8 @@ from intone.codegen.kernels.transforms import Transform
 from intone.codegen.memory import ALIGNMENT
 from intone.codegen.operands import Later, Operand, Operands, literal
 from intone.codegen.tail import tail_statements, width_of
+from intone.core import channels
+from intone.core.channels import Array
 from intone.ir import ops
 
 _SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in the first cache

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from intone.channels import Array, Ints
-from intone.dims import Shape
+from intone.core.channels import Array, Ints
+from intone.core.dims import Shape
 from intone.ir.interval import Interval
 from intone.ir.origin import NO_ORIGIN, Origin
 from intone.ir.value import Operator, Value, require

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array, Ints
-from intone.dims import Dim, Open, Shape
+from intone.core import channels, dims
+from intone.core.channels import Array, Ints
+from intone.core.dims import Dim, Open, Shape
 from intone.ir.interval import MOST_CHANNELS, Interval
 from intone.ir.ops.leaves import data_of
 from intone.ir.value import Operator, Value, require

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array, Ints
-from intone.dims import Shape
+from intone.core import channels, dims
+from intone.core.channels import Array, Ints
+from intone.core.dims import Shape
 from intone.ir.interval import Interval, exact
 from intone.ir.ops.leaves import data_of
 from intone.ir.ops.window import Window

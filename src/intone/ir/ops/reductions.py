@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from intone import dims
-from intone.channels import Array, Ints
-from intone.dims import Shape
+from intone.core import dims
+from intone.core.channels import Array, Ints
+from intone.core.dims import Shape
 from intone.ir.interval import Interval
 from intone.ir.ops.window import Window
 from intone.ir.value import Operator, Value, require

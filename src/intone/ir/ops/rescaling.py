@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from intone import channels
-from intone.channels import Array, Ints
+from intone.core import channels
+from intone.core.channels import Array, Ints
 from intone.ir.interval import Interval, exact
 from intone.ir.ops.elementwise import Elementwise
 from intone.ir.value import Value, require

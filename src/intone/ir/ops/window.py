@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
-from intone.dims import Shape
+from intone.core import channels, dims
+from intone.core.channels import Array
+from intone.core.dims import Shape
 from intone.ir.interval import Interval
 from intone.ir.ops.movement import pad_array
 from intone.ir.value import MOST_ELEMENTS, Value, check_shape, require

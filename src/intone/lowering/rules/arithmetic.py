@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from intone import channels
-from intone.encoding import Encoding
-from intone.frontend import Node
+from intone.core import channels
+from intone.core.encoding import Encoding
+from intone.graph import Node
 from intone.ir import Operator, ops
 from intone.lowering.align import add_at_one_scale, in_one_encoding, multiplicand, with_room
 from intone.lowering.builder import Builder, Quantized

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from intone.calibrate import Executor
-from intone.encoding import Encoding, binary_scale
-from intone.frontend import Node
+from intone.core.encoding import Encoding, binary_scale
+from intone.graph import Node
+from intone.graph.executor import Executor
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
-from intone.plan.plan import Rounding, Table
-from intone.plan.tables import MOST_INDEX_BITS, tabulate
+from intone.quantization.plan import Rounding, Table
+from intone.quantization.tables import MOST_INDEX_BITS, tabulate
 
 ENTRY_BITS = 20  # with the fraction's bits, interpolating stays within 32
 

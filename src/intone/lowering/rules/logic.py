@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from intone import channels
-from intone.encoding import Encoding, binary_scale
-from intone.frontend import Node, Tensor
+from intone.core import channels
+from intone.core.encoding import Encoding, binary_scale
+from intone.graph import Node, Tensor
 from intone.ir import Value, ops
 from intone.lowering.align import add_at_one_scale, in_one_encoding, with_room
 from intone.lowering.builder import Builder, Quantized

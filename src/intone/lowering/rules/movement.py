@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from intone import channels
-from intone.channels import Array
-from intone.encoding import Encoding
+from intone.core import channels
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
 from intone.errors import IntoneError
-from intone.frontend import Node
+from intone.graph import Node
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
-from intone.plan import Rounding
+from intone.quantization.plan import Rounding
 
 
 @lowers("Reshape")

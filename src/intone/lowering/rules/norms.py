@@ -2,8 +2,8 @@
 
 import math
 
-from intone.encoding import Encoding
-from intone.frontend import Node
+from intone.core.encoding import Encoding
+from intone.graph import Node
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers

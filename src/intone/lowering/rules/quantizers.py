@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from intone import channels
-from intone.calibrate import Executor
-from intone.channels import Array
-from intone.encoding import Encoding
-from intone.frontend import Node
-from intone.frontend.quantizer import COUNT, Quantizer
+from intone.core import channels
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
+from intone.graph import Node
+from intone.graph.executor import Executor
+from intone.graph.ops.quantizers import COUNT, Quantizer
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
 from intone.lowering.rescale import Rescaling
-from intone.plan.staircases import Staircase, first_reaching, staircases
+from intone.quantization.thresholds import Staircase, first_reaching, staircases
 
 _FEW_CODES = 16
 _MOST_ENTRIES = 1 << 16

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
-from intone.encoding import Encoding, binary_scale
-from intone.frontend import Node
-from intone.frontend.cells import Activation, Cell
+from intone.core import channels, dims
+from intone.core.channels import Array
+from intone.core.encoding import Encoding, binary_scale
+from intone.graph import Node
+from intone.graph.ops.recurrent import Activation, Cell
 from intone.ir import Value, ops
 from intone.ir.program import in_order
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
-from intone.plan import Rounding
+from intone.quantization.plan import Rounding
 
 SUM_BITS = 12  # of the fraction of a gate's sum
 GATE_BITS = 20  # of the fraction of a gate

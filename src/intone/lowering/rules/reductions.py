@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 
-from intone import channels, dims
-from intone.channels import Array
-from intone.encoding import Encoding
-from intone.frontend import Node
+from intone.core import channels, dims
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
+from intone.graph import Node
 from intone.ir import Value, ops
 from intone.ir.ops.reductions import Kind
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
-from intone.lowering.rules.whole import by_count
+from intone.lowering.rules.integers import by_count
 from intone.lowering.rules.window import places, window_of
 
 _KINDS: dict[str, Kind] = {"ReduceSum": "sum", "ReduceMean": "sum", "ReduceMax": "max", "ReduceMin": "min"}

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from intone import channels
-from intone.encoding import Encoding
-from intone.frontend import Node
-from intone.frontend.interleaving import by_phase, for_each_phase
+from intone.core import channels
+from intone.core.encoding import Encoding
+from intone.graph import Node
+from intone.graph.ops.resampling import by_phase, for_each_phase
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
-from intone.plan import Rounding
+from intone.quantization.plan import Rounding
 
 _WEIGHT_BITS = 14  # with codes of 16, the sum fits 32
 

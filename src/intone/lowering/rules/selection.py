@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from intone.encoding import Encoding
-from intone.frontend import Node
+from intone.core.encoding import Encoding
+from intone.graph import Node
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS, MOST_COORDINATE
 from intone.lowering.builder import Builder, Quantized

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from intone.encoding import Encoding
-from intone.frontend import Node
+from intone.core.encoding import Encoding
+from intone.graph import Node
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
-from intone.plan import Rounding
+from intone.quantization.plan import Rounding
 
 LOGIT_BITS = 12  # of a logit's fraction
 EXP_BITS = 22  # exp(0) is 2^22, so exp(-16) rounds to 0

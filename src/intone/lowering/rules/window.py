@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from intone.channels import Array
-from intone.frontend import Node
-from intone.frontend.readers.window import padding_after
+from intone.core.channels import Array
+from intone.graph import Node
+from intone.importers.onnx.operators.window import padding_after
 from intone.ir import ops
 
 

@@ -1,0 +1,33 @@
+"""Inputs for a model where there are no samples."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from intone.core import dims
+from intone.core.channels import Array
+from intone.model import Model
+
+
+def made_up_codes(
+    model: Model, count: int, lengths: Mapping[str, int] | None = None
+) -> Iterator[dict[str, Array]]:
+    """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
+    rng, lengths = np.random.default_rng(0), lengths or model.program.symbols
+    for index in range(count):
+        codes = {}
+        for port in model.inputs:
+            value, shape = model.program.inputs[port.name], dims.resolve(port.as_codes().shape, lengths)
+            low, high = value.range.least, value.range.most
+            ends = {1: [low], 2: [high], 3: [low, high]}.get(index)
+            array = rng.choice(ends, shape) if ends else rng.integers(low, high, shape, endpoint=True)
+            codes[port.name] = np.asarray(array, value.dtype)
+        yield codes
+
+
+def made_up_inputs(model: Model) -> dict[str, Array]:
+    codes, inputs = next(made_up_codes(model, 1)), {}
+    for port in model.inputs:
+        own = codes[port.name].transpose(np.argsort(port.code_axes)) if port.code_axes else codes[port.name]
+        inputs[port.name] = port.encoding.decode(own).reshape(own.shape).astype(port.dtype, order="C")
+    return inputs

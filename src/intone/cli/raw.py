@@ -1,0 +1,100 @@
+"""Codes as the flat little-endian buffers of the C interface."""
+
+import bisect
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from intone.core import dims
+from intone.core.channels import Array
+from intone.errors import IntoneError
+from intone.ir import Open, Value
+from intone.model import Model
+
+
+def as_bytes(codes: Mapping[str, Array]) -> bytes:
+    """One sample's buffers, one after the other."""
+    return b"".join(x.astype(x.dtype.newbyteorder("<"), copy=False).tobytes() for x in codes.values())
+
+
+@dataclass(frozen=True)
+class Digest:
+    """SHA-256 of the model's file, and of all samples' buffers in turn."""
+
+    model: str
+    inputs: str
+    outputs: str
+
+
+class Hasher:
+    def __init__(self, model_file: Path) -> None:
+        with model_file.open("rb") as file:
+            self._model = hashlib.file_digest(file, "sha256").hexdigest()
+        self._inputs, self._outputs = hashlib.sha256(), hashlib.sha256()
+
+    def add(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        self._inputs.update(as_bytes(inputs))
+        self._outputs.update(as_bytes(outputs))
+
+    def result(self) -> Digest:
+        return Digest(self._model, self._inputs.hexdigest(), self._outputs.hexdigest())
+
+
+def read_raw(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array]]]:
+    """Each sample's name and codes, from one file for each input. Further files are further samples."""
+    names = list(model.program.inputs)
+    if not names or len(paths) % len(names):
+        listed = ", ".join(f'"{name}"' for name in names)
+        raise IntoneError(f"--raw takes one file for each input, in this order: {listed}. Got {len(paths)}.")
+    for start in range(0, len(paths), len(names)):
+        yield from _samples(model, paths[start : start + len(names)])
+
+
+def _samples(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array]]]:
+    """Where all shapes are fixed, the files may hold several samples. Else their sizes give the lengths."""
+    values, contents = list(model.program.inputs.values()), list(map(_read, paths))
+    lengths = _lengths(values, [len(data) for data in contents])
+    count = 1 if lengths else max(1, len(contents[0]) // values[0].nbytes)
+    arrays = {}
+    for port, value, path, data in zip(model.inputs, values, paths, contents, strict=True):
+        shape = dims.resolve(port.as_codes().shape, lengths)
+        size = math.prod(shape) * value.dtype.itemsize
+        if len(data) != count * size:
+            raise IntoneError(
+                f'{path} has {len(data):,} bytes, but input "{port.name}" takes {size:,} for each sample '
+                f"({value.dtype} {list(shape)}){', and every file as many samples' * (len(paths) > 1)}."
+            )
+        arrays[port.name] = np.frombuffer(data, value.dtype.newbyteorder("<")).reshape(count, *shape)
+    for index in range(count):
+        name = f"{paths[0]}[{index}]" if count > 1 else str(paths[0])
+        yield name, {key: np.asarray(array[index]) for key, array in arrays.items()}
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise IntoneError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def _lengths(values: Sequence[Value], sizes: Sequence[int]) -> dict[str, int]:
+    """Each from the size of an input in which it is the only unknown: the least that is large enough."""
+    lengths: dict[str, int] = {}
+    bounds = [{dim.symbol: dim.bound for dim in x.shape if isinstance(dim, Open)} for x in values]
+    for value, size, own in list(zip(values, sizes, bounds, strict=True)) * len(values):
+        if len(unknown := own.keys() - lengths.keys()) == 1:
+            symbol = unknown.pop()
+
+            def size_at(length: int, value: Value = value, symbol: str = symbol) -> int:
+                return (
+                    math.prod(dims.resolve(value.shape, {**lengths, symbol: length})) * value.dtype.itemsize
+                )
+
+            lengths[symbol] = 1 + bisect.bisect_left(range(1, own[symbol]), size, key=size_at)
+    for symbol in (symbol for own in bounds for symbol in own if symbol not in lengths):
+        raise IntoneError(f'the sizes of raw files do not show the length "{symbol}". Use an .npz file.')
+    return lengths

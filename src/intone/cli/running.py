@@ -1,0 +1,109 @@
+"""Running a model on files."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from intone.analysis.tracing import Tracer
+from intone.cli.raw import Hasher, read_raw
+from intone.core.channels import Array
+from intone.data import Sample
+from intone.errors import IntoneError
+from intone.evaluation.clipping import Saturation
+from intone.evaluation.samples import class_count, read_samples
+from intone.export.written import staging
+from intone.model import Model
+from intone.runtime import Session
+
+if TYPE_CHECKING:  # it imports ONNX
+    from intone.evaluation.float_tail import Tail
+
+_TOP = 5
+
+
+@dataclass(frozen=True)
+class Result:
+    sample: str
+    outputs: dict[str, Array]
+    top: list[tuple[int, str, float]]  # of a classifier: each class's number, name and score
+
+
+def run_sample(session: Session, sample: Sample) -> dict[str, Array]:
+    with blaming(sample.name):
+        return session.run(sample.arrays)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One sample's codes."""
+
+    sample: str
+    inputs: dict[str, Array]
+    outputs: dict[str, Array]
+    reals: Mapping[str, Array]  # the inputs as the original takes them; none for raw files
+
+    def decoded(self, model: Model, tail: "Tail | None" = None) -> Result:
+        outputs, end = model.decode(self.outputs), tail or model
+        with blaming(self.sample):
+            outputs, count = tail.run(self.reals, outputs) if tail else outputs, class_count(end)
+        names = model.classes if len(model.classes) == count else [""] * (count or 0)
+        scores = outputs[end.outputs[0].name].ravel().astype(np.float64)
+        best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
+        return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except IntoneError as error:
+        raise IntoneError(f"{name}: {error}") from None
+
+
+def read_tail(model: Model, path: Path) -> "Tail":
+    from intone.evaluation.float_tail import Tail
+    from intone.importers.onnx.source import read_source
+
+    return Tail(model, read_source(path))
+
+
+def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:
+    raws = ((name, codes, dict[str, Array]()) for name, codes in read_raw(session.model, paths))
+    for name, codes, reals in raws if raw else _encoded(session.model, paths):
+        with blaming(name):
+            run = Run(name, codes, session.run_integer(codes), reals)
+        yield run
+
+
+def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array], dict[str, Array]]]:
+    saturation = Saturation(model)
+    for path in paths:
+        empty = True
+        for sample in read_samples(model, path):
+            with blaming(sample.name):
+                codes, empty = model.encode(sample.arrays), False
+            saturation.add(sample.arrays)
+            yield sample.name, codes, sample.arrays
+        if empty:
+            raise IntoneError(f"{path} holds no samples.")
+    saturation.warn()
+
+
+def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
+    """The same runs. The folder gets their golden vectors once the last has passed."""
+    with staging(folder) as stage:
+        tracer = Tracer(model.program, stage)
+        for run in runs:
+            tracer.add(run.sample, run.inputs)
+            yield run
+        tracer.finish()
+
+
+def hashed(runs: Iterable[Run], hasher: Hasher) -> Iterator[Run]:
+    for run in runs:
+        hasher.add(run.inputs, run.outputs)
+        yield run

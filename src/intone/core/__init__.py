@@ -1,0 +1,1 @@
+"""What every stage shares: shapes, encodings, files and workers."""

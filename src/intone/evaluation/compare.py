@@ -1,0 +1,111 @@
+"""Comparing the real integer program with the original on samples."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from intone.cli.running import blaming, read_tail, run_sample
+from intone.core.channels import Array
+from intone.core.cores import available_cores
+from intone.core.parallel import in_order
+from intone.core.progress import track
+from intone.data import Sample
+from intone.errors import IntoneError
+from intone.evaluation.clipping import Saturation
+from intone.evaluation.float_tail import Tail
+from intone.evaluation.metrics import Compared, Fidelity, fidelity_of
+from intone.evaluation.reference import Original
+from intone.evaluation.samples import Described, labelled_samples
+from intone.importers.onnx.source import read_source
+from intone.model import Model
+from intone.runtime import Session
+
+_TASK_SAMPLES = 16  # a cluster's scheduler takes a millisecond for each task
+
+_Outputs = dict[str, Array]
+
+
+def evaluate(
+    model: Model,
+    against: Path,
+    source: Any,
+    threads: int | None = None,
+    executor: Executor | None = None,
+    tail: Path | None = None,
+) -> Fidelity:
+    joined = read_tail(model, tail) if tail else None
+    samples = samples_of(model, source, joined)
+    return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined))
+
+
+def samples_of(model: Model, source: Any, end: Described | None = None) -> Iterator[Sample]:
+    """At least one."""
+    samples = labelled_samples(model, source, end)
+    first = next(samples, None)
+    if first is None:
+        raise IntoneError(f"{source} holds no samples.")
+    yield first
+    yield from samples
+
+
+def compare(
+    model: Model,
+    against: Path,
+    samples: Iterable[Sample],
+    threads: int | None = None,
+    executor: Executor | None = None,
+    tail: Tail | None = None,
+) -> Iterator[Compared]:
+    """An executor's workers run many tasks at once, so each takes one thread unless `threads` says more."""
+    threads = threads if threads is not None else 1 if executor else available_cores()
+    original = Original(model, against, threads)
+    tails = (tail, _own_tail(model, against, tail)) if tail else None
+    sent, kept = itertools.tee(track(samples, "Evaluating"))
+    groups = iter(lambda: list(itertools.islice(sent, _TASK_SAMPLES if executor else 1)), [])
+    results = in_order(_Comparison(model, original, threads, tails), groups, executor)
+    saturation = Saturation(model)
+    for (expected, actual), sample in zip(itertools.chain.from_iterable(results), kept, strict=True):
+        for name, array in expected.items():
+            if not np.isfinite(array).all():
+                raise IntoneError(f'{sample.name}: {against} gives NaN or infinity for "{name}".')
+        saturation.add(sample.arrays)
+        yield Compared(sample, expected, actual)
+    saturation.warn()
+
+
+def _own_tail(model: Model, against: Path, given: Tail) -> Tail:
+    """The rest of the original itself, so that a tail that was edited, or is another model's, shows."""
+    whole = read_source(against)
+    if (names := [port.name for port in given.outputs]) != whole.outputs:
+        raise IntoneError(f"the tail is not that of {against}: it gives {names}, not {whole.outputs}.")
+    return Tail.of(model, whole)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    model: Model
+    original: Original
+    threads: int
+    tails: tuple[Tail, Tail] | None  # the user's, and the original's
+
+    @functools.cached_property
+    def _session(self) -> Session:
+        return Session(self.model, self.threads)
+
+    def __call__(self, samples: Sequence[Sample]) -> list[tuple[_Outputs, _Outputs]]:
+        return list(map(self._outputs, samples))
+
+    def _outputs(self, sample: Sample) -> tuple[_Outputs, _Outputs]:
+        """The original's, and the program's."""
+        original = self.original
+        actual, expected = run_sample(self._session, sample), original.run(sample)
+        if self.tails is None:
+            return original.without_padding(sample, expected), original.without_padding(sample, actual)
+        with blaming(sample.name):
+            return self.tails[1].run(sample.arrays, expected), self.tails[0].run(sample.arrays, actual)

@@ -1,0 +1,55 @@
+"""The float graph that a model was quantized from, read again from its ONNX file."""
+
+from pathlib import Path
+
+from intone.core import dims
+from intone.errors import IntoneError
+from intone.graph import Graph
+from intone.graph.passes.counts import with_counts
+from intone.graph.passes.sentence_embedding import with_embedding
+from intone.importers.onnx.cut import body_of, tensors_of
+from intone.importers.onnx.load import load_graph, requested_shapes
+from intone.importers.onnx.source import Source, read_source
+from intone.model import Model, Port
+
+
+def original_outputs(model: Model) -> list[Port]:
+    """Without those that quantizing added."""
+    return [port for port in model.outputs if not port.embedding and not port.is_count]
+
+
+def source_of(model: Model, path: Path) -> Source:
+    """Cut where the model was."""
+    source, outputs = read_source(path), [port.name for port in original_outputs(model)]
+    is_cut = any(port.is_cut for port in model.outputs)
+    if is_cut and {*tensors_of(source), *source.outputs}.issuperset(outputs):
+        source = body_of(source, outputs)
+    _check_names(model, source)
+    return source
+
+
+def _check_names(model: Model, source: Source) -> None:
+    own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
+    theirs = set(source.shapes), set(source.outputs)
+    if own != theirs:
+        raise IntoneError(
+            f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
+            f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
+        )
+
+
+def graph_of(model: Model, source: Source) -> Graph:
+    shapes = requested_shapes(source, {port.name: _declared(port) for port in model.inputs})
+    largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
+    graph = load_graph(source, shapes, [largest])
+    embedding = model.outputs[-1].embedding
+    graph = with_embedding(graph, embedding.pooling, embedding.normalize) if embedding else graph
+    return with_counts(graph)[0]
+
+
+def _declared(port: Port) -> tuple[int | str, ...]:
+    """As the option `shapes` would have it."""
+    return tuple(
+        "batch" if axis == port.batch_axis else dim if isinstance(dim, int) else f"{dim.symbol}<={dim.bound}"
+        for axis, dim in enumerate(port.shape)
+    )

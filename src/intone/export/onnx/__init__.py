@@ -1,0 +1,1 @@
+"""ONNX files: the integer program itself, or the float graph with its quantization parameters."""

@@ -1,0 +1,1 @@
+"""A WebAssembly module, with its loader."""

@@ -1,0 +1,75 @@
+"""A WebAssembly module with no imports and fixed memory, and a JavaScript loader for it."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from intone.core import dims
+from intone.errors import IntoneError
+from intone.export import templates
+from intone.export.c.interface import Buffer, checked_name, checked_target
+from intone.export.c.project import Library
+from intone.export.written import Written, staging
+from intone.model import Model
+from intone.runtime.compiler import run_compiler
+
+_STACK_BYTES = 64 << 10  # kernels keep only a tile of sums there
+_MOST_BYTES = (2 << 30) - (16 << 20)  # addresses are signed 32-bit numbers in JavaScript
+_FLAGS = ("-target", "wasm32-freestanding", "-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
+_LINK = ("--no-entry", "--no-growable-memory", "--stack-first", "--strip-all", f"-zstack-size={_STACK_BYTES}")
+
+
+def write_module(model: Model, path: Path, name: str | None, target_name: str | None) -> Written:
+    """`path` is the module, or a folder for it. The loader goes beside it."""
+    name, target = checked_name(name), checked_target(target_name, ("portable", "wasm-simd"))
+    module = path if path.suffix.lower() == ".wasm" else path / f"{name}.wasm"
+    loader = module.with_suffix(".mjs")
+    with staging(module.parent) as stage, tempfile.TemporaryDirectory(dir=stage) as scratch:
+        library, build = Library.of(model, "net", target), Path(scratch)
+        inputs, outputs = library.context["inputs"], library.context["outputs"]
+        needed = library.flash_bytes + library.arena_bytes + sum(x.value.nbytes for x in inputs + outputs)
+        if needed > _MOST_BYTES:
+            raise IntoneError(
+                f"the model needs {needed:,} bytes, and a WebAssembly module can have {_MOST_BYTES:,}. "
+                "Quantize it with smaller shapes."
+            )
+        library.write(build)
+        templates.write(build / "module.c", "module.c.j2", **library.context)
+        for source in ("net", "module"):
+            run_compiler(
+                ["cc", *_FLAGS, f"-mcpu={target.cpu}", "-c", f"{source}.c", "-o", f"{source}.o"], build
+            )
+        run_compiler(["wasm-ld", *_LINK, "net.o", "module.o", "-o", "net.wasm"], build)
+        (build / "net.wasm").replace(stage / module.name)
+        facts = {
+            "inputs": list(map(_described, inputs)),
+            "outputs": list(map(_described, outputs)),
+            "lengths": [{"name": symbol, "most": most} for symbol, most in model.program.symbols.items()],
+            "classes": model.classes,
+        }
+        quoted = {key: json.dumps(value) for key, value in facts.items()}
+        templates.write(stage / loader.name, "loader.mjs.j2", file=json.dumps(module.name), **quoted)
+    return Written([str(module), str(loader)], target.name, library.flash_bytes, library.arena_bytes)
+
+
+def _described(buffer: Buffer) -> dict[str, Any]:
+    value, encoding = buffer.value, buffer.encoding
+    return {
+        "name": buffer.name,
+        "type": value.dtype.name,
+        "shape": [
+            dim
+            if isinstance(dim, int)
+            else {"length": dim.symbol, "factor": dim.factor, "offset": dim.offset}
+            for dim in value.shape
+        ],
+        "capacity": dims.capacity(value.shape),
+        "min": value.range.least,
+        "max": value.range.most,
+        "isReal": buffer.is_real,
+        "trim": buffer.trim and {"axis": buffer.trim.axis, "count": buffer.trim.count},
+        "axis": encoding.axis,
+        "scale": encoding.scale.ravel().tolist(),
+        "zeroPoint": encoding.zero_point.ravel().tolist(),
+    }

@@ -1,0 +1,1 @@
+"""An ONNX file into the float graph."""

@@ -1,0 +1,149 @@
+"""Reading an ONNX file and its external data, of which nothing is trusted."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import onnx
+import onnx_ir
+from onnx_ir.passes import common
+
+from intone.errors import IntoneError
+from intone.importers.onnx import limits
+
+OLDEST_OPSET = 7
+_INITIALIZERS_APART = 4  # from this version of the format on, they need not be inputs too
+
+_TF2ONNX = "pip install tf2onnx, then: python -m tf2onnx.convert {flag} {source} --output {target}"
+_KERAS = (
+    "a Keras model",
+    "pip install keras tensorflow tf2onnx, then in Python: "
+    "keras.saving.load_model({source_string}).export({target_string}, format='onnx')",
+)
+_PYTORCH = (
+    "a PyTorch checkpoint, which is a pickle and is never loaded",
+    "load it in PyTorch, then: torch.onnx.export(model.eval(), (example_input,), {target_string})",
+)
+_OTHER_FORMATS = {
+    ".tflite": ("a TensorFlow Lite model", _TF2ONNX.replace("{flag}", "--tflite")),
+    ".pb": ("a TensorFlow graph", _TF2ONNX.replace("{flag}", "--inputs IN:0 --outputs OUT:0 --graphdef")),
+    **dict.fromkeys((".keras", ".h5", ".hdf5"), _KERAS),
+    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt"), _PYTORCH),
+}
+_SAVED_MODEL = "a TensorFlow SavedModel", _TF2ONNX.replace("{flag}", "--saved-model")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
+    """The model, with functions inlined and the weights out of its inputs, and its other files."""
+    try:
+        proto = _parsed(path)
+    except IntoneError:
+        with suppress(OSError):  # of a name that is too long, say, which the first error has told
+            _refuse_other_formats(path)
+        raise
+    with blaming(path, "is malformed"):
+        limits.check_structure(proto)
+        model = onnx_ir.from_proto(proto)
+        model.ir_version = max(model.ir_version, _INITIALIZERS_APART)
+        _complete_opsets(path, model)
+        for run in (common.RemoveInitializersFromInputsPass, common.InlinePass, common.TopologicalSortPass):
+            run()(model)
+        tensors = list(_constants(model))
+        limits.check_constants(tensors)
+        files = {_external_file(path, x) for x in tensors if isinstance(x, onnx_ir.ExternalTensor)}
+        onnx_ir.external_data.load_to_model(model)
+    for position, node in enumerate(model.graph):
+        node.name = node.name or f"{node.op_type}_{position}"
+    return model, files
+
+
+def _parsed(path: Path) -> onnx.ModelProto:
+    with blaming(path, "is not an ONNX model"):
+        limits.check_file_size(path.stat().st_size)
+        with path.open("rb") as file:
+            data = file.read(None if path.is_file() else limits.MOST_FILE_BYTES)  # a device may never end
+        if data.startswith(_LFS_POINTER):
+            raise IntoneError(f"{path} only points to a model in Git LFS. Fetch it with: git lfs pull")
+        proto = onnx.load_model_from_string(data)
+    if not proto.graph.output:
+        raise IntoneError(f"{path} is not an ONNX model: it has no outputs. Export the model to ONNX.")
+    return proto
+
+
+def _refuse_other_formats(path: Path) -> None:
+    folder = path.parent if path.name == "saved_model.pb" else path
+    if (folder / "saved_model.pb").is_file():
+        source, (kind, recipe) = folder, _SAVED_MODEL
+    elif path.suffix.lower() in _OTHER_FORMATS and path.is_file():
+        source, (kind, recipe) = path, _OTHER_FORMATS[path.suffix.lower()]
+    else:
+        return
+    names = {"source": str(source), "target": str(source.parent / f"{source.stem or 'model'}.onnx")}
+    quoted = {key: shlex.quote(name) for key, name in names.items()}
+    command = recipe.format(**quoted, **{f"{key}_string": repr(name) for key, name in names.items()})
+    raise IntoneError(f"{path} is not an ONNX model but {kind}. To convert it, {command}") from None
+
+
+def _complete_opsets(path: Path, model: onnx_ir.Model) -> None:
+    opset = model.opset_imports.get("", OLDEST_OPSET)
+    if not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        advice = "Export it again with a newer one." if opset < OLDEST_OPSET else "Upgrade the onnx package."
+        raise IntoneError(f"{path} has opset {opset}, which intone cannot read. {advice}")
+    for node in model.graph.all_nodes():  # QONNX files often leave their domain out
+        model.opset_imports.setdefault(node.domain, 1 if node.domain else opset)
+
+
+def _constants(model: onnx_ir.Model) -> Iterator[onnx_ir.TensorProtocol]:
+    for graph in model.graphs():
+        yield from (x.const_value for x in graph.initializers.values() if x.const_value is not None)
+        for attribute in (own for node in graph for own in node.attributes.values() if not own.is_ref()):
+            if attribute.type == onnx_ir.AttributeType.TENSOR:
+                yield attribute.as_tensor()
+            elif attribute.type == onnx_ir.AttributeType.TENSORS:
+                yield from attribute.as_tensors()
+
+
+def _external_file(path: Path, tensor: onnx_ir.ExternalTensor) -> Path:
+    """Which must lie in the model's folder, or a model could copy any file into its quantized weights."""
+    tensor.base_dir = folder = path.parent.resolve()
+    file = path.parent / tensor.location
+    if Path(tensor.location).is_absolute() or not file.resolve().is_relative_to(folder):
+        raise IntoneError(
+            f"{path} keeps its weights in {tensor.location}, which lies or links outside the model's folder "
+            "and is not read. Copy the model and its weights into one folder."
+        )
+    if not file.is_file():
+        raise IntoneError(f"{path} keeps its weights in {file}, which is missing. Put it beside the model.")
+    if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise IntoneError(f'{file} ends before the weights "{tensor.name}" of {path} do. Copy it again.')
+    return file
+
+
+@contextmanager
+def blaming(path: Path, problem: str) -> Iterator[None]:
+    """The ONNX libraries raise errors of any type for a bad file, and log what they cannot fold."""
+    loggers = [logging.getLogger(name) for name in ("onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL)
+        yield
+    except IntoneError:
+        raise
+    except OSError as error:
+        raise IntoneError(f"cannot read {error.filename or path}: {error.strerror or error}.") from None
+    except Exception as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, limits.LimitError):
+            raise cause.of(path) from None
+        if isinstance(cause, MemoryError):
+            raise IntoneError(f"{path} needs more memory than this process can get.") from None
+        raise IntoneError(
+            f"{path} {problem}: {str(cause).strip()[:300]}. Export the model to ONNX again."
+        ) from error
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)

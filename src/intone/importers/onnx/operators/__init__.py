@@ -1,0 +1,41 @@
+"""One reader for each ONNX operator. Importing this package registers them."""
+
+from intone.importers.onnx.operators import (
+    arithmetic,
+    attention,
+    conv_transpose,
+    functions,
+    gathers,
+    gemm,
+    integers,
+    logic,
+    movement,
+    norms,
+    qlinear,
+    qonnx,
+    quantizers,
+    recurrent,
+    reductions,
+    resize,
+    selection,
+)
+
+__all__ = [
+    "arithmetic",
+    "attention",
+    "conv_transpose",
+    "functions",
+    "gathers",
+    "gemm",
+    "integers",
+    "logic",
+    "movement",
+    "norms",
+    "qlinear",
+    "qonnx",
+    "quantizers",
+    "recurrent",
+    "reductions",
+    "resize",
+    "selection",
+]

@@ -1,0 +1,119 @@
+"""ConvTranspose, as an ordinary convolution with an output channel for each phase of the stride.
+
+Input i and tap k meet at the position `i * stride + k * dilation`. So the positions of one phase, with one
+remainder by the stride, see the same few taps, and no product is spent on zeros between the inputs.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.graph.graph import Tensor
+from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, reads
+from intone.importers.onnx.operators.movement import sliced
+
+
+@dataclass(frozen=True)
+class _Axis:
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    start: int  # the position of the first result
+    count: int  # of results
+
+    @property
+    def gap(self) -> int:
+        """The dilation of the ordinary convolution."""
+        return self.dilation // self.stride if self.dilation % self.stride == 0 else 1
+
+    @property
+    def table(self) -> Array:
+        """[phases, taps of the ordinary convolution]: the tap that each is, or -1 for none."""
+        back, phases = np.divmod(np.arange(self.taps) * self.dilation, self.stride)
+        table = np.full((self.stride, back[-1] // self.gap + 1), -1)
+        table[phases, (back[-1] - back) // self.gap] = np.arange(self.taps)
+        return table
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation // self.stride
+
+    @property
+    def steps(self) -> range:
+        """The multiples of the stride that the results follow. It has one that sees the input, at least."""
+        first, last = self.start // self.stride, (self.start + self.count - 1) // self.stride
+        return range(min(first, self.size - 1), max(last, 0) + 1)
+
+
+@reads("ConvTranspose", limits="1-D to 3-D, with constant weights.")
+def conv_transpose(node: Reading) -> Operand:
+    x, weights, groups = node.input(0), node.constant(1, "weights"), node.get("group", 1)
+    if not 3 <= x.rank <= 5 or weights.ndim != x.rank or len(weights) != x.shape[1] or len(weights) % groups:
+        raise RefusedError(f"its weights {list(weights.shape)} do not match its input {list(x.shape)}")
+    axes, outputs = _axes(node, x.shape[2:], weights.shape[2:]), weights.shape[1] * groups
+    blocks = tuple(axis.stride for axis in axes)
+    bias = node.constant(2, "bias").reshape(outputs) if node.optional(2) else np.zeros(outputs)
+    bias = (np.tile if groups == 1 else np.repeat)(bias, math.prod(blocks))
+    seen = [range(max(a.steps.start - a.reach, 0), min(a.steps.stop, a.size)) for a in axes]
+    pads = [own.start - (a.steps.start - a.reach) for a, own in zip(axes, seen, strict=True)]
+    pads += [a.steps.stop - own.stop for a, own in zip(axes, seen, strict=True)]
+    y = node.emit(
+        "Conv",
+        [
+            sliced(node, x, dict(enumerate(seen, 2))),
+            _by_phase(node.input(1).tensor, axes, groups),
+            constant(bias),
+        ],
+        (x.shape[0], len(bias), *(len(axis.steps) for axis in axes)),
+        group=groups,
+        strides=(1,) * len(axes),
+        dilations=tuple(axis.gap for axis in axes),
+        pads=tuple(pads),
+    )
+    shape = (x.shape[0], outputs, *(axis.count for axis in axes))
+    starts = tuple(axis.start - axis.steps.start * axis.stride for axis in axes)
+    if y.shape == shape and max(blocks) == 1:
+        return y
+    return node.emit("Interleave", [y], shape, blocks=blocks, starts=starts, phases_first=groups == 1)
+
+
+def _axes(node: Reading, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[_Axis]:
+    rank, mode = len(sizes), node.get("auto_pad", "NOTSET")
+    strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
+    pads = (node.get("pads") if mode in ("NOTSET", "") else None) or [0] * 2 * rank
+    extras, wanted = node.get("output_padding") or [0] * rank, node.get("output_shape")
+    if len(pads) != 2 * rank or min(*pads, *extras) < 0 or min(*strides, *dilations) < 1:
+        raise RefusedError("its pads, strides or dilations are malformed")
+    axes = []
+    for i, (size, taps, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True)):
+        whole = (size - 1) * stride + (taps - 1) * dilation + 1 + extras[i]
+        start, count = pads[i], whole - pads[i] - pads[rank + i]
+        if wanted or mode.startswith("SAME"):
+            count = wanted[i - rank] if wanted else min(size * stride, whole)
+            start = max(whole - count + (mode != "SAME_UPPER"), 0) // 2
+        axes.append(_Axis(size, taps, stride, dilation, start, count))
+    return axes
+
+
+def _by_phase(weights: Tensor, axes: list[_Axis], groups: int) -> Operand:
+    """From [inputs, outputs of a group, *kernel] to a Conv's weights. Quantized ones keep their grid."""
+    rank = len(axes)
+    phases, taps = range(3, 3 + 2 * rank, 2), range(4, 3 + 2 * rank, 2)
+    order = (0, *phases, 2, 1, *taps) if groups == 1 else (0, 2, *phases, 1, *taps)
+
+    def arranged(array: Array, fill: Literal["constant", "edge"]) -> Array:
+        array = array.reshape(groups, -1, *array.shape[1:])
+        array = np.pad(array, [(0, 0)] * 3 + [(0, 1)] * rank, fill)
+        for i, axis in enumerate(axes):
+            array = array.take(axis.table, 3 + 2 * i)
+        array = array.transpose(order)
+        return array.reshape(-1, *array.shape[-1 - rank :])
+
+    data, grid = arranged(weights.constant, "constant"), weights.grid
+    return Operand(
+        Tensor.of(data, weights.name, None if grid is None else arranged(grid, "edge")), data.shape
+    )

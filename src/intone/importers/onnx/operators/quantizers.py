@@ -1,0 +1,91 @@
+"""QuantizeLinear and DequantizeLinear.
+
+A quantizer gives its codes as whole numbers. Dequantizing is an Add and a Mul, which only change an encoding.
+"""
+
+import math
+
+import numpy as np
+import onnx_ir
+
+from intone.core import channels
+from intone.core.channels import Array
+from intone.graph.graph import Tensor
+from intone.graph.ops.quantizers import COUNT, Quantizer
+from intone.importers.onnx.node import MICROSOFT, Operand, Reading, RefusedError, axis_in, constant, reads
+
+_CODE_RANGES = {
+    f"{'' if signed else 'u'}int{bits}": (-signed << (bits - 1), (1 << (bits - signed)) - 1)
+    for bits in (2, 4, 8, 16, 32)
+    for signed in (False, True)
+}
+_LIMITS = "Constant scales and zero points; integer codes."
+
+
+def quantized(node: Reading, x: Operand, quantizer: Quantizer, *constants: Array) -> Operand:
+    """The codes."""
+    arrays = [np.asarray(array, np.float32) for array in constants]
+    if quantizer.mode != COUNT and not (np.isfinite(arrays[0]) & (arrays[0] != 0)).all():
+        raise RefusedError("its scale is zero or not finite")
+    if x.data is not None:
+        return constant(quantizer.codes(x.data.astype(np.float32), arrays))
+    x = node.expand(x, np.broadcast_shapes(*(array.shape for array in arrays if array.size > 1)))
+    shape, arrays = x.shape, [_beside(array, x) for array in arrays]
+    if len(axes := channels.long_axes(*arrays)) > 1:  # blocks: then each element is a channel
+        x = node.reshape(x, (*shape[: axes[0]], math.prod(shape[axes[0] :])))
+        whole = (*[1] * axes[0], *shape[axes[0] :])
+        arrays = [_beside(np.broadcast_to(array, whole).ravel(), x) for array in arrays]
+    y = node.emit("Quantize", [x, *map(constant, arrays)], x.shape, quantizer=quantizer)
+    return node.reshape(Operand(y.tensor, y.shape, is_integer=True), shape)
+
+
+def _beside(array: Array, x: Operand) -> Array:
+    array = channels.compact(array)
+    return array.reshape((1,) * (x.tensor.rank - array.ndim) + array.shape)
+
+
+def dequantized(node: Reading, codes: Operand, scale: Array, zero_point: Array) -> Operand:
+    scale, zero_point = (channels.compact(np.asarray(x, np.float32)) for x in (scale, zero_point))
+    scale, zero_point = (x.reshape(()) if x.size == 1 else x for x in (scale, zero_point))
+    if codes.data is not None:
+        reals = np.asarray((codes.data.astype(np.float64) - zero_point).astype(np.float32) * scale)
+        # A zero point of a half, as of +1 and -1, leaves whole numbers at half the scale.
+        step = np.abs(scale) / (2 if (zero_point % 1).any() else 1)
+        return Operand(Tensor.of(reals, grid=np.broadcast_to(step, reals.shape)), reals.shape)
+    x = node.binary("Add", codes, constant(-zero_point)) if zero_point.any() else codes
+    x = node.binary("Mul", x, constant(scale)) if (scale != 1).any() else x
+    return Operand(x.tensor, x.shape)
+
+
+def code_range(dtype: str) -> tuple[int, int]:
+    if dtype not in _CODE_RANGES:
+        raise RefusedError(f"its codes are {dtype}, not integers")
+    return _CODE_RANGES[dtype]
+
+
+def _parameter(node: Reading, position: int, what: str) -> Array:
+    """One number, one for each position along the axis, or one for each block along it."""
+    x = node.input(0)
+    array = node.constant(position, what).astype(np.float32) if node.optional(position) else np.zeros(1)
+    if array.size == 1:
+        return array.reshape(())
+    axis, block = axis_in(node.get("axis", 1), x.rank), node.get("block_size", 0)
+    if block:
+        return np.broadcast_to(array.take(np.arange(x.shape[axis]) // block, axis), x.shape)
+    return array.reshape([size if i == axis else 1 for i, size in enumerate(x.shape)])
+
+
+@reads("QuantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
+def quantize(node: Reading) -> Operand:
+    dtype = np.dtype(onnx_ir.DataType(node.get("output_dtype") or onnx_ir.DataType.UINT8).numpy())
+    dtype = node.constant(2, "zero point").dtype if node.optional(2) else dtype
+    scale, zero_point = _parameter(node, 1, "scale"), _parameter(node, 2, "zero point")
+    return quantized(node, node.input(0), Quantizer(*code_range(dtype.name)), scale, zero_point)
+
+
+@reads("DequantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
+def dequantize(node: Reading) -> Operand:
+    given = node.source.inputs[0]
+    if given and given.dtype and not given.dtype.is_integer():
+        raise RefusedError(f"its codes are {given.dtype.name.lower()}, not integers")
+    return dequantized(node, node.input(0), _parameter(node, 1, "scale"), _parameter(node, 2, "zero point"))

@@ -1,0 +1,136 @@
+"""A model as its file has it, and folding what its input shapes decide."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir
+from onnx_ir.passes import common
+from onnxscript import optimizer
+
+from intone.core.files import PathLike, as_path
+from intone.errors import IntoneError
+from intone.importers.onnx import limits
+from intone.importers.onnx.file import blaming, read_onnx
+from intone.importers.onnx.loops import unroll_loops
+
+_MOST_FOLDED_ELEMENTS = 1 << 28
+
+DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
+
+
+@dataclass(frozen=True)
+class Source:
+    """With functions inlined and the weights out of its inputs."""
+
+    path: Path
+    model: onnx_ir.Model
+    files: tuple[Path, ...]  # the model, and its external data
+    is_file: bool = True  # not a part of the file's model, nor a copy on another machine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.path, self.serialized())
+
+    def serialized(self) -> bytes:
+        if self._is_huge:
+            raise IntoneError(
+                f"{self.path} has over 2 GiB of weights, too many to cut or to send to workers."
+            )
+        return bytes(onnx_ir.to_proto(self.model).SerializeToString())
+
+    @property
+    def runnable(self) -> Path | bytes:
+        """For ONNX Runtime, which thus reads nothing that was not checked here."""
+        return self.path if self.is_file and self._is_huge else self.serialized()
+
+    @property
+    def _is_huge(self) -> bool:
+        weights = (value.const_value for value in self.model.graph.initializers.values())
+        return sum(x.nbytes for x in weights if x is not None) > limits.MOST_FILE_BYTES
+
+    @property
+    def outputs(self) -> list[str]:
+        return [str(value.name) for value in self.model.graph.outputs]
+
+    @property
+    def shapes(self) -> dict[str, DeclaredShape | None]:
+        """Of each input; None where the file does not even give a rank."""
+        return {str(value.name): _declared(value) for value in self.model.graph.inputs}
+
+    @property
+    def takes_integers(self) -> bool:
+        return all(value.dtype is not None and value.dtype.is_integer() for value in self.model.graph.inputs)
+
+    @property
+    def is_quantized(self) -> bool:
+        operators = (node.op_type for node in self.model.graph.all_nodes())
+        return any(
+            re.search("Quant|^QLinear|^QGemm|Integer$|^Trunc$|^MultiThreshold$", op, re.I) for op in operators
+        )
+
+    def fixed_batch(self, axes: Mapping[str, int | None]) -> int | None:
+        """The number of samples that the file insists on, given the batch axes of its inputs."""
+        sizes = (
+            shape[axis] for name, shape in self.shapes.items() if shape and (axis := axes[name]) is not None
+        )
+        return next((size for size in sizes if isinstance(size, int)), None)
+
+    def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
+        """A copy for these input shapes, with every constant expression and decided `If` folded."""
+        # Exporters compute such as log(0) in branches that they then discard.
+        with blaming(self.path, "is malformed"), np.errstate(all="ignore"):
+            model = self.model.clone()
+            for node in model.graph.all_nodes():
+                for value in node.outputs:
+                    value.shape = None  # stated for other input shapes, perhaps
+            for value in model.graph.inputs:
+                value.shape = onnx_ir.Shape(shapes[str(value.name)]) if value.name in shapes else None
+            growth = limits.Growth()
+
+            def should_fold(node: onnx_ir.Node) -> bool:
+                growth.add(node)
+                return not node.op_type.startswith(("Random", "Bernoulli", "Dequant"))
+
+            for _ in range(2 + _nesting(model.graph)):  # an inlined branch can decide more
+                optimizer.fold_constants(
+                    model,
+                    onnx_shape_inference=True,
+                    input_size_limit=_MOST_FOLDED_ELEMENTS,
+                    output_size_limit=_MOST_FOLDED_ELEMENTS,
+                    should_fold=should_fold,
+                )
+                common.RemoveUnusedNodesPass()(model)
+                unroll_loops(model)
+            for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
+                limits.known_size(value)
+        return model
+
+
+def _nesting(graph: onnx_ir.Graph) -> int:
+    """How deep its branches lie within one another."""
+    inner = (
+        x.as_graph()
+        for node in graph
+        for x in node.attributes.values()
+        if x.type == onnx_ir.AttributeType.GRAPH
+    )
+    return max((1 + _nesting(own) for own in inner), default=0)
+
+
+def read_source(path: PathLike) -> Source:
+    model, others = read_onnx(path := as_path(path))
+    return Source(path, model, tuple(sorted({path, *others})))
+
+
+def _restored(path: Path, data: bytes) -> Source:
+    return Source(path, onnx_ir.from_proto(onnx.load_model_from_string(data)), (), is_file=False)
+
+
+def _declared(value: onnx_ir.Value) -> DeclaredShape | None:
+    if value.shape is None:
+        return None
+    return tuple((dim if dim > 0 else "") if isinstance(dim, int) else dim.value or "" for dim in value.shape)

@@ -1,0 +1,91 @@
+"""Which of the inputs' dimensions stay open, and up to what bound."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from intone.errors import IntoneError
+from intone.importers.onnx.source import DeclaredShape
+
+Declared = Mapping[str, DeclaredShape | None]
+Seen = Sequence[Mapping[str, tuple[int, ...]]]  # the shapes of samples
+Place = tuple[str, int]  # an input and one of its axes
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    places: tuple[Place, ...]
+    longest: int  # among the samples
+    bound: int | None  # where the option `shapes` gives one
+
+
+def batch_axis(shape: DeclaredShape) -> int | None:
+    """The likeliest one: an axis named so, or else the first."""
+    named = (axis for axis, dim in enumerate(shape) if re.search("batch", str(dim), re.IGNORECASE))
+    if shape and _split(shape[0])[1] and not re.search("batch", str(shape[0]), re.IGNORECASE):
+        return next(named, None)
+    return next(named, 0 if len(shape) > 1 or (shape and isinstance(shape[0], str)) else None)
+
+
+def shown(shape: DeclaredShape, seen: tuple[int, ...]) -> tuple[int, ...] | None:
+    """A sample's size along each of the input's axes. It may lack the batch axis, or be a stack."""
+    axis = batch_axis(shape)
+    if axis is not None and len(seen) == len(shape) - 1:
+        return (*seen[:axis], 1, *seen[axis:])
+    return seen[len(seen) - len(shape) :] if len(seen) - len(shape) in (0, 1) else None
+
+
+def may_vary(declared: Declared) -> bool:
+    """Whether the samples have a say in what stays open."""
+    return any(shape is None or _open_axes(shape) for shape in declared.values())
+
+
+def find_symbols(in_file: Declared, declared: Mapping[str, DeclaredShape], seen: Seen) -> list[Symbol]:
+    """Axes share a symbol if they have one name, or if every sample has one size for them."""
+    sizes = {
+        (name, axis): [got[axis] for sample in seen if (got := shown(shape, sample[name]))]
+        for name, shape in declared.items()
+        for axis in _open_axes(shape)
+    }
+    symbols: dict[str, Symbol] = {}
+
+    def name_in_file(place: Place) -> int | str:
+        return (in_file[place[0]] or declared[place[0]])[place[1]]
+
+    def joins(place: Place, symbol: Symbol) -> bool:
+        if _split(declared[place[0]][place[1]])[0] == symbol.name:
+            return True
+        alike = (other for other in symbol.places if other[0] != place[0] or len(set(sizes[place])) > 1)
+        is_named_alike = name_in_file(place) and name_in_file(place) in map(name_in_file, symbol.places)
+        return bool(is_named_alike) or any(sizes[place] == sizes[other] for other in alike)
+
+    bounds = {place: _split(declared[place[0]][place[1]])[1] for place in sizes}
+    for place in sorted(sizes, key=lambda place: (bounds[place] is None, len(set(sizes[place])) < 2)):
+        name, bound, longest = (
+            _split(declared[place[0]][place[1]])[0],
+            bounds[place],
+            max(sizes[place], default=1),
+        )
+        own = symbols.get(name) if bound else next((x for x in symbols.values() if joins(place, x)), None)
+        if own and bound and own.bound != bound:
+            raise IntoneError(f'shapes: "{name}" has the bounds {own.bound} and {bound}. Give it one.')
+        if own:
+            symbols[own.name] = dataclasses.replace(
+                own, places=(*own.places, place), longest=max(own.longest, longest)
+            )
+        elif bound or len(set(sizes[place])) > 1:
+            name = name if re.fullmatch(r"[A-Za-z_]\w*", name) else f"length{len(symbols) or ''}"
+            symbols[name] = Symbol(name, (place,), longest, bound)
+    return list(symbols.values())
+
+
+def _open_axes(shape: DeclaredShape) -> list[int]:
+    return [axis for axis, dim in enumerate(shape) if isinstance(dim, str) and axis != batch_axis(shape)]
+
+
+def _split(dim: int | str) -> tuple[str, int | None]:
+    """ "tokens<=512" as its name and its bound."""
+    found = re.fullmatch(r"(\w+)<=(\d+)", str(dim))
+    return (found[1], int(found[2])) if found else (str(dim), None)

@@ -1,0 +1,1 @@
+"""From a float graph and samples to a plan: each encoding, and each rounded weight."""

@@ -1,0 +1,1 @@
+"""Running the float graph on samples, and keeping statistics."""

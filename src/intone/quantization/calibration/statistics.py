@@ -1,0 +1,195 @@
+"""What the samples show of the float graph. Each chunk gives a part, and parts merge."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.errors import IntoneError
+from intone.graph import Graph, Node, Tensor
+from intone.graph.graph import PRODUCTS
+from intone.graph.input_roles import integer_limit, is_additive_mask
+from intone.quantization.calibration import histogram
+from intone.quantization.calibration.im2col import NOTHING, Total
+from intone.quantization.calibration.sample_set import Part, SampleSet
+from intone.quantization.calibration.visit import Visitor
+from intone.quantization.points import Site
+
+log = logging.getLogger(__name__)
+
+# A sample's largest magnitude in a tensor, as a multiple of the upper quartile's.
+_ATYPICAL = 5
+_SUSPECT = 20
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One tensor. Its channels are those of its site, or it counts as one."""
+
+    lows: Array  # [2, channels]: the least value, and the least outside the sample that had it
+    highs: Array  # likewise the greatest
+    counts: Array  # each channel's histogram
+    extremes: Array  # [samples, 2]: each sample's least and greatest value
+
+    @property
+    def low(self) -> Array:
+        return np.asarray(self.lows[0])
+
+    @property
+    def high(self) -> Array:
+        return np.asarray(self.highs[0])
+
+    @cached_property
+    def bins(self) -> histogram.Bins:
+        return histogram.Bins.of(self.counts, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Ranges count every sample. Means and measurements leave out the wild ones, which would swamp them."""
+
+    observed: Mapping[Tensor, Observed]  # of every site and output
+    swept: Array  # the samples of the methods that go layer by layer
+    means: Mapping[Node, Array]  # each product's mean patch over those
+    probed: Array  # the samples on which one plan is compared with another
+    expected: Mapping[Tensor, Mapping[int, Array]]  # the outputs for each of those
+
+
+def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, int | None]:
+    outputs = {terminal.tensor: None for terminal in graph.outputs if terminal.tensor.data is None}
+    states = (x for node in graph.nodes if node.op == "Recur" for x in (node.inputs[4], node.output))
+    outputs |= {x: None for x in states if x.data is None}
+    return outputs | {tensor: site.axis for tensor, site in sites.items()}
+
+
+def gather_statistics(visitor: Visitor, sites: Mapping[Tensor, Site]) -> Statistics:
+    """Two passes: the histograms' bins, and which samples are typical, depend on the ranges."""
+    graph, samples = visitor.graph, visitor.samples
+    axes = observed_axes(graph, sites)
+    peaks, extremes = _ranges(visitor, axes)
+    typical = _typical(graph, {x: extremes[x] for x in sites if not _is_symbolic(graph, x)}, samples)
+    swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
+    counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
+    totals = {node: NOTHING for node in graph.nodes if node.op in PRODUCTS}
+    expected: dict[Tensor, dict[int, Array]] = {y.tensor: {} for y in graph.outputs if y.tensor in axes}
+    count = _Count(graph, axes, {x: peaks[x][0].max(0) for x in axes}, swept, probed)
+    for tensor, seen in visitor.visit(count, "Counting values"):
+        if seen.counts is not None:
+            counts[tensor] += seen.counts
+        if seen.rows:
+            expected[tensor] |= seen.rows
+        for node, total in zip(_products_of(graph, tensor), seen.totals, strict=False):
+            totals[node] += total
+    return Statistics(
+        {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
+        swept,
+        {node: total.mean_patch(node) for node, total in totals.items()},
+        probed,
+        expected,
+    )
+
+
+def _products_of(graph: Graph, tensor: Tensor) -> list[Node]:
+    return [node for node in graph.users[tensor] if node.op in PRODUCTS]
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """Of one chunk of one tensor."""
+
+    counts: Array | None
+    totals: list[Total]  # for each product that reads it; none if the chunk has no sample of the sweep
+    rows: dict[int, Array]  # of an output, for the probes
+
+
+@dataclass(frozen=True)
+class _Count:
+    graph: Graph
+    axes: Mapping[Tensor, int | None]
+    reaches: Mapping[Tensor, Array]
+    swept: Array
+    probed: Array
+
+    def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> _Counted:
+        counts, is_swept, rows = None, np.isin(part.positions, self.swept), {}
+        readers = _products_of(self.graph, tensor) if is_swept.any() else []
+        real = part.real(tensor, chunk) if tensor in self.axes or readers else chunk
+        if tensor in self.axes:
+            values = _by_channel(real, self.axes[tensor])
+            counts = histogram.count(values, self.reaches[tensor]).astype(np.int32)
+        if any(y.tensor is tensor for y in self.graph.outputs):
+            pairs = zip(part.positions.tolist(), chunk, strict=True)
+            rows = {position: row.copy() for position, row in pairs if position in self.probed}
+        return _Counted(counts, [Total.of(node, real[is_swept]) for node in readers], rows)
+
+
+@dataclass(frozen=True)
+class _Peaks:
+    graph: Graph
+    axes: Mapping[Tensor, int | None]
+    names: Sequence[str]  # of the samples
+
+    def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> tuple[Array, Array] | None:
+        if tensor not in self.axes:
+            return None
+        values = _by_channel(part.real(tensor, chunk), self.axes[tensor])
+        own = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
+        for position in part.positions[~np.isfinite(own).all((1, 2))]:
+            raise IntoneError(
+                f'the float model gives NaN or infinity at node "{self.graph.producers[tensor].name}" for '
+                f"{self.names[position]}. Check that the samples are prepared as in training."
+            )
+        return part.positions, own
+
+
+def _ranges(
+    visitor: Visitor, axes: Mapping[Tensor, int | None]
+) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
+    """Each channel's two highest peaks among the samples, [2, (-least, greatest), channels], and extremes."""
+    samples = visitor.samples
+    peaks: dict[Tensor, Array] = {}
+    extremes = {tensor: np.zeros((samples.count, 2)) for tensor in axes}
+    for tensor, seen in visitor.visit(_Peaks(visitor.graph, axes, samples.names), "Finding ranges"):
+        if seen is not None:
+            positions, own = seen
+            # A single sample leaves nothing known once it is left out.
+            earlier = peaks.get(tensor, own[:0]) if samples.count > 1 else np.minimum(own, 0)
+            peaks[tensor] = np.sort(np.concatenate([earlier, own]), axis=0)[::-1][:2].copy()
+            extremes[tensor][positions] = own.max(2) * (-1, 1)
+    return peaks, extremes
+
+
+def _is_symbolic(graph: Graph, tensor: Tensor) -> bool:
+    """Whether it is an input of ids or a mask, where a large value is nothing odd."""
+    if tensor in graph.producers:
+        return False
+    return bool(integer_limit(graph, tensor)) if tensor in graph.integers else is_additive_mask(graph, tensor)
+
+
+def _typical(graph: Graph, extremes: Mapping[Tensor, Array], samples: SampleSet) -> Array:
+    """The samples that are nowhere far larger than most."""
+
+    def excess(tensor: Tensor) -> Array:
+        reach = np.abs(extremes[tensor]).max(1)
+        return np.asarray(reach / (np.quantile(reach, 0.75, method="lower") or np.inf))
+
+    for terminal in graph.inputs:
+        if terminal.tensor in extremes and (own := excess(terminal.tensor)).max() > _SUSPECT:
+            log.warning(
+                '%s: input "%s" is %.3g times as large as in most samples, and stretches the ranges. '
+                "Remove it unless it is realistic.",
+                *(samples.names[own.argmax()], terminal.name, own.max()),
+            )
+    worst = np.max([np.zeros(samples.count), *map(excess, extremes)], axis=0)
+    return np.flatnonzero(worst <= max(_ATYPICAL, np.median(worst)))
+
+
+def _by_channel(chunk: Array, axis: int | None) -> Array:
+    """[samples, before, channels, after]"""
+    if axis is None:
+        return chunk.reshape(len(chunk), 1, 1, -1)
+    return chunk.reshape(len(chunk), math.prod(chunk.shape[1 : axis + 1]), chunk.shape[axis + 1], -1)

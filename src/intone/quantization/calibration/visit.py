@@ -1,0 +1,69 @@
+"""Showing every tensor of every sample to a function, on this machine's cores or on other workers."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.core.progress import track
+from intone.graph import Graph, Node, Tensor
+from intone.graph.executor import Chunk, Executor, forward, in_parallel
+from intone.graph.padding import Padding
+from intone.quantization.calibration.sample_set import Part, SampleSet
+
+T = TypeVar("T")
+Look = Callable[[Part, Tensor, Array], T]
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A part with its inputs. It holds no tensor of the graph, since a copy of one would be another."""
+
+    positions: Array
+    lengths: Mapping[str, int]
+    reals: list[Array]
+    inputs: list[Array]
+
+
+@dataclass(frozen=True)
+class _Task(Generic[T]):
+    graph: Graph
+    paddings: Sequence[Padding]
+    run: Executor
+    look: Look[T]
+
+    def __call__(self, work: _Work) -> list[T]:
+        """In the order of the graph's tensors."""
+        part = Part(work.positions, work.lengths, list(zip(self.paddings, work.reals, strict=True)))
+        inputs = {x.tensor: chunk for x, chunk in zip(self.graph.inputs, work.inputs, strict=True)}
+        seen = [self.look(part, tensor, chunk) for tensor, chunk in inputs.items()]
+
+        def step(node: Node, live: Chunk) -> Array:
+            chunk = self.run.run(node, live, part.lengths)
+            seen.append(self.look(part, node.output, chunk))
+            return chunk
+
+        forward(self.graph.nodes, inputs, (), step)
+        return seen
+
+
+@dataclass(frozen=True)
+class Visitor:
+    graph: Graph
+    samples: SampleSet
+    run: Executor
+    workers: futures.Executor | None = None
+
+    def visit(self, look: Look[T], description: str) -> Iterator[tuple[Tensor, T]]:
+        """What `look` makes of each chunk of each tensor. It must be fit to pickle, and give no tensor."""
+        parts = self.samples.parts(np.arange(self.samples.count))
+        task = _Task(self.graph, self.samples.paddings, self.run, look)
+        for seen in track(in_parallel(task, map(self._work, parts), self.workers), description, len(parts)):
+            yield from zip(self.graph.users, seen, strict=True)
+
+    def _work(self, part: Part) -> _Work:
+        reals, inputs = [picks for _, picks in part.reals], list(self.samples.take(part).values())
+        return _Work(part.positions, part.lengths, reals, inputs)

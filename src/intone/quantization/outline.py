@@ -1,0 +1,79 @@
+"""The part of a plan that needs no samples. For a model that came quantized, that is all of it."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from intone.errors import IntoneError
+from intone.graph import Graph, Node, Tensor
+from intone.graph.graph import MASKING
+from intone.quantization import io_encodings
+from intone.quantization.embeddings import round_table, table_bits
+from intone.quantization.options import Options
+from intone.quantization.plan import Plan, Rounding
+from intone.quantization.points import Site
+from intone.quantization.prequantized import find_given
+from intone.quantization.prequantized_weights import given_table
+from intone.quantization.qconfig import output_mode, wish_for
+
+_MOST_NAMES_LISTED = 8
+
+
+def outline(
+    graph: Graph,
+    sites: Mapping[Tensor, Site],
+    options: Options,
+    roundings: Mapping[Tensor, Rounding],
+    widened: Collection[Tensor | Node] = (),
+) -> Plan:
+    code_axes = {
+        terminal.name: io_encodings.code_axes(terminal, sites[terminal.tensor], layout)
+        for terminal in graph.inputs
+        if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
+    }
+    embeddings = {}
+    for node in (node for node in graph.nodes if node.op == "Embedding"):
+        own = options.for_layer(node.names)
+        bits = 16 if node in widened else table_bits(node, own)
+        embeddings[node] = given_table(node) or round_table(node, own, bits)
+    given = find_given(graph).known
+    return Plan(
+        graph,
+        roundings,
+        {},
+        code_axes=code_axes,
+        modes={
+            x: "wide" if x.output in given else output_mode(graph, x.output, options) for x in graph.nodes
+        },
+        embeddings=embeddings,
+        masks={node for node in graph.nodes if node.op == "Where" and _hides(graph, node)},
+        options=options,
+        given=given,
+    )
+
+
+def plan_without_samples(graph: Graph, sites: Mapping[Tensor, Site], options: Options) -> Plan:
+    roundings = {}
+    for terminal in graph.inputs:
+        site = sites[terminal.tensor]
+        if own := io_encodings.declared_input(graph, terminal, site, wish_for(graph, site, options), options):
+            roundings[terminal.tensor] = own
+    needed = [x for x in sites if x not in roundings]
+    needed += [
+        y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.dtype.startswith("float")
+    ]
+    if names := [f'"{x.name or graph.producers[x].name}"' for x in needed]:
+        more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)
+        listed = ", ".join(names[:_MOST_NAMES_LISTED])
+        raise IntoneError(
+            f"the model is only partly quantized: nothing gives the range of {listed}{more}. "
+            "Give about 100 typical inputs (--data on the command line)."
+        )
+    return outline(graph, sites, options, roundings)
+
+
+def _hides(graph: Graph, where: Node) -> bool:
+    user = graph.sole_user(where.output)
+    sign = {"ReduceMax": -1, "ReduceMin": 1}.get(user.op if user else "", 0)
+    constants = (x.data.astype(np.float64) for x in where.inputs[1:] if x.data is not None)
+    return any((x * sign >= MASKING).all() for x in constants)

@@ -1,0 +1,148 @@
+"""What has been decided about a graph. Lowering adds no choice of its own that costs accuracy."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from intone.core import channels
+from intone.core.channels import Array
+from intone.core.encoding import Encoding
+from intone.graph import Graph, Node, Tensor
+from intone.quantization.options import Options, RequantizeMode
+
+
+@dataclass(frozen=True)
+class RowScale:
+    """A step and a zero point for each row, found at run time from its least and its greatest code."""
+
+    bits: int
+    symmetric: bool
+
+    @property
+    def levels(self) -> int:
+        """Steps from the lowest result to the highest."""
+        return (1 << self.bits) - 1 - self.symmetric
+
+    def apply(self, codes: Array) -> tuple[Array, Array]:
+        """The codes, rounded to their rows' steps; and the steps."""
+        low, high = codes.min(-1, keepdims=True, initial=0), codes.max(-1, keepdims=True, initial=0)
+        span = 2 * np.maximum(-low, high) if self.symmetric else high - low
+        steps = np.maximum(np.ceil(np.rint(span) / self.levels), 1)
+        return np.rint(codes / steps) * steps, steps
+
+
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """A tensor's encoding and its least and greatest code."""
+
+    encoding: Encoding
+    low: int
+    high: int
+    mode: RequantizeMode = "narrow"  # of the requantize that produces it
+    rows: RowScale | None = None  # how the products that read it narrow it further
+
+    @property
+    def bits(self) -> int:
+        return (self.high - self.low).bit_length()
+
+    @property
+    def product_bits(self) -> int:
+        """Of the numbers that a product multiplies."""
+        return self.rows.bits if self.rows else self.bits
+
+    def codes(self, reals: Array) -> Array:
+        return self.encoding.encode(reals, self.low, self.high)
+
+    def apply(self, reals: Array) -> Array:
+        """What is left of float32 numbers after rounding."""
+        rounded = self.codes(reals)
+        rounded -= self.encoding.zero_point.astype(np.float32)
+        rounded *= self.encoding.scale.astype(np.float32)
+        return rounded
+
+    def by_rows(self, reals: Array) -> tuple[Array, Array]:
+        """What a product sees of reals that are rounded already, and each row's step in codes."""
+        if self.rows is None:
+            return reals, np.ones(1)
+        scale, zero_point = (x.astype(np.float32) for x in (self.encoding.scale, self.encoding.zero_point))
+        codes, steps = self.rows.apply(reals / scale + zero_point)
+        return (codes - zero_point) * scale, steps
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A product's rounded weights. They multiply codes, so the input's scales are folded into them."""
+
+    reads: Rounding
+    codes: Array  # [groups, outputs of a group, taps, channels of a group], less their zero points
+    scales: Array  # [groups, outputs of a group, slices]
+    width: int  # channels in a slice
+    bias: Array  # real, one for each output
+    bits: int
+
+    @property
+    def input_scale(self) -> Array:
+        return input_scale(self.reads, self.codes)
+
+    def per_code(self) -> Array:
+        """What one code of the input adds to each output."""
+        return np.asarray(self.codes * by_channel(self.scales, self.width, self.codes.shape[-1]))
+
+
+def input_scale(reads: Rounding, matrix: Array) -> Array:
+    return for_matrix(reads.encoding.scale, matrix)
+
+
+def for_matrix(per_input: Array, matrix: Array) -> Array:
+    """A per-channel array of a product's input, laid out to broadcast against a weight matrix."""
+    groups, _, _, depth = matrix.shape
+    return channels.spread(per_input, groups * depth).reshape(groups, 1, 1, depth)
+
+
+def by_channel(per_slice: Array, width: int, depth: int) -> Array:
+    """[groups, outputs, slices], laid out to broadcast against a weight matrix."""
+    whole = per_slice if per_slice.shape[-1] == 1 else per_slice.repeat(width, -1)[..., :depth]
+    return whole[:, :, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """A rounded table: `real = codes * factors * scales`."""
+
+    codes: Array  # [rows, channels]
+    factors: Array  # whole numbers, [rows or 1, 1]
+    scales: Array  # [channels]
+    bits: int
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A function's value at each code of its input, and at enough codes after the last to interpolate."""
+
+    MOST_SPACING: ClassVar[int] = 128  # codes from one entry of a lookup to the next
+
+    reads: Rounding
+    reals: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    roundings: Mapping[Tensor, Rounding]
+    weights: Mapping[Node, Weights]
+    outputs: Mapping[str, Rounding] = field(default_factory=dict)  # those that are not left wide
+    code_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # inputs in a device's layout
+    modes: Mapping[Node, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
+    tables: Mapping[Node, Table] = field(default_factory=dict)
+    embeddings: Mapping[Node, Embedding] = field(default_factory=dict)
+    masks: Collection[Node] = ()  # each Where that hides values from a maximum or a minimum
+    options: Options = field(default_factory=Options)
+    given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
+    reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
+    widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
+
+    @property
+    def rounded(self) -> dict[Node, Weights | Embedding]:
+        return {**self.weights, **self.embeddings}

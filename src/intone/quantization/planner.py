@@ -1,0 +1,186 @@
+"""From statistics and options to a plan."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.core.progress import track
+from intone.graph import Graph, Node, Tensor
+from intone.graph.executor import Executor, in_parallel
+from intone.graph.graph import PRODUCTS
+from intone.graph.passes.gemm_fusion import channel_axis
+from intone.quantization import io_encodings
+from intone.quantization.activations import site_rounding
+from intone.quantization.calibration.sample_set import SampleSet
+from intone.quantization.calibration.statistics import Statistics
+from intone.quantization.high_dynamic_range import fine_rounding
+from intone.quantization.moments import Moments, measure
+from intone.quantization.options import Options
+from intone.quantization.outline import outline
+from intone.quantization.per_token import row_rounding
+from intone.quantization.plan import Embedding, Plan, Rounding, Weights
+from intone.quantization.points import Site, accumulates, has_given_weights
+from intone.quantization.qconfig import Wish, wish_for
+from intone.quantization.simulate import Simulation, Sweep
+from intone.quantization.tables import MOST_INDEX_BITS, index_bits, tabulate
+from intone.quantization.weights import Layer, round_weights
+
+Widened = Collection[Tensor | Node]  # sites, and products whose weights, that get 16 bits
+
+
+@dataclass(frozen=True)
+class Planner:
+    graph: Graph
+    sites: Mapping[Tensor, Site]
+    statistics: Statistics
+    samples: SampleSet
+    run: Executor
+    options: Options
+    fixed: Mapping[Tensor, Rounding] = dataclasses.field(default_factory=dict)  # inputs that are fed back
+
+    @cached_property
+    def wishes(self) -> dict[Tensor, Wish]:
+        return {tensor: wish_for(self.graph, site, self.options) for tensor, site in self.sites.items()}
+
+    @cached_property
+    def exact_inputs(self) -> dict[Tensor, Rounding]:
+        found = {}
+        for terminal in self.graph.inputs:
+            x = terminal.tensor
+            own = self.sites[x], self.statistics.observed[x], self.wishes[x]
+            found[x] = io_encodings.exact_input(self.graph, terminal, *own, self.options, self.samples)
+        return {tensor: rounding for tensor, rounding in found.items() if rounding} | dict(self.fixed)
+
+    @cached_property
+    def roundings(self) -> dict[Tensor, Rounding]:
+        """Of every site, before any is widened."""
+        exact, wishes = self.exact_inputs, self.wishes
+        chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, wishes[x]), self.sites)
+        return dict(zip(self.sites, track(chosen, "Choosing ranges", len(self.sites)), strict=True))
+
+    def _rounding(self, tensor: Tensor, wish: Wish) -> Rounding:
+        site, observed = self.sites[tensor], self.statistics.observed[tensor]
+        if site.is_fine and not (wish.is_given and site.uses):
+            return fine_rounding(self.graph, site, observed)
+        is_index = any(node.op == "Function" for node in self.graph.users[tensor])
+        if is_index and not site.uses and not wish.is_given:
+            wish = dataclasses.replace(wish, bits=index_bits(observed, wish.bits))
+        return (row_rounding if site.by_row else site_rounding)(self.graph, site, observed, wish)
+
+    def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
+        """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
+        graph, options, observed = self.graph, self.options, self.statistics.observed
+        roundings = self.roundings | {
+            tensor: self._rounding(tensor, dataclasses.replace(wish, bits=16))
+            for tensor, wish in self.wishes.items()
+            if tensor in widened
+        }
+        outputs = {
+            terminal.name: io_encodings.output_rounding(graph, terminal, observed[terminal.tensor], options)
+            for terminal in graph.outputs
+            if options.output_bits in (8, 16)
+            and terminal.tensor.data is None
+            and terminal.dtype.startswith("float")
+        }
+        results = {
+            terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
+        }
+        layers = self._layers(roundings, results | roundings, widened)
+        untouched = (layer for layer in layers if not self._is_changed(layer, widened))
+        kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
+        plan = outline(graph, self.sites, options, roundings, widened)
+        weights = self._weights(layers, roundings, kept, plan.embeddings)
+        functions = [node for node in graph.nodes if node.op == "Function" and node.inputs[0] in roundings]
+        tables = {
+            node: tabulate(node, self._index(node.inputs[0], roundings), self.run, observed[node.inputs[0]])
+            for node in functions
+        }
+        return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
+
+    def _index(self, tensor: Tensor, roundings: Mapping[Tensor, Rounding]) -> Rounding:
+        """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
+        own, wish = roundings[tensor], self.wishes[tensor]
+        if own.encoding.axis is None and own.bits <= MOST_INDEX_BITS:
+            return own
+        options = dataclasses.replace(wish.options, granularity="tensor")
+        wish = dataclasses.replace(wish, options=options, bits=16)
+        return site_rounding(self.graph, self.sites[tensor], self.statistics.observed[tensor], wish)
+
+    def _layers(
+        self, roundings: Mapping[Tensor, Rounding], results: Mapping[Tensor, Rounding], widened: Widened
+    ) -> list[Layer]:
+        layers = {}
+        for tensor, site in self.sites.items():
+            for use in (use for use in site.uses if use.node.op in PRODUCTS and not has_given_weights([use])):
+                encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
+                assert encoding is not None, "a site's axis suits all of its uses"
+                reads = dataclasses.replace(roundings[tensor], encoding=encoding)
+                bits = 16 if use.node in widened else own.weight_bits or (16 if site.is_fine else 8)
+                if site.is_fine:  # a correction for the loud terms would drown the quiet ones
+                    own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
+                chain = self._fused(use.node, results)
+                writes = results.get(chain[-1].output)
+                writes = writes if writes and writes.encoding.axis in (None, channel_axis(use.node)) else None
+                is_rectified = any(node.op == "Clip" for node in chain) or any(
+                    node.op == "Function" for node in self.graph.users[chain[-1].output]
+                )
+                layers[use.node] = Layer(use.node, own, bits, reads, writes, is_rectified)
+        return [layers[node] for node in self.graph.nodes if node in layers]
+
+    def _fused(self, product: Node, roundings: Mapping[Tensor, Rounding]) -> list[Node]:
+        """The product, and the nodes that its sums pass at their own scale before they are rounded."""
+        chain = [product]
+        while (tensor := chain[-1].output) not in roundings and (user := self.graph.sole_user(tensor)):
+            same = user.op == "MaxPool" or user.output.shape == tensor.shape
+            if not same or not (user.op in ("Clip", "MaxPool") or accumulates(self.graph, tensor, user)):
+                break
+            chain.append(user)
+        return chain
+
+    def _is_changed(self, layer: Layer, widened: Widened) -> bool:
+        """Whether it is widened, or reads or writes a tensor that is."""
+        readers = {use.node for x, site in self.sites.items() if x in widened for use in site.uses}
+        written = self._fused(layer.node, self.roundings)[-1].output
+        return layer.node in widened or layer.node in readers or written in widened
+
+    def _weights(
+        self,
+        layers: list[Layer],
+        roundings: Mapping[Tensor, Rounding],
+        kept: Mapping[Node, Weights],
+        embeddings: Mapping[Node, Embedding],
+    ) -> dict[Node, Weights]:
+        """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
+        weights = dict(kept)
+        simulation = Simulation(self.run, roundings, {layer.node: layer.reads for layer in layers})
+        with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
+            done: dict[Node, Weights | Embedding] = {**kept, **embeddings}
+            for node, own in done.items():
+                sweep.replace(node, own)
+            for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
+                measured, moments = _measured(layer, sweep)
+                weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)
+                sweep.replace(layer.node, weights[layer.node])
+        return weights
+
+
+def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
+    node, options, count = layer.node, layer.options, sweep.count(layer.node)
+    feedback = options.rounding == "gptq" and layer.bits < 16
+    if not feedback and options.bias_correction != "iterative":
+        return layer, None
+    scale, powers = layer.reads.encoding.scale.astype(np.float32), []
+
+    def codes() -> Iterator[Array]:
+        for chunk in sweep.inputs_of(node):
+            seen, steps = layer.reads.by_rows(chunk)
+            powers.append(np.square(steps).ravel())
+            yield seen / scale
+
+    moments = measure(node, codes(), count, feedback, options.bias_correction != "none")
+    return dataclasses.replace(layer, step_power=float(np.concatenate(powers).mean())), moments

@@ -1,0 +1,56 @@
+"""Which tensors of a model that came quantized need no samples, because the file decides their ranges."""
+
+from dataclasses import dataclass
+
+from intone.graph import Graph, Node, Tensor
+from intone.graph.graph import MOVEMENTS, PRODUCTS
+
+_SUMS = (*PRODUCTS, "MatMul")
+_MOST_TIGHT_BITS = 16
+
+
+@dataclass(frozen=True)
+class Given:
+    """The proof gives each of `known` a range. After a product, that is far wider than what occurs."""
+
+    known: set[Tensor]
+    tight: set[Tensor]  # no product lies between it and the quantizers, so another can read it
+
+
+def find_given(graph: Graph) -> Given:
+    inputs = (terminal.tensor for terminal in graph.inputs if graph.is_quantized)
+    tight = {x for x in inputs if x in graph.integers or quantizers_of(graph, x)}
+    known = set(tight)
+    for node in graph.nodes:
+        needed = tight if node.op in _SUMS else known
+        if node.op == "Quantize" or needed.issuperset(node.variables):
+            known.add(node.output)
+            if _is_tight(node, tight):
+                tight.add(node.output)
+    return Given(known, tight)
+
+
+def _is_tight(node: Node, tight: set[Tensor]) -> bool:
+    if node.op == "Quantize":
+        quantizer = node.attributes["quantizer"]
+        return quantizer.high - quantizer.low < 2**_MOST_TIGHT_BITS or node.inputs[0] in tight
+    if node.op in ("Normalize", "Softmax", "Equal", "Less"):
+        return True
+    return node.op not in _SUMS and tight.issuperset(
+        node.variables[-1:] if node.op == "Attend" else node.variables
+    )
+
+
+def quantizers_of(graph: Graph, tensor: Tensor) -> list[list[Node]]:
+    """Each path from a tensor to a quantizer, if all of its uses are such and only scale and move it."""
+    paths = []
+    for node in graph.users[tensor]:
+        is_scaling = node.op in ("Add", "Mul") and node.inputs[1].data is not None
+        is_passed = node.op in (*MOVEMENTS, "Clip", "MaxPool") or (
+            is_scaling and node.output.shape == tensor.shape
+        )
+        rest = [[]] if node.op == "Quantize" else quantizers_of(graph, node.output) if is_passed else []
+        if not rest or (node.op == "Mul" and not node.inputs[1].constant.all()):
+            return []
+        paths += [[node, *path] for path in rest]
+    return [] if any(y.tensor is tensor for y in graph.outputs) else paths

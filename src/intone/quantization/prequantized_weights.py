@@ -1,0 +1,63 @@
+"""Weights that came with their codes and scales, and those that are rounded without samples."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.graph import Node, Tensor
+from intone.quantization.calibration.im2col import weight_matrix
+from intone.quantization.options import LayerOptions
+from intone.quantization.plan import Embedding, Rounding, Weights, input_scale
+from intone.quantization.weights import Layer, round_weights
+
+_FLOAT_TOP = 2**24  # a code this large has all of a float32's precision
+_FEW_SLICES, _LEAST_WIDTH = 8, 4  # each slice costs a kernel
+
+
+def weights_without_samples(node: Node, options: LayerOptions, reads: Rounding) -> Weights:
+    weights = node.inputs[1]
+    if weights.grid is None:
+        own = dataclasses.replace(options, bias_correction="none")
+        return round_weights(
+            Layer(node, own, options.weight_bits or 16, reads, None, False), np.zeros(1), None
+        )
+    reals = weight_matrix(node).astype(np.float64)
+    grid = weight_matrix(dataclasses.replace(node, inputs=(node.inputs[0], Tensor.of(weights.grid))))
+    codes, scales = _codes(reals, grid), grid * input_scale(reads, reals)
+    depth, width = reals.shape[-1], _block(scales)
+    is_sliced = (scales == scales[:, :, :1]).all() and (width >= _LEAST_WIDTH or depth <= _FEW_SLICES * width)
+    if codes is None or not is_sliced:
+        reals = reals * input_scale(reads, reals)
+        scales, width = np.abs(reals).max((2, 3), keepdims=True) / _FLOAT_TOP, depth
+        scales = np.where(scales, scales, scales.max() or 1.0)
+        codes = np.rint(reals / scales)
+    bias = node.inputs[2].constant.astype(np.float64)
+    return Weights(reads, codes.astype(np.int64), scales[:, :, 0, ::width], width, bias, 8)
+
+
+def _block(scales: Array) -> int:
+    """The length of the blocks of channels that share a scale. The last one may be shorter."""
+    changes = np.flatnonzero((scales[..., 1:] != scales[..., :-1]).any((0, 1, 2))) + 1
+    return math.gcd(*changes.tolist()) or scales.shape[-1]
+
+
+def given_table(node: Node) -> Embedding | None:
+    table, grid = node.inputs[1].constant.astype(np.float64), node.inputs[1].grid
+    if grid is None:
+        return None
+    codes, scales = _codes(table, grid), grid[0].astype(np.float64)
+    if codes is None or (grid != scales).any():
+        scales = np.full(len(scales), (np.abs(table).max() or 1.0) / _FLOAT_TOP)
+        codes = np.rint(table / scales)
+    return Embedding(codes.astype(np.int32), np.ones((1, 1), np.int16), scales, 32)
+
+
+def _codes(reals: Array, grid: Array) -> Array | None:
+    """Less their zero points. None where those are fractions."""
+    if not grid.all():
+        return None
+    steps = reals / grid
+    codes: Array = np.rint(steps)
+    return codes if (np.abs(steps - codes) <= np.abs(codes) * 2**-22).all() else None

@@ -1,0 +1,65 @@
+"""Which options hold at a site."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from intone.graph import Graph, Node, Tensor
+from intone.graph.graph import PRODUCTS
+from intone.quantization.options import LayerOptions, Options, RequantizeMode
+from intone.quantization.points import Site, has_given_weights
+
+_STORED_BITS = 15  # one under 16, so that rescaling such codes always fits a 32-bit product
+_STREAM_BITS = 22  # of what is normalised: a residual stream has channels a thousand times the others' size
+_VALUE_BITS = 13  # 16 products of these with 15-bit exponentials fit 32 bits
+_SUMS = (*PRODUCTS, "MatMul", "Attend")
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The options that hold at one site."""
+
+    options: LayerOptions
+    bits: int
+    is_given: bool  # the user chose the bits, so they are never raised
+    mode: RequantizeMode
+
+
+def readers(graph: Graph, site: Site) -> list[Node]:
+    """The nodes whose options decide a site: its products, or else whatever reads it."""
+    return [use.node for use in site.uses] or graph.users[site.tensor]
+
+
+def wish_for(graph: Graph, site: Site, options: Options) -> Wish:
+    """Of several readers, the one that asks for most bits decides; then one that `layers` names."""
+
+    def rank(names: tuple[str, ...]) -> tuple[int, bool]:
+        return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
+
+    own = options.for_layer(max((node.names for node in readers(graph, site)), key=rank, default=()))
+    own = dataclasses.replace(own, balance=False) if has_given_weights(site.uses) else own
+    given = own.activation_bits
+    # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
+    bits = (given or 8) if site.uses else max(given or _STORED_BITS, 8)
+    of_variables = [use.node for use in site.uses if use.node.op not in PRODUCTS]
+    is_normalized = not site.uses and any(node.op == "Normalize" for node in graph.users[site.tensor])
+    if is_normalized or (of_variables and not given):
+        own = dataclasses.replace(own, activation_scheme="symmetric")
+        bits = _STREAM_BITS if is_normalized else min(map(_operand_bits, of_variables))
+    return Wish(own, bits, given is not None, output_mode(graph, site.tensor, options))
+
+
+def _operand_bits(node: Node) -> int:
+    """Two variables are multiplied as 16-bit words anyway, so they get what keeps the sums within 31 bits."""
+    if node.op == "Attend":
+        return _VALUE_BITS
+    return max(8, min((30 - (node.inputs[0].shape[-1] - 1).bit_length()) // 2 + 1, _STORED_BITS))
+
+
+def output_mode(graph: Graph, tensor: Tensor, options: Options) -> RequantizeMode:
+    """The option `requantize` of the layer whose sums end in this tensor."""
+    node = graph.producers.get(tensor)
+    while (
+        node and "requantize" not in options.overrides(node.names) and node.op not in _SUMS and node.variables
+    ):
+        node = graph.producers.get(max(node.variables, key=graph.order.__getitem__))
+    return options.for_layer(node.names if node else ()).requantize

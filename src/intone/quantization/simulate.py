@@ -1,0 +1,116 @@
+"""A plan in float: each site rounded and each weight replaced. Its figures are not the program's."""
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.data import Spool
+from intone.graph import Graph, Node, Tensor
+from intone.graph.executor import Chunk, Executor, forward, in_parallel
+from intone.graph.graph import STEEP, needed
+from intone.quantization.calibration.im2col import from_weight_matrix, positions
+from intone.quantization.calibration.sample_set import Part, SampleSet
+from intone.quantization.plan import Embedding, Rounding, Weights
+
+
+def with_weights(node: Node, weights: Weights | Embedding) -> Node:
+    """The node with the real numbers that its rounded weights stand for."""
+    if isinstance(weights, Embedding):
+        constants = [weights.codes * (weights.factors * weights.scales.astype(np.float32))]
+    else:
+        constants = [from_weight_matrix(node, weights.per_code() / weights.input_scale), weights.bias]
+    tensors = (Tensor.of(x.astype(np.float32, copy=False)) for x in constants)
+    return dataclasses.replace(node, inputs=(node.inputs[0], *tensors))
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Whatever is not listed here stays exact."""
+
+    run: Executor
+    roundings: Mapping[Tensor, Rounding] = field(default_factory=dict)
+    reads: Mapping[Node, Rounding] = field(default_factory=dict)  # what each product's input arrives as
+    replaced: dict[Node, Node] = field(default_factory=dict)
+
+    def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:
+        return {x: self.roundings[x].apply(own) if x in self.roundings else own for x, own in chunk.items()}
+
+    def forward(
+        self, nodes: Sequence[Node], part: Part, live: Chunk, keep: Collection[Tensor]
+    ) -> dict[Tensor, Array]:
+        def step(node: Node, live: Chunk) -> Array:
+            if node in self.reads:
+                live = {x: self.reads[node].by_rows(live[x])[0] for x in node.variables}
+            result = self.run.run(self.replaced.get(node, node), live, part.lengths)
+            result = _finite(result) if node.op in (*STEEP, "Function") else result
+            return self.rounded({node.output: result})[node.output]
+
+        return forward(nodes, live, keep, step)
+
+    def rerun(
+        self, nodes: Sequence[Node], part: Part, exact: Chunk, keep: Collection[Tensor]
+    ) -> dict[Tensor, Array]:
+        """From every tensor of the float model, running only the nodes whose results change."""
+        changed, later = set(self.roundings), []
+        for node in needed(nodes, keep):
+            if node in self.replaced or not changed.isdisjoint(node.variables):
+                changed.add(node.output)
+                later.append(node)
+        return self.forward(later, part, self.rounded(exact), keep)
+
+
+def _finite(x: Array) -> Array:
+    """Rounding can move an input onto a pole, or past it. There the program saturates."""
+    known = np.isfinite(x)
+    if known.all():
+        return x
+    least, most = x.min(where=known, initial=0), x.max(where=known, initial=0)
+    return np.nan_to_num(x, nan=least, neginf=least, posinf=most)
+
+
+class Sweep:
+    """Carries all of the sweep's samples through the quantized graph together, one product at a time.
+
+    The live tensors wait on disk, so memory does not grow with the samples.
+    """
+
+    def __init__(self, graph: Graph, simulation: Simulation, samples: SampleSet, swept: Array) -> None:
+        self._graph, self._simulation, self._parts = graph, simulation, samples.parts(swept)
+        self._done = 0
+        self._live = {terminal.tensor: Spool() for terminal in graph.inputs}
+        for part in self._parts:
+            for tensor, x in simulation.rounded(samples.take(part)).items():
+                self._live[tensor].append(x)
+
+    def replace(self, node: Node, weights: Weights | Embedding) -> None:
+        self._simulation.replaced[node] = with_weights(node, weights)
+
+    def count(self, node: Node) -> int:
+        """The positions at which a product sums, in all samples and without their padding."""
+        x = node.inputs[0]
+        return sum(positions(node, part.real_shape(x)) for part in self._parts)
+
+    def inputs_of(self, node: Node) -> Iterator[Array]:
+        """Run everything before `node`, and give the chunks of its first input without their padding."""
+        nodes, stop = self._graph.nodes, self._graph.nodes.index(node)
+        stretch, wanted = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}
+        read = {x for step in stretch for x in step.variables if x in self._live}
+        new = {step.output: Spool() for step in stretch if step.output in wanted}
+        self._live |= new
+        work = ((part, {x: self._live[x][i] for x in read}) for i, part in enumerate(self._parts))
+        for results in in_parallel(lambda own: self._simulation.forward(stretch, *own, new), work):
+            for tensor, chunk in results.items():
+                new[tensor].append(chunk)
+        for step in stretch:
+            self._simulation.replaced.pop(step, None)
+        for tensor in self._live.keys() - wanted:
+            self._live.pop(tensor).close()
+        self._done, x = stop, node.inputs[0]
+        return (part.real(x, self._live[x][i]) for i, part in enumerate(self._parts))
+
+    def close(self) -> None:
+        for spool in self._live.values():
+            spool.close()

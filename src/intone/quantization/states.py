@@ -1,0 +1,31 @@
+"""The one encoding that an output and the input that takes it share."""
+
+from collections.abc import Mapping
+
+from intone.core.encoding import Encoding
+from intone.graph import Tensor
+from intone.quantization.calibration.statistics import Observed
+from intone.quantization.calibration.streams import Pairs
+from intone.quantization.plan import Rounding
+from intone.quantization.points import Site
+
+# The limit of the codes, and the headroom: a cell goes on growing in a longer stream than the samples.
+_WIDE, _MULTIPLIED = (2**21 - 1, 8), (2**15 - 1, 2)
+
+
+def state_roundings(
+    pairs: Pairs, sites: Mapping[Tensor, Site], observed: Mapping[Tensor, Observed]
+) -> dict[Tensor, Rounding]:
+    """By input."""
+    roundings = {}
+    for y, x in pairs:
+        limit, headroom = _MULTIPLIED if sites[x.tensor].uses else _WIDE
+        reach = max(max(-observed[own.tensor].low.min(), observed[own.tensor].high.max()) for own in (x, y))
+        roundings[x.tensor] = Rounding(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
+    return roundings
+
+
+def state_reaches(observed: Mapping[Tensor, Observed]) -> dict[Tensor, float]:
+    """A hidden state that the samples keep within 1 is taken to be bounded so. Any other gets headroom."""
+    seen = {x: float(max(-own.low.min(), own.high.max())) for x, own in observed.items()}
+    return {x: reach * (1 if reach <= 1 else 2) or 1.0 for x, reach in seen.items()}
