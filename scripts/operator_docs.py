@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 import intone.importers.onnx  # noqa: F401  (registers the readers)
-from intone.importers.onnx.node import MICROSOFT, READERS, Reader
+from intone.importers.onnx.node import IMPORTERS, MICROSOFT, Importer
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"
@@ -44,7 +44,7 @@ above, since no code stands for it. So are these, which the test checks are refu
 |---|---|"""
 
 
-def table(title: str, readers: dict[str, Reader]) -> Iterator[str]:
+def table(title: str, readers: dict[str, Importer]) -> Iterator[str]:
     yield from (f"## {title}", "", "| operator | integers | limits |", "|---|---|---|")
     for name, reader in sorted(readers.items()):
         yield f"| {name} | {INTEGERS[reader.integers]} | {reader.limits} |".replace("|  ", "| ")
@@ -52,8 +52,8 @@ def table(title: str, readers: dict[str, Reader]) -> Iterator[str]:
 
 
 def page() -> str:
-    plain = {op: reader for (domain, op), reader in READERS.items() if not domain}
-    microsoft = {op: reader for (domain, op), reader in READERS.items() if domain == MICROSOFT}
+    plain = {op: reader for (domain, op), reader in IMPORTERS.items() if not domain}
+    microsoft = {op: reader for (domain, op), reader in IMPORTERS.items() if domain == MICROSOFT}
     lists = tomllib.loads((ROOT / "tests" / "lowering" / "left_out.toml").read_text())
     lines = [
         INTRODUCTION,

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from intone.importers.onnx.node import READERS
+from intone.importers.onnx.node import IMPORTERS
 from intone.ir import Program, Value, interpret, ops
 
 from support.commands import cli
@@ -79,7 +79,7 @@ def test_the_tutorial_ends_with_the_same_numbers_in_c(trains, tmp_path, monkeypa
 
 
 def test_the_reader_and_the_pass_of_contributing_work(net, capsys, monkeypatch):
-    monkeypatch.setitem(READERS, ("", "Shrink"), None)  # so that it is taken out again
+    monkeypatch.setitem(IMPORTERS, ("", "Shrink"), None)  # so that it is taken out again
     follow(capsys, blocks("CONTRIBUTING"), names := {})
     x = np.array([[-3, -0.9, 0, 0.9, 2]], np.float32)
     y = net.Shrink(net.input(x.shape), lambd=1.0, bias=0.25)

@@ -13,7 +13,7 @@ from intone.lowering.builder import Builder, Quantized
 from intone.lowering.rules import singular, softmax
 from intone.lowering.rules.norms import unit_length
 from intone.lowering.rules.per_token import Rows
-from intone.quantization.plan import Plan, RowScale
+from intone.quantization.plan import PerTokenScale, Plan
 
 from support.programs import model_of, variable
 
@@ -68,7 +68,7 @@ def test_the_reciprocal_of_attention(count):
 
 @pytest.mark.parametrize("symmetric", [False, True])
 def test_the_reciprocal_of_a_row_step_at_every_step(symmetric):
-    limit, scale = 2**19 - 1, RowScale(8, symmetric)
+    limit, scale = 2**19 - 1, PerTokenScale(8, symmetric)
     high = np.r_[np.arange(0, limit, 61), limit][:, None]
     codes = np.concatenate([np.rint(high * np.linspace(low, 1, 97)) for low in (-1, -0.37, 0)]).astype(int)
     rows = Rows.of(BUILD, variable("x", codes.shape, -limit, limit), scale)

@@ -10,7 +10,7 @@ from intone.codegen.fusion import fuse
 from intone.core.encoding import Encoding
 from intone.ir import ops
 from intone.lowering.rules.functions import ENTRY_BITS, shortest_lookup
-from intone.quantization.plan import Rounding, Table
+from intone.quantization.plan import QParams, Table
 
 from support.networks import assert_same_bits, values_of
 
@@ -22,11 +22,11 @@ def gelu_by_tanh(n, x, cube):
 FUNCTIONS = {
     **{
         op: lambda n, x, op=op: getattr(n, op)(x)
-        for op in ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSwish", "Softplus", "Mish")
+        for op in ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSqconfig", "Softplus", "Mish")
     },
     **{
         op: lambda n, x, op=op: getattr(n, op)(x, alpha=0.3)
-        for op in ("HardSigmoid", "LeakyRelu", "Elu", "Swish")
+        for op in ("HardSigmoid", "LeakyRelu", "Elu", "Sqconfig")
     },
     "Gelu by attribute": lambda n, x: n.Gelu(x, approximate="tanh"),
     "Gelu by Erf": lambda n, x: n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, math.sqrt(2))), 1.0)), 0.5),
@@ -83,7 +83,7 @@ def test_tensors_that_others_need_stay_outside_a_chain(net, options):
     [np.tanh, np.abs, lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))), lambda x: x * 0 + 3],
 )
 def test_the_error_over_the_whole_domain(function, reach):
-    reads = Rounding(Encoding(reach / 2**14, 16_001), 0, 2**15 - 1)
+    reads = QParams(Encoding(reach / 2**14, 16_001), 0, 2**15 - 1)
     reals = function((np.arange(2**15 + Table.MOST_SPACING) - 16_001) * reads.encoding.scale)
     lookup, scale = shortest_lookup(Table(reads, reals))
     exact = reals[: 2**15]

@@ -16,7 +16,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import intone
-from intone.importers.onnx.node import READERS
+from intone.importers.onnx.node import IMPORTERS
 from intone.importers.onnx.runtime import float_session
 from intone.ir import ops
 
@@ -24,7 +24,7 @@ from support.networks import values_of
 
 LISTS = tomllib.loads(Path(__file__).with_name("left_out.toml").read_text())
 LEFT_OUT = LISTS["cases"]
-OPERATORS = sorted(op for domain, op in READERS if not domain and onnx.defs.has(op))
+OPERATORS = sorted(op for domain, op in IMPORTERS if not domain and onnx.defs.has(op))
 TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 # Of these, every input is a variable. Of the others only the first is, unless VARIABLES says otherwise.
 ALL_VARIABLE = """Add Sub Mul Div Mod Sum Mean Max Min And Or Xor Equal Less Greater LessOrEqual

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from intone import IntoneError
-from intone.importers.onnx.node import READERS
+from intone.importers.onnx.node import IMPORTERS
 from intone.runtime import runnable_targets
 
 from support.graphs import RandomGraph
@@ -20,7 +20,7 @@ COUNT = int(os.environ.get("INTONE_GRAPHS", 0))
 SEEDS = range(max(COUNT, 40))  # fewer would not have every operator
 MOST_REFUSED = 0.03
 # The tests of imports, attention, loops and detection build these.
-NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Swish QuantizeLinear
+NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Sqconfig QuantizeLinear
 DequantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger Quant IntQuant BipolarQuant Trunc
 MultiThreshold""".split()  # noqa: SIM905
 
@@ -51,4 +51,4 @@ def test_each_follows_float_with_the_same_bits_or_is_refused(tmp_path, record_pr
     record_property("refusals", len(refusals))
     assert not failures, "\n".join(failures)
     assert len(refusals) <= MOST_REFUSED * len(SEEDS), "\n".join(refusals)
-    assert not {op for domain, op in READERS if not domain} - drawn - set(NOT_DRAWN)
+    assert not {op for domain, op in IMPORTERS if not domain} - drawn - set(NOT_DRAWN)

@@ -16,7 +16,7 @@ import numpy as np
 import intone
 from intone import IntoneError
 from intone.analysis.inspection import inspect_model
-from intone.analysis.random_inputs import made_up_inputs
+from intone.analysis.random_inputs import random_inputs
 from intone.codegen import emit
 from intone.ir import Program, format_program
 from intone.model import container, file
@@ -100,7 +100,7 @@ def outcome(seed, folder):
     run_sanitized(model.program, target, folder)
     if has_new_ports:
         with np.errstate(all="ignore"):
-            inputs = made_up_inputs(model)
+            inputs = random_inputs(model)
             np.testing.assert_equal(*(answer(model, backend, inputs) for backend in ("native", "reference")))
     return "ran clean"
 

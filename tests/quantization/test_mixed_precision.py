@@ -19,7 +19,7 @@ def test_an_output_that_few_probes_excite_is_measured_on_more_samples(net, monke
     assert net.sqnr(net.quantize(y, samples=samples)) > 20
 
 
-def test_layers_that_made_up_for_noise_are_fitted_again_without_it(net):
+def test_layers_that_random_for_noise_are_fitted_again_without_it(net):
     """Rounding quiet audio raises the floor of its spectrum, and the next bias takes that in."""
     x, waves = net.input([1, 64]), np.exp(2j * np.pi * np.outer(np.arange(64), np.arange(1, 32)) / 64)
     real, imaginary = (net.Pow(net.MatMul(x, part), 2.0) for part in (waves.real, waves.imag))

@@ -15,9 +15,9 @@ from support.random_programs import random_program
 SOURCE = {"answer.c": "int answer(void) { return 42; }"}
 SCRIPT = """
 import sys, intone
-from intone.analysis.made_up import made_up_codes
+from intone.analysis.made_up import random_codes
 model = intone.load(sys.argv[1])
-print(intone.Session(model).run_integer(next(made_up_codes(model, 1))))
+print(intone.Session(model).run_integer(next(random_codes(model, 1))))
 """
 
 

@@ -139,9 +139,9 @@ class OnnxFacts:
 
 def inspect_onnx(path: Path) -> OnnxFacts:
     from intone.importers.onnx.load import survey
-    from intone.importers.onnx.source import read_source
+    from intone.importers.onnx.model import read_model
 
-    source = read_source(path)
+    source = read_model(path)
     refusals = survey(source, source.shapes)
     counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in source.model.graph.all_nodes())
     operators = [

@@ -9,7 +9,7 @@ from intone.core.channels import Array
 from intone.model import Model
 
 
-def made_up_codes(
+def random_codes(
     model: Model, count: int, lengths: Mapping[str, int] | None = None
 ) -> Iterator[dict[str, Array]]:
     """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
@@ -25,8 +25,8 @@ def made_up_codes(
         yield codes
 
 
-def made_up_inputs(model: Model) -> dict[str, Array]:
-    codes, inputs = next(made_up_codes(model, 1)), {}
+def random_inputs(model: Model) -> dict[str, Array]:
+    codes, inputs = next(random_codes(model, 1)), {}
     for port in model.inputs:
         own = codes[port.name].transpose(np.argsort(port.code_axes)) if port.code_axes else codes[port.name]
         inputs[port.name] = port.encoding.decode(own).reshape(own.shape).astype(port.dtype, order="C")

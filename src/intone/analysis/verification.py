@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.analysis.random_inputs import made_up_codes
+from intone.analysis.random_inputs import random_codes
 from intone.core.progress import track
 from intone.model import Model
 from intone.runtime import Session, runnable_targets
@@ -24,8 +24,8 @@ class Verification:
 
 def verify(model: Model) -> Verification:
     """The proof has been repeated already: a model cannot be loaded without it."""
-    reference, inputs = Session(model, backend="reference"), list(made_up_codes(model, _INPUTS))
-    inputs += [next(made_up_codes(model, 1, lengths)) for lengths in _shorter(model.program.symbols)]
+    reference, inputs = Session(model, backend="reference"), list(random_codes(model, _INPUTS))
+    inputs += [next(random_codes(model, 1, lengths)) for lengths in _shorter(model.program.symbols)]
     expected = [reference.run_integer(codes) for codes in track(inputs, "Interpreting")]
 
     def agrees(target: str, threads: int) -> bool:

@@ -13,9 +13,9 @@ from typing import Any
 import onnx
 
 from intone.core.channels import Array
+from intone.importers.onnx.model import OnnxModel
 from intone.importers.onnx.qonnx_to_onnx import has_qonnx, in_standard_operators
 from intone.importers.onnx.runtime import float_session
-from intone.importers.onnx.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _OPSET_WITH_CHANNELS = 13
 
 
 def peer_engines(
-    source: Source, feeds: Sequence[Feed], calibrate: bool, attends: bool, threads: int, scratch: Path
+    source: OnnxModel, feeds: Sequence[Feed], calibrate: bool, attends: bool, threads: int, scratch: Path
 ) -> dict[str, Engine]:
     """Every peer that is installed and can take the model. One that fails is reported and left out."""
     form, calibrate = "as it is" if source.is_quantized else "float", calibrate and not source.is_quantized
@@ -58,7 +58,7 @@ def peer_engines(
     return engines
 
 
-def _file(source: Source, scratch: Path) -> Path:
+def _file(source: OnnxModel, scratch: Path) -> Path:
     """Of a model that was cut, the peers get the same part."""
     if source.is_file and not source.is_quantized:
         return source.path

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intone.analysis.random_inputs import made_up_inputs
+from intone.analysis.random_inputs import random_inputs
 from intone.core.channels import Array
 from intone.core.dims import format_shape, resolve
 from intone.core.progress import track
@@ -54,7 +54,7 @@ def benchmark(
 ) -> Benchmark:
     session = Session(model, threads)
     samples, lengths = (
-        ([made_up_inputs(model)], model.program.symbols) if source is None else _typical(model, source)
+        ([random_inputs(model)], model.program.symbols) if source is None else _typical(model, source)
     )
     engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
     with tempfile.TemporaryDirectory() as scratch:

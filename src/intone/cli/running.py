@@ -66,9 +66,9 @@ def blaming(name: str) -> Iterator[None]:
 
 def read_tail(model: Model, path: Path) -> "Tail":
     from intone.evaluation.float_tail import Tail
-    from intone.importers.onnx.source import read_source
+    from intone.importers.onnx.model import read_model
 
-    return Tail(model, read_source(path))
+    return Tail(model, read_model(path))
 
 
 def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:

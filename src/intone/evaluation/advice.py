@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from intone.evaluation.diagnosis import Diagnosis
-from intone.evaluation.ladder import Step, ladder, widths
+from intone.evaluation.ladder import Promotion, ladder, widths
 from intone.evaluation.metrics import decibels
 from intone.evaluation.sensitivity import Effect
 from intone.model import Model
@@ -82,8 +82,8 @@ def _clipping(found: Diagnosis, total: float) -> Iterator[Advice]:
             )
 
 
-def _wider(found: Diagnosis, steps: Sequence[Step], total: float) -> Iterator[Advice]:
-    first, chosen = found.layers[0], list[Step]()
+def _wider(found: Diagnosis, steps: Sequence[Promotion], total: float) -> Iterator[Advice]:
+    first, chosen = found.layers[0], list[Promotion]()
     if first.share > 100 * _DOMINANT:
         # As far as its noise stands out from the rest.
         least = total * min(1 - first.share / 100, _NOTABLE)

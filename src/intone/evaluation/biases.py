@@ -13,7 +13,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.data import Sample
-from intone.evaluation.simulated import Simulated, Source
+from intone.evaluation.simulated import NoiseSource, Simulated
 from intone.graph import Node, Tensor
 from intone.graph.executor import Chunk, in_parallel
 from intone.graph.passes.gemm_fusion import channel_axis
@@ -28,7 +28,7 @@ _LEAST_POSITIONS = 4  # with fewer, a mean would take most of the error with it
 class Case:
     """A simulation with some of the sources."""
 
-    sources: Sequence[Source]
+    sources: Sequence[NoiseSource]
     shifts: Shifts = field(default_factory=dict)
 
     def simulation(self, simulated: Simulated) -> Simulation:

@@ -22,7 +22,7 @@ from intone.evaluation.float_tail import Tail
 from intone.evaluation.metrics import Compared, Fidelity, fidelity_of
 from intone.evaluation.reference import Original
 from intone.evaluation.samples import Described, labelled_samples
-from intone.importers.onnx.source import read_source
+from intone.importers.onnx.model import read_model
 from intone.model import Model
 from intone.runtime import Session
 
@@ -81,7 +81,7 @@ def compare(
 
 def _own_tail(model: Model, against: Path, given: Tail) -> Tail:
     """The rest of the original itself, so that a tail that was edited, or is another model's, shows."""
-    whole = read_source(against)
+    whole = read_model(against)
     if (names := [port.name for port in given.outputs]) != whole.outputs:
         raise IntoneError(f"the tail is not that of {against}: it gives {names}, not {whole.outputs}.")
     return Tail.of(model, whole)

@@ -12,8 +12,8 @@ from intone.core.encoding import Encoding
 from intone.errors import IntoneError
 from intone.evaluation.original import original_outputs
 from intone.importers.onnx.cut import tail_of
+from intone.importers.onnx.model import OnnxModel
 from intone.importers.onnx.runtime import float_session
-from intone.importers.onnx.source import Source
 from intone.model import Model, Port
 from intone.model.ports import Batch, Trim, batch_axes
 
@@ -21,7 +21,7 @@ from intone.model.ports import Batch, Trim, batch_axes
 class Tail:
     """ONNX Runtime runs it, one sample at a time. It can be pickled until then."""
 
-    def __init__(self, model: Model, source: Source, batch: int | None = None) -> None:
+    def __init__(self, model: Model, source: OnnxModel, batch: int | None = None) -> None:
         known = {port.name: port for port in (*model.inputs, *model.outputs)}
         if source.shapes.keys() - known.keys() or not source.shapes.keys() & model.program.outputs.keys():
             raise IntoneError(
@@ -34,7 +34,7 @@ class Tail:
         self.outputs = tuple(map(self._port, source.outputs, longest, shorter))
 
     @staticmethod
-    def of(model: Model, whole: Source) -> "Tail":
+    def of(model: Model, whole: OnnxModel) -> "Tail":
         """The rest of the model's original."""
         rest = tail_of(whole, [port.name for port in original_outputs(model)])
         return Tail(model, rest, whole.fixed_batch(batch_axes(model.inputs)))

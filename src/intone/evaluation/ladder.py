@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from intone.evaluation.sensitivity import Effect
-from intone.evaluation.simulated import Source
+from intone.evaluation.simulated import NoiseSource
 from intone.model import Model
 from intone.quantization.options import Options
 
@@ -18,16 +18,16 @@ _NO_NOISE = 1e-12  # float32's own rounding
 
 
 @dataclass(frozen=True)
-class Step:
+class Promotion:
     """One source, to the next width."""
 
-    source: Source
+    source: NoiseSource
     bits: int
     gain: float  # the noise that it is expected to remove
     cost: float
 
 
-def ladder(model: Model, effects: Sequence[Effect], options: Options) -> list[Step]:
+def ladder(model: Model, effects: Sequence[Effect], options: Options) -> list[Promotion]:
     """`options` are those of the model, as far as they are known."""
     shares, steps = _shares(model, [effect.source for effect in effects]), []
     for effect in (effect for effect in effects if effect.source.kind != "output"):
@@ -37,12 +37,12 @@ def ladder(model: Model, effects: Sequence[Effect], options: Options) -> list[St
         unused = bits - source.bits
         for wider in (width for width in _WIDTHS if bits < min(width, _WIDE_ALREADY)):
             gain = effect.at(bits - unused) - effect.at(wider - unused)
-            steps.append(Step(source, wider, gain, shares[source] * (wider - bits)))
+            steps.append(Promotion(source, wider, gain, shares[source] * (wider - bits)))
             bits = wider
     return sorted((step for step in steps if step.gain > _NO_NOISE), key=lambda step: -step.gain / step.cost)
 
 
-def _shares(model: Model, sources: Sequence[Source]) -> dict[Source, float]:
+def _shares(model: Model, sources: Sequence[NoiseSource]) -> dict[NoiseSource, float]:
     """What a bit costs: its share of all weights or of all activations, plus that of all products."""
     work = Counter[str]()
     for value in model.program.values:
@@ -57,7 +57,7 @@ def _shares(model: Model, sources: Sequence[Source]) -> dict[Source, float]:
     }
 
 
-def widths(steps: Iterable[Step]) -> dict[str, dict[str, int]]:
+def widths(steps: Iterable[Promotion]) -> dict[str, dict[str, int]]:
     """The options that take these steps, by node."""
     found: dict[str, dict[str, int]] = {}
     for step in steps:
@@ -66,7 +66,7 @@ def widths(steps: Iterable[Step]) -> dict[str, dict[str, int]]:
     return found
 
 
-def as_layers(options: Options, steps: Sequence[Step]) -> dict[str, dict[str, Any]]:
+def as_layers(options: Options, steps: Sequence[Promotion]) -> dict[str, dict[str, Any]]:
     """The option `layers` with these steps last, where they win. All else that held for their nodes stays."""
     layers = {pattern: dict(own) for pattern, own in options.layers.items()}
     names = {step.source.node.name: step.source.node.names for step in steps}

@@ -12,12 +12,12 @@ from intone.core.channels import Array
 from intone.core.progress import track
 from intone.data import Sample
 from intone.evaluation.metrics import decibels, powers
-from intone.evaluation.simulated import Simulated, Source
+from intone.evaluation.simulated import NoiseSource, Simulated
 from intone.graph import Tensor
 from intone.graph.executor import in_parallel
 from intone.ir import Operator, Value, ops, trace
 from intone.model import Model
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 from intone.quantization.prequantized import quantizers_of
 
 BINS, MARGIN_BINS = 48, 12  # of a histogram: within the chosen range, and on each side of it
@@ -27,8 +27,8 @@ BINS, MARGIN_BINS = 48, 12  # of a histogram: within the chosen range, and on ea
 class Histogram:
     """Of the float model's values, each relative to its channel's range. The outermost bins hold the rest."""
 
-    source: Source
-    rounding: Rounding
+    source: NoiseSource
+    rounding: QParams
     counts: Array
 
     @property
@@ -126,7 +126,7 @@ def _reals(value: Value, codes: Array) -> Array | None:
     return as_tensor(value, encoding.decode(codes))[None] if encoding else None
 
 
-def _counts(reals: Array, rounding: Rounding) -> Array:
+def _counts(reals: Array, rounding: QParams) -> Array:
     codes = np.nan_to_num(reals / rounding.encoding.scale + rounding.encoding.zero_point)
     shares = (codes - rounding.low + 0.5) / (rounding.high - rounding.low + 1)
     bins = np.floor(np.clip(shares, -1, 2) * BINS).clip(-MARGIN_BINS, BINS + MARGIN_BINS - 1) + MARGIN_BINS

@@ -9,7 +9,7 @@ from intone.graph.passes.counts import with_counts
 from intone.graph.passes.sentence_embedding import with_embedding
 from intone.importers.onnx.cut import body_of, tensors_of
 from intone.importers.onnx.load import load_graph, requested_shapes
-from intone.importers.onnx.source import Source, read_source
+from intone.importers.onnx.model import OnnxModel, read_model
 from intone.model import Model, Port
 
 
@@ -18,9 +18,9 @@ def original_outputs(model: Model) -> list[Port]:
     return [port for port in model.outputs if not port.embedding and not port.is_count]
 
 
-def source_of(model: Model, path: Path) -> Source:
+def source_of(model: Model, path: Path) -> OnnxModel:
     """Cut where the model was."""
-    source, outputs = read_source(path), [port.name for port in original_outputs(model)]
+    source, outputs = read_model(path), [port.name for port in original_outputs(model)]
     is_cut = any(port.is_cut for port in model.outputs)
     if is_cut and {*tensors_of(source), *source.outputs}.issuperset(outputs):
         source = body_of(source, outputs)
@@ -28,7 +28,7 @@ def source_of(model: Model, path: Path) -> Source:
     return source
 
 
-def _check_names(model: Model, source: Source) -> None:
+def _check_names(model: Model, source: OnnxModel) -> None:
     own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
     theirs = set(source.shapes), set(source.outputs)
     if own != theirs:
@@ -38,7 +38,7 @@ def _check_names(model: Model, source: Source) -> None:
         )
 
 
-def graph_of(model: Model, source: Source) -> Graph:
+def graph_of(model: Model, source: OnnxModel) -> Graph:
     shapes = requested_shapes(source, {port.name: _declared(port) for port in model.inputs})
     largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
     graph = load_graph(source, shapes, [largest])

@@ -15,7 +15,7 @@ from intone.core.progress import track
 from intone.data import Sample
 from intone.evaluation.biases import Case, corrected
 from intone.evaluation.metrics import powers
-from intone.evaluation.simulated import Simulated, Source
+from intone.evaluation.simulated import NoiseSource, Simulated
 from intone.graph import Tensor
 from intone.graph.executor import in_parallel
 from intone.quantization.simulate import Simulation
@@ -25,7 +25,7 @@ from intone.quantization.simulate import Simulation
 class Effect:
     """Noise as a share of the signal's power."""
 
-    source: Source
+    source: NoiseSource
     own: float  # in the result of its node
     noise: float  # in the output that it harms most
 

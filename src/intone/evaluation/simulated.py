@@ -15,10 +15,10 @@ from intone.graph import Graph, Node, Tensor
 from intone.graph.executor import Chunk, Executor
 from intone.graph.graph import PRODUCTS
 from intone.model import Model
-from intone.quantization.calibration.padding_mask import RealPositions, chunk_of
+from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of
 from intone.quantization.calibration.sample_set import Part
-from intone.quantization.plan import Embedding, Rounding, Weights
-from intone.quantization.points import Site, find_sites
+from intone.quantization.plan import Embedding, QParams, Weights
+from intone.quantization.points import QuantPoint, find_points
 from intone.quantization.prequantized import quantizers_of
 from intone.quantization.qconfig import readers
 from intone.quantization.simulate import Simulation, with_weights
@@ -27,7 +27,7 @@ Kind = Literal["weights", "input", "output"]
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class NoiseSource:
     """Of noise: a layer's rounded weights, the rounding of a tensor that it reads, or that of an output."""
 
     kind: Kind
@@ -35,7 +35,7 @@ class Source:
     bits: int
     weights: Weights | Embedding | None = None
     tensor: Tensor | None = None
-    rounding: Rounding | None = None
+    rounding: QParams | None = None
 
     @property
     def node(self) -> Node:
@@ -50,26 +50,26 @@ class Source:
 @dataclass(frozen=True)
 class Simulated:
     graph: Graph
-    sources: tuple[Source, ...]  # in the order of their nodes
+    sources: tuple[NoiseSource, ...]  # in the order of their nodes
     weights: dict[Node, Weights]
     run: Executor = field(default_factory=Executor)
 
     @staticmethod
     def of(model: Model, against: Path) -> "Simulated":
         graph = graph_of(model, source_of(model, against))
-        found, sites = recover(graph, model.program, against), find_sites(graph)
+        found, points = recover(graph, model.program, against), find_points(graph)
         sources = [
-            *(own for site in sites.values() if (own := _of_site(graph, site, found))),
+            *(own for point in points.values() if (own := _of_point(graph, point, found))),
             *(
-                Source("weights", (node,), own.bits, own)
+                NoiseSource("weights", (node,), own.bits, own)
                 for node, own in (found.weights | found.embeddings).items()
                 if node.inputs[1].grid is None  # else the original has that rounding too
             ),
         ]
-        for y in (y.tensor for y in graph.outputs if y.tensor not in sites):
+        for y in (y.tensor for y in graph.outputs if y.tensor not in points):
             if y in found.roundings and y in graph.producers and not graph.is_quantized:
                 rounding = found.roundings[y]
-                sources.append(Source("output", (graph.producers[y],), rounding.bits, None, y, rounding))
+                sources.append(NoiseSource("output", (graph.producers[y],), rounding.bits, None, y, rounding))
         sources.sort(key=lambda source: graph.order[source.node.output])
         return Simulated(graph, tuple(sources), found.weights)
 
@@ -86,9 +86,9 @@ class Simulated:
         )
         return list(dict.fromkeys(node.name for node in nodes))
 
-    def simulation(self, sources: Iterable[Source]) -> Simulation:
+    def simulation(self, sources: Iterable[NoiseSource]) -> Simulation:
         """With these sources alone."""
-        roundings, reads, replaced = {}, dict[Node, Rounding](), {}
+        roundings, reads, replaced = {}, dict[Node, QParams](), {}
         for source in sources:
             if source.weights:
                 replaced[source.node] = with_weights(source.node, source.weights)
@@ -111,17 +111,17 @@ class Simulated:
         return part, Simulation(self.run).forward(self.graph.nodes, part, inputs, self.graph.users)
 
     @cached_property
-    def _real(self) -> RealPositions:
-        return RealPositions(self.graph, self.run)
+    def _real(self) -> PaddingMask:
+        return PaddingMask(self.graph, self.run)
 
 
-def _of_site(graph: Graph, site: Site, found: Recovered) -> Source | None:
+def _of_point(graph: Graph, point: QuantPoint, found: Recovered) -> NoiseSource | None:
     """A product shows what it reads for certain. Passes may have moved or renamed a tensor's own rounding."""
-    nodes = tuple(dict.fromkeys(readers(graph, site)))
+    nodes = tuple(dict.fromkeys(readers(graph, point)))
     read = [(node.inputs[0], found.weights[node].reads) for node in nodes if node in found.weights]
-    own = [(site.tensor, found.roundings[site.tensor])] if site.tensor in found.roundings else []
-    known = [pair for pair in read if pair[0] is site.tensor] or own or read
-    if not (nodes and known) or site.tensor in graph.integers or quantizers_of(graph, site.tensor):
+    own = [(point.tensor, found.roundings[point.tensor])] if point.tensor in found.roundings else []
+    known = [pair for pair in read if pair[0] is point.tensor] or own or read
+    if not (nodes and known) or point.tensor in graph.integers or quantizers_of(graph, point.tensor):
         return None
     tensor, rounding = known[0]
-    return Source("input", nodes, (read or known)[0][1].product_bits, None, tensor, rounding)
+    return NoiseSource("input", nodes, (read or known)[0][1].product_bits, None, tensor, rounding)

@@ -10,12 +10,12 @@ from intone.data import Sample
 from intone.evaluation.original import graph_of
 from intone.graph.executor import Executor, forward
 from intone.graph.graph import needed
-from intone.importers.onnx.source import Source
+from intone.importers.onnx.model import OnnxModel
 from intone.model import Model
-from intone.quantization.calibration.padding_mask import RealPositions, chunk_of, without_padding
+from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of, without_padding
 
 
-def has_tokens(model: Model, source: Source) -> bool:
+def has_tokens(model: Model, source: OnnxModel) -> bool:
     """False where reading the graph, which takes seconds, could change nothing."""
     may_mask = len(model.inputs) > 1 or not model.inputs[0].is_real
     attends = any(node.op_type in ("Softmax", "Attention") for node in source.model.graph.all_nodes())
@@ -29,9 +29,9 @@ def _has_rows(model: Model) -> bool:
 
 
 class Tokens:
-    def __init__(self, model: Model, source: Source) -> None:
+    def __init__(self, model: Model, source: OnnxModel) -> None:
         self._graph, self._run = graph_of(model, source), Executor()
-        self._positions = RealPositions(self._graph, self._run)
+        self._positions = PaddingMask(self._graph, self._run)
 
     def embedding(self, sample: Sample, first: Array) -> Array:
         """In float, from the original's first output."""

@@ -19,11 +19,11 @@ from intone.evaluation.budget import Budget, Score, Tally
 from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.config_file import write_config
 from intone.evaluation.float_tail import Tail
-from intone.evaluation.ladder import Step, as_layers, ladder, widths
+from intone.evaluation.ladder import Promotion, as_layers, ladder, widths
 from intone.evaluation.probes import pick, probe_count, rereadable, scattered
 from intone.evaluation.sensitivity import sensitivity
 from intone.evaluation.simulated import Simulated
-from intone.importers.onnx.source import read_source
+from intone.importers.onnx.model import read_model
 from intone.model import Model
 from intone.quantization.options import Options
 from intone.quantization.pipeline import Outcome, quantize_file
@@ -65,7 +65,7 @@ def _is_searched(position: int) -> bool:
 
 @dataclass(frozen=True)
 class _Try:
-    steps: tuple[Step, ...]
+    steps: tuple[Promotion, ...]
     outcome: Outcome
     searched: Score
     held_back: Score
@@ -82,9 +82,9 @@ class _Tries:
     ) -> None:
         self._path, self._source, self._given, self._budget = path, source, given, budget
         self._executor, self.options = executor, Options.parse(given)
-        self.done: dict[tuple[Step, ...], _Try] = {}
+        self.done: dict[tuple[Promotion, ...], _Try] = {}
 
-    def of(self, steps: Sequence[Step]) -> _Try:
+    def of(self, steps: Sequence[Promotion]) -> _Try:
         key = tuple(steps)
         if key not in self.done:
             options = {**self._given, "layers": as_layers(self.options, key)}
@@ -92,7 +92,7 @@ class _Tries:
                 self._path, self._source, options, executor=self._executor, calibrates=_is_searched
             )
             model = outcome.model
-            tail = Tail.of(model, read_source(self._path)) if self.options.tail else None
+            tail = Tail.of(model, read_model(self._path)) if self.options.tail else None
             searched, held_back = (Tally(tail or model, self._budget) for _ in range(2))
             samples = samples_of(model, self._source, tail)
             for position, own in enumerate(compare(model, self._path, samples, None, self._executor, tail)):
@@ -147,7 +147,7 @@ def tune(
     return Tuned(*found, options, best.outcome)
 
 
-def _fewest(steps: Sequence[Step], least: int, passes: Callable[[Sequence[Step]], bool]) -> int:
+def _fewest(steps: Sequence[Promotion], least: int, passes: Callable[[Sequence[Promotion]], bool]) -> int:
     """How many of the first steps pass, or else all. It leaps ahead by their expected gains, then bisects."""
     left = list(itertools.accumulate((step.gain for step in reversed(steps)), initial=0.0))[::-1]
     failed, count, leap = least - 1, least, _FIRST_LEAP
@@ -159,7 +159,7 @@ def _fewest(steps: Sequence[Step], least: int, passes: Callable[[Sequence[Step]]
     return bisect.bisect(range(count), False, failed + 1, key=lambda own: passes(steps[:own]))
 
 
-def _without_the_idle(steps: Sequence[Step]) -> list[Step]:
+def _without_the_idle(steps: Sequence[Promotion]) -> list[Promotion]:
     """The last step may gain far more than was lacking. Then cheap ones before it were not needed."""
     tops = {step.source: step for step in steps[:-1] if step.source is not steps[-1].source}
     spare, idle = sum(step.gain for step in steps[-1:]) / 2, []

@@ -15,16 +15,16 @@ _KEEP_SMALL = (
 )
 
 
-def is_steep(graph: Graph, node: Node) -> bool:
+def is_singular(graph: Graph, node: Node) -> bool:
     """Dividing by a count is not."""
     return node.op in STEEP and not (node.op == "Div" and node.inputs[1] in graph.integers)
 
 
-def find_fine(graph: Graph) -> set[Tensor]:
+def find_hdr(graph: Graph) -> set[Tensor]:
     """The tensors that need a fine step near zero. A product ends the search, unless it is a filter bank."""
     fine: set[Tensor] = set()
     for node in reversed(graph.nodes):
-        if is_steep(graph, node):
+        if is_singular(graph, node):
             fine.update(node.variables)
         passes = node.op in _KEEP_SMALL or node.attributes.get("steps") in (_SQUARE, _ABS, *_HIGHER)
         if node.output in fine and (passes or is_filter_bank(node)):
@@ -39,7 +39,7 @@ def is_filter_bank(node: Node) -> bool:
 
 def with_exact_magnitudes(graph: Graph) -> Graph:
     """Powers and absolute values among the fine tensors leave their even tables, which lose the small."""
-    fine, nodes = find_fine(graph), []
+    fine, nodes = find_hdr(graph), []
     for node in graph.nodes:
         x, steps = node.inputs[0], node.attributes.get("steps") if node.output in fine else None
         if steps == _SQUARE:

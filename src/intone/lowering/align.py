@@ -8,7 +8,7 @@ from intone.core import channels
 from intone.core.encoding import Encoding
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 
 def add_at_one_scale(build: Builder, a: Quantized, b: Quantized, subtract: bool = False) -> Quantized:
@@ -47,7 +47,7 @@ def with_room(build: Builder, x: Quantized, addend: channels.Array) -> Quantized
 def _to_scale(build: Builder, x: Quantized, scale: channels.Array) -> Quantized:
     """Without clipping anything that the proof allows."""
     limit = math.ceil((x.extent() / scale).max()) + 2
-    return build.round(x, Rounding(Encoding(scale), -limit, limit, build.mode))
+    return build.round(x, QParams(Encoding(scale), -limit, limit, build.mode))
 
 
 def in_one_encoding(build: Builder, a: Quantized, b: Quantized) -> tuple[Quantized, Quantized]:

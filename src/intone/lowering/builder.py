@@ -14,7 +14,7 @@ from intone.graph import Graph, Tensor
 from intone.ir import Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
 from intone.quantization.options import RequantizeMode
-from intone.quantization.plan import Plan, Rounding
+from intone.quantization.plan import Plan, QParams
 
 CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise factor
 _FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale
@@ -110,7 +110,7 @@ class Builder:
             return self.integers((known - x.zero_point) * x.scale)
         ends = [(end.astype(np.float64) - x.zero_point) * x.scale for end in x.ends()]
         low, high = round(ends[0].min()), round(ends[1].max())
-        return self.round(x, Rounding(Encoding(1.0), low, high, "wide")).codes
+        return self.round(x, QParams(Encoding(1.0), low, high, "wide")).codes
 
     def constant(self, tensor: Tensor) -> Quantized:
         """Real numbers at one scale, a power of two, so that whole numbers stay exact."""
@@ -122,7 +122,7 @@ class Builder:
         codes = self.integers(np.clip(reals / scale, -limit, limit))
         return Quantized(self.cut(codes, tensor.dims), Encoding(scale))
 
-    def round(self, x: Quantized, rounding: Rounding) -> Quantized:
+    def round(self, x: Quantized, rounding: QParams) -> Quantized:
         """Every requantize is made here, but for those that follow a model's own rule of rounding."""
         target, low, high = rounding.encoding, rounding.low, rounding.high
         fits = low <= x.codes.range.least and x.codes.range.most <= high
@@ -189,7 +189,7 @@ class Builder:
         if (x.scale == 1).any():  # whole numbers among reals, such as a box's class, stay whole
             finest = 2.0 ** np.floor(np.log2(finest))
         scale = finest * 2.0 ** max(0, np.ceil(np.log2(max(x.extent().max() / finest, 1) / (limit // 2))))
-        return self.round(x, Rounding(Encoding(scale), -limit, limit, self.mode))
+        return self.round(x, QParams(Encoding(scale), -limit, limit, self.mode))
 
     def uniform_along(self, x: Quantized, axes: tuple[int, ...] | range) -> Quantized:
         """With an encoding that does not change along these axes."""

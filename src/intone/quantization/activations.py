@@ -1,4 +1,4 @@
-"""The encoding of each site: a scale for each channel, balanced against the weights that read it.
+"""The encoding of each point: a scale for each channel, balanced against the weights that read it.
 
 A channel's own range is a poor guide when few samples excite it. So each way to set the scales is judged
 as new samples would find it: with every channel's most extreme sample left out of its range, and still
@@ -19,9 +19,9 @@ from intone.quantization.calibration import calibrators
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.error_model import Noise
-from intone.quantization.plan import Rounding
-from intone.quantization.points import Site
-from intone.quantization.qconfig import Wish
+from intone.quantization.plan import QParams
+from intone.quantization.points import QuantPoint
+from intone.quantization.qconfig import QConfig
 
 _HEADROOM = 2  # of ranges over 8 bits, where one bit costs less than clipping a value that no sample showed
 _WIDE_HEADROOM = 8
@@ -40,16 +40,16 @@ class _Recipe:
     factor: float = 1.0  # on every scale; under 1, it clips
 
 
-def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> Rounding:
-    options, count = wish.options, len(observed.low)
-    least, most = calibrators.limits(observed, options, wish.bits)
+def point_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconfig: QConfig) -> QParams:
+    options, count = qconfig.options, len(observed.low)
+    least, most = calibrators.limits(observed, options, qconfig.bits)
     lows = np.minimum(np.clip(observed.lows, least, most), 0)
     highs = np.maximum(np.clip(observed.highs, least, most), 0)
     highs += not (lows.any() or highs.any())  # a tensor that was always zero gets the range 0 to 1
-    slices, limits = _slices(site, count, options.granularity), _hard_limits(graph, site.tensor)
-    noise = Noise(graph, site, observed, options.weight_bits or 8)
+    slices, limits = _slices(point, count, options.granularity), _hard_limits(graph, point.tensor)
+    noise = Noise(graph, point, observed, options.weight_bits or 8)
     importance = noise.importance + noise.importance.mean() * _LEAST_IMPORTANCE
-    first, last = code_range(wish.bits, options.activation_scheme == "symmetric")
+    first, last = code_range(qconfig.bits, options.activation_scheme == "symmetric")
 
     def grid(recipe: _Recipe, left_out: int) -> tuple[Array, Array]:
         """Each channel's scale and zero point."""
@@ -59,7 +59,7 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
         )
         if recipe.exponent is None:
             low, high = -_pooled(-low, slices), _pooled(high, slices)
-        encoding = covering(low, high, wish).encoding
+        encoding = covering(low, high, qconfig).encoding
         scale, zero_point = (channels.spread(x, count) for x in (encoding.scale, encoding.zero_point))
         if recipe.exponent is not None:
             units = scale**recipe.exponent * importance ** ((recipe.exponent - 1) / 2)
@@ -71,14 +71,14 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
     def error(recipe: _Recipe) -> float:
         scale, zero_point = grid(recipe, left_out=1)
         low, high = ((end - zero_point) * scale for end in (first, last))
-        return noise.of_activations(scale, low, high, wish.bits) + noise.of_weights(scale)
+        return noise.of_activations(scale, low, high, qconfig.bits) + noise.of_weights(scale)
 
     def best_factor(recipe: _Recipe, octaves: Array) -> _Recipe:
         return min((_Recipe(recipe.exponent, recipe.pull, recipe.factor * 2**x) for x in octaves), key=error)
 
-    searches = options.calibrator == "mse" and wish.bits <= 8
+    searches = options.calibrator == "mse" and qconfig.bits <= 8
     start = (
-        (_HEADROOM if wish.bits <= 20 else _WIDE_HEADROOM)
+        (_HEADROOM if qconfig.bits <= 20 else _WIDE_HEADROOM)
         if options.calibrator == "mse" and not searches
         else 1
     )
@@ -86,13 +86,13 @@ def site_rounding(graph: Graph, site: Site, observed: Observed, wish: Wish) -> R
     if options.balance and options.granularity != "tensor" and count > 1:
         recipes = [_Recipe(exponent, pull, start) for exponent, pull in itertools.product(_EXPONENTS, _PULLS)]
     if searches:
-        recipes = [best_factor(recipe, np.arange(0.5, wish.bits / 2 - 5.1, -0.5)) for recipe in recipes]
+        recipes = [best_factor(recipe, np.arange(0.5, qconfig.bits / 2 - 5.1, -0.5)) for recipe in recipes]
     recipe = min(recipes, key=error)
     recipe = best_factor(recipe, np.linspace(0.375, -0.375, 7)) if searches else recipe
     scale, zero_point = grid(recipe, left_out=0)
-    scale = power_of_two(scale) if wish.mode == "shift" else scale
-    encoding = Encoding(*(channels.along(x, site.axis or 0, site.tensor.rank) for x in (scale, zero_point)))
-    return Rounding(encoding, first, last, wish.mode)
+    scale = power_of_two(scale) if qconfig.mode == "shift" else scale
+    encoding = Encoding(*(channels.along(x, point.axis or 0, point.tensor.rank) for x in (scale, zero_point)))
+    return QParams(encoding, first, last, qconfig.mode)
 
 
 def code_range(bits: int, symmetric: bool) -> tuple[int, int]:
@@ -101,18 +101,18 @@ def code_range(bits: int, symmetric: bool) -> tuple[int, int]:
     return (1 - half, half - 1) if symmetric else (-half, half - 1) if bits == 16 else (0, 2 * half - 1)
 
 
-def covering(low: Array, high: Array, wish: Wish, codes: tuple[int, int] | None = None) -> Rounding:
+def covering(low: Array, high: Array, qconfig: QConfig, codes: tuple[int, int] | None = None) -> QParams:
     """The finest encoding in which zero is exact and each range fits. The ranges include zero."""
-    symmetric = wish.options.activation_scheme == "symmetric"
-    first, last = codes or code_range(wish.bits, symmetric)
+    symmetric = qconfig.options.activation_scheme == "symmetric"
+    first, last = codes or code_range(qconfig.bits, symmetric)
     if symmetric and first < 0:
         scale = np.maximum(np.maximum(-low, high) / last, _SMALLEST_SCALE)
-        return Rounding(Encoding(scale), first, last, wish.mode)
+        return QParams(Encoding(scale), first, last, qconfig.mode)
     steps = last - first
     below = np.rint(steps * -low / np.maximum(high - low, _SMALLEST_SCALE))
     below = np.clip(below, low < 0, steps - (high > 0))
     scale = np.maximum(-low / np.maximum(below, 1), high / np.maximum(steps - below, 1))
-    return Rounding(Encoding(np.maximum(scale, _SMALLEST_SCALE), first + below), first, last, wish.mode)
+    return QParams(Encoding(np.maximum(scale, _SMALLEST_SCALE), first + below), first, last, qconfig.mode)
 
 
 def power_of_two(scale: Array) -> Array:
@@ -140,13 +140,13 @@ def _enough(limits: tuple[float, float], below: Array, above: Array) -> Array:
     return np.asarray(np.maximum(np.maximum(*sides), _SMALLEST_SCALE))
 
 
-def _slices(site: Site, count: int, granularity: str | int) -> Array:
+def _slices(point: QuantPoint, count: int, granularity: str | int) -> Array:
     """A number for each channel; those with the same one share a range."""
     slices = np.zeros(count, np.int64)
     if isinstance(granularity, int) and count > 1:
         arriving, depth = (
-            site.uses[0].channels(site.tensor, site.axis),
-            weight_matrix(site.uses[0].node).shape[-1],
+            point.uses[0].channels(point.tensor, point.axis),
+            weight_matrix(point.uses[0].node).shape[-1],
         )
         assert arriving is not None
         position = np.arange(len(arriving[0]))

@@ -1,4 +1,4 @@
-"""Rounding an embedding's table."""
+"""QParams an embedding's table."""
 
 import numpy as np
 

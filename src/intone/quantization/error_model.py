@@ -1,4 +1,4 @@
-"""An estimate of the squared error that a site's scales cause in the products that read it."""
+"""An estimate of the squared error that a point's scales cause in the products that read it."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from intone.graph import Graph
 from intone.graph.graph import PRODUCTS
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
-from intone.quantization.points import Site
+from intone.quantization.points import QuantPoint
 
 # Rounding errors are independent, and later sums and pools average them away. Clipping errors all have
 # one sign, and fall on the strongest features.
@@ -16,20 +16,20 @@ _FEEDBACK_GAIN = 0.5  # roughly what error feedback leaves of the weights' round
 
 
 class Noise:
-    def __init__(self, graph: Graph, site: Site, observed: Observed, weight_bits: int) -> None:
+    def __init__(self, graph: Graph, point: QuantPoint, observed: Observed, weight_bits: int) -> None:
         self._bins, count = observed.bins, len(observed.low)
         self._centres, self._weight_levels = self._bins.centres, 2 ** (weight_bits - 1)
         self._rows: list[tuple[Array, Array, int]] = []
         reach = np.zeros(count)
-        for use in site.uses:
-            if use.node.op in PRODUCTS and (arriving := use.channels(site.tensor, site.axis)):
+        for use in point.uses:
+            if use.node.op in PRODUCTS and (arriving := use.channels(point.tensor, point.axis)):
                 matrix = weight_matrix(use.node)
                 own, gain = (x.reshape(len(matrix), 1, -1) for x in arriving)
                 np.add.at(reach, own, np.square(matrix).sum((1, 2), np.float64)[:, None] * gain**2)
                 self._rows.append((own, (np.abs(matrix).max(2) * gain).astype(np.float32), matrix.shape[2]))
         reach = reach if reach.any() else np.ones(count)
         # A skip connection passes on every channel, also one that these products ignore.
-        has_others = len(graph.users[site.tensor]) > len(site.uses)
+        has_others = len(graph.users[point.tensor]) > len(point.uses)
         self.importance: Array = reach + reach.mean() * has_others
         self._weights = self._bins.counts * self.importance[self._bins.channel]
         total, first, second = (

@@ -28,7 +28,7 @@ class Grid:
     pair_limit: Array  # for each output: on the sum of terms 2i and 2i+1; infinite for none
 
 
-def round_with_feedback(weights: Array, grid: Grid, moments: Moments) -> tuple[Array, Array]:
+def gptq(weights: Array, grid: Grid, moments: Moments) -> tuple[Array, Array]:
     """The codes [groups, terms, outputs], and the squared error that they cause in each output."""
     codes, errors, start = np.empty(weights.shape, np.int32), np.zeros(weights[:, 0].shape), 0
     arrays = [np.broadcast_to(x, weights.shape) for x in (grid.scale, grid.low, grid.high)]

@@ -1,4 +1,4 @@
-"""The encoding of a site on the way to a logarithm, a root or a divisor.
+"""The encoding of a point on the way to a logarithm, a root or a divisor.
 
 It is wide, centred and a power of two. So zero stays exact, and rescaling errs in proportion to the value.
 """
@@ -13,8 +13,8 @@ from intone.graph.graph import MOVEMENTS
 from intone.quantization.activations import power_of_two
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
-from intone.quantization.plan import Rounding
-from intone.quantization.points import Site
+from intone.quantization.plan import QParams
+from intone.quantization.points import QuantPoint
 
 _POWER_BITS = 40  # a range of 1e10 leaves its smallest values over 13 codes
 _FACTOR_BITS = 23  # of what is multiplied by a variable, as an amplitude is
@@ -22,17 +22,19 @@ _SHORT_INPUT_BITS, _LONG_INPUT_BITS = 21, 32  # `encode` gives no codes between 
 _TERMS_BITS = 46  # of a sum of codes, which leaves 64 bits room for the weights
 
 
-def fine_rounding(graph: Graph, site: Site, observed: Observed) -> Rounding:
-    bits, headroom = (_FACTOR_BITS, 2) if _is_factor(graph, site.tensor) else (_POWER_BITS, 4)
-    for use in site.uses:
+def hdr_qparams(graph: Graph, point: QuantPoint, observed: Observed) -> QParams:
+    bits, headroom = (_FACTOR_BITS, 2) if _is_factor(graph, point.tensor) else (_POWER_BITS, 4)
+    for use in point.uses:
         bits = min(bits, _TERMS_BITS - math.prod(weight_matrix(use.node).shape[2:]).bit_length())
-    for node in graph.users[site.tensor]:
+    for node in graph.users[point.tensor]:
         if node.op in ("ReduceSum", "ReduceMean"):
-            bits = min(bits, 60 - (math.prod(site.tensor.shape) // math.prod(node.output.shape)).bit_length())
-    if site.tensor not in graph.producers and bits < _LONG_INPUT_BITS:
-        bits = _SHORT_INPUT_BITS if site.uses else _LONG_INPUT_BITS
+            bits = min(
+                bits, 60 - (math.prod(point.tensor.shape) // math.prod(node.output.shape)).bit_length()
+            )
+    if point.tensor not in graph.producers and bits < _LONG_INPUT_BITS:
+        bits = _SHORT_INPUT_BITS if point.uses else _LONG_INPUT_BITS
     reach = max(-observed.low.min(), observed.high.max()) or 1.0
-    return Rounding(Encoding(power_of_two(np.array(reach * headroom)) / 2**bits), -(2**bits), 2**bits, "wide")
+    return QParams(Encoding(power_of_two(np.array(reach * headroom)) / 2**bits), -(2**bits), 2**bits, "wide")
 
 
 def _is_factor(graph: Graph, tensor: Tensor) -> bool:

@@ -10,39 +10,39 @@ from intone.errors import IntoneError
 from intone.graph import Graph, Terminal
 from intone.graph.graph import MASKING
 from intone.graph.input_roles import integer_limit, is_additive_mask, picked_among
-from intone.quantization.activations import covering, site_rounding
+from intone.quantization.activations import covering, point_qparams
 from intone.quantization.calibration.lattice import find_lattice
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.options import InputOptions, Options
-from intone.quantization.plan import Rounding
-from intone.quantization.points import Site
+from intone.quantization.plan import QParams
+from intone.quantization.points import QuantPoint
 from intone.quantization.prequantized import quantizers_of
 from intone.quantization.prequantized_inputs import quantized_input
-from intone.quantization.qconfig import Wish, output_mode
+from intone.quantization.qconfig import QConfig, output_mode
 
 _MOST_PIXEL_CHANNELS = 16
-_ADDITIVE_MASK = Rounding(Encoding(2.0**-11), -(2**21), 2**21)  # saturates just beyond what counts as masked
+_ADDITIVE_MASK = QParams(Encoding(2.0**-11), -(2**21), 2**21)  # saturates just beyond what counts as masked
 
 
 def declared_input(
     graph: Graph,
     terminal: Terminal,
-    site: Site,
-    wish: Wish,
+    point: QuantPoint,
+    qconfig: QConfig,
     options: Options,
     observed: Observed | None = None,
-) -> Rounding | None:
+) -> QParams | None:
     """An input's encoding where its type, the options or the model's own quantizer decide it."""
     given = options.inputs.get(terminal.name, InputOptions())
     codes = _code_range(given)
     if not terminal.dtype.startswith("float"):
         return _integers(graph, terminal, given, observed)
     if given.scale and codes:
-        return Rounding(_given_encoding(terminal, site, given), *codes)
+        return QParams(_given_encoding(terminal, point, given), *codes)
     if given.range:
         low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
-        return covering(low, high, wish, codes)
+        return covering(low, high, qconfig, codes)
     paths = [] if codes else quantizers_of(graph, terminal.tensor)
     return quantized_input(paths) if paths else None
 
@@ -54,33 +54,33 @@ def _code_range(given: InputOptions) -> tuple[int, int] | None:
 def exact_input(
     graph: Graph,
     terminal: Terminal,
-    site: Site,
+    point: QuantPoint,
     observed: Observed,
-    wish: Wish,
+    qconfig: QConfig,
     options: Options,
     samples: SampleSet,
-) -> Rounding | None:
+) -> QParams | None:
     """An input's encoding where it is not a matter of calibration: given, integer, or that of pixels."""
-    if declared := declared_input(graph, terminal, site, wish, options, observed):
+    if declared := declared_input(graph, terminal, point, qconfig, options, observed):
         return declared
     codes = _code_range(options.inputs.get(terminal.name, InputOptions()))
     if not codes and is_additive_mask(graph, terminal.tensor) and _shows_a_mask(observed):
         return _ADDITIVE_MASK
-    is_affine = wish.options.activation_scheme == "affine"
-    if (codes and codes[1] - codes[0] == 255) or (not codes and wish.bits == 8 and is_affine):
-        few = site.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
+    is_affine = qconfig.options.activation_scheme == "affine"
+    if (codes and codes[1] - codes[0] == 255) or (not codes and qconfig.bits == 8 and is_affine):
+        few = point.axis is not None and len(observed.low) <= _MOST_PIXEL_CHANNELS
         chunks = (chunk[terminal.tensor] for _, chunk in samples.chunks(np.arange(samples.count)))
-        if lattice := _from_preparation(terminal, site, observed, options) or find_lattice(
-            chunks, site.axis if few else None
+        if lattice := _from_preparation(terminal, point, observed, options) or find_lattice(
+            chunks, point.axis if few else None
         ):
             first = codes[0] if codes else 0
-            return Rounding(Encoding(lattice.scale, lattice.zero_point + first), first, first + 255)
+            return QParams(Encoding(lattice.scale, lattice.zero_point + first), first, first + 255)
     if codes:
         low, high = (
             np.minimum(observed.low.min(keepdims=True), 0),
             np.maximum(observed.high.max(keepdims=True), 0),
         )
-        return covering(low, high, wish, codes)
+        return covering(low, high, qconfig, codes)
     return None
 
 
@@ -91,13 +91,13 @@ def _shows_a_mask(observed: Observed) -> bool:
 
 def _integers(
     graph: Graph, terminal: Terminal, given: InputOptions, observed: Observed | None
-) -> Rounding | None:
+) -> QParams | None:
     if given.scale or given.dtype not in (None, terminal.dtype):
         raise IntoneError(
             f'inputs: "{terminal.name}" is {terminal.dtype} already. Give only its range or its layout.'
         )
     if terminal.dtype == "bool":
-        return Rounding(Encoding(1.0), 0, 1)
+        return QParams(Encoding(1.0), 0, 1)
     limits, role = np.iinfo(terminal.dtype), integer_limit(graph, terminal.tensor)
     least, most = (0, min(role[0], limits.max)) if role else (limits.min, limits.max)
     count = picked_among(graph, terminal.tensor)
@@ -110,22 +110,22 @@ def _integers(
         raise IntoneError(
             f'inputs: "{terminal.name}" is {role[1]}, so its range must lie within 0 to {role[0]}.'
         )
-    return Rounding(Encoding(1.0), max(int(np.floor(low)), least), min(int(np.ceil(high)), most))
+    return QParams(Encoding(1.0), max(int(np.floor(low)), least), min(int(np.ceil(high)), most))
 
 
-def _given_encoding(terminal: Terminal, site: Site, given: InputOptions) -> Encoding:
+def _given_encoding(terminal: Terminal, point: QuantPoint, given: InputOptions) -> Encoding:
     numbers = given.scale or (), given.zero_point or (0.0,)
-    count = 1 if site.axis is None else terminal.tensor.shape[site.axis]
+    count = 1 if point.axis is None else terminal.tensor.shape[point.axis]
     if any(len(own) not in (1, count) for own in numbers):
         several = f", or one for each of its {count} channels" * (count > 1)
         raise IntoneError(
             f'inputs: the scale and the zero_point of "{terminal.name}" need one number{several}.'
         )
-    return Encoding(*(channels.along(own, site.axis or 0, terminal.tensor.rank) for own in numbers))
+    return Encoding(*(channels.along(own, point.axis or 0, terminal.tensor.rank) for own in numbers))
 
 
 def _from_preparation(
-    terminal: Terminal, site: Site, observed: Observed, options: Options
+    terminal: Terminal, point: QuantPoint, observed: Observed, options: Options
 ) -> Encoding | None:
     """Pixels as the options prepare them, if the samples are such."""
     how, count = options.images, len(observed.low)
@@ -135,15 +135,15 @@ def _from_preparation(
     ends = np.array([observed.low, observed.high]) / scale + zero_point
     if np.abs(ends - np.clip(np.rint(ends), 0, 255)).max() > 0.01:
         return None
-    return Encoding(*(channels.along(x, site.axis or 0, terminal.tensor.rank) for x in (scale, zero_point)))
+    return Encoding(*(channels.along(x, point.axis or 0, terminal.tensor.rank) for x in (scale, zero_point)))
 
 
-def code_axes(terminal: Terminal, site: Site, layout: str) -> tuple[int, ...]:
+def code_axes(terminal: Terminal, point: QuantPoint, layout: str) -> tuple[int, ...]:
     """The order of the model's axes in a device's layout. One without N keeps the batch in front."""
     rank, batch = terminal.tensor.rank, terminal.batch_axis or 0
     others = [axis for axis in range(rank) if axis != batch]
     ones = [axis for axis in others[:1] + others[-1:] if terminal.tensor.shape[axis] == 1]
-    channel = next(iter([site.axis] if site.axis in others else ones + others), None)
+    channel = next(iter([point.axis] if point.axis in others else ones + others), None)
     space = [axis for axis in others if axis != channel]
     letters = dict(zip("NC" + "DHW"[3 - len(space) :], [batch, channel, *space], strict=False))
     wanted = layout if "N" in layout else f"N{layout}"
@@ -155,10 +155,10 @@ def code_axes(terminal: Terminal, site: Site, layout: str) -> tuple[int, ...]:
     return tuple(letters[letter] or 0 for letter in wanted)
 
 
-def output_rounding(graph: Graph, terminal: Terminal, observed: Observed, options: Options) -> Rounding:
+def output_qparams(graph: Graph, terminal: Terminal, observed: Observed, options: Options) -> QParams:
     """One scale, over all that the samples showed: the largest scores are the ones that matter."""
     assert options.output_bits is not None
     calibrator = "mse" if options.output_bits == 16 else "minmax"  # for its headroom
     own = dataclasses.replace(options.everywhere, calibrator=calibrator, granularity="tensor")  # type: ignore[arg-type]
-    wish = Wish(own, options.output_bits, True, output_mode(graph, terminal.tensor, options))
-    return site_rounding(graph, Site(terminal.tensor, None), observed, wish)
+    qconfig = QConfig(own, options.output_bits, True, output_mode(graph, terminal.tensor, options))
+    return point_qparams(graph, QuantPoint(terminal.tensor, None), observed, qconfig)

@@ -19,11 +19,11 @@ from intone.quantization.calibration.sample_set import Part
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
 from intone.quantization.simulate import Simulation, with_weights
-from intone.quantization.unused_options import warn_of_idle_options
+from intone.quantization.unused_options import warn_of_unused_options
 
 log = logging.getLogger(__name__)
 
-Source = Tensor | Node  # of noise: a site, or a product's weights
+Source = Tensor | Node  # of noise: a point, or a product's weights
 
 # Noise as a share of the variance of the worst output.
 _FAILING = 10**-2.0  # 20 dB: widen whatever it takes
@@ -46,7 +46,7 @@ _MOST_FOR_LENGTHS = 1 / 3  # of the candidates
 
 
 def make_plan(planner: Planner) -> Plan:
-    warn_of_idle_options(planner.graph, planner.sites, planner.options)
+    warn_of_unused_options(planner.graph, planner.points, planner.options)
     widened: list[Source] = []
     plan = planner.plan()
     probed, given = planner.statistics.probed, planner.samples.given
@@ -119,7 +119,9 @@ def _for_other_lengths(planner: Planner, plan: Plan, splices: Array, usual: floa
 
 def _candidates(planner: Planner, plan: Plan, is_failing: bool) -> list[Source]:
     """What has few bits that the user did not ask for. The operands of attention have more, but can fail."""
-    free = (x for x, wish in planner.wishes.items() if not wish.is_given and x not in planner.exact_inputs)
+    free = (
+        x for x, qconfig in planner.qconfigs.items() if not qconfig.is_given and x not in planner.exact_inputs
+    )
     rounded = plan.rounded
     unset = (node for node in rounded if planner.options.for_layer(node.names).weight_bits is None)
     return [
@@ -225,7 +227,7 @@ def _only(planner: Planner, plan: Plan, source: Source) -> Simulation:
         table = plan.embeddings.get(source)
         rounded = with_weights(source, table) if table else _alone(planner, plan, source)
         return Simulation(planner.run, replaced={source: rounded})
-    readers = (use.node for use in planner.sites[source].uses if use.node in plan.weights)
+    readers = (use.node for use in planner.points[source].uses if use.node in plan.weights)
     return Simulation(
         planner.run, {source: plan.roundings[source]}, {x: plan.weights[x].reads for x in readers}
     )
@@ -245,5 +247,5 @@ def _alone(planner: Planner, plan: Plan, node: Node) -> Node:
 def _describe(planner: Planner, source: Source) -> str:
     if isinstance(source, Node):
         return f'weights of "{source.name}"'
-    readers = ", ".join(f'"{use.node.name}"' for use in planner.sites[source].uses)
+    readers = ", ".join(f'"{use.node.name}"' for use in planner.points[source].uses)
     return f'tensor "{source.name}", read by {readers}' if source.name else f"input of {readers}"

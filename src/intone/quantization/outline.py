@@ -10,24 +10,24 @@ from intone.graph.graph import MASKING
 from intone.quantization import io_encodings
 from intone.quantization.embeddings import round_table, table_bits
 from intone.quantization.options import Options
-from intone.quantization.plan import Plan, Rounding
-from intone.quantization.points import Site
-from intone.quantization.prequantized import find_given
+from intone.quantization.plan import Plan, QParams
+from intone.quantization.points import QuantPoint
+from intone.quantization.prequantized import find_prequantized
 from intone.quantization.prequantized_weights import given_table
-from intone.quantization.qconfig import output_mode, wish_for
+from intone.quantization.qconfig import output_mode, qconfig_for
 
 _MOST_NAMES_LISTED = 8
 
 
 def outline(
     graph: Graph,
-    sites: Mapping[Tensor, Site],
+    points: Mapping[Tensor, QuantPoint],
     options: Options,
-    roundings: Mapping[Tensor, Rounding],
+    roundings: Mapping[Tensor, QParams],
     widened: Collection[Tensor | Node] = (),
 ) -> Plan:
     code_axes = {
-        terminal.name: io_encodings.code_axes(terminal, sites[terminal.tensor], layout)
+        terminal.name: io_encodings.code_axes(terminal, points[terminal.tensor], layout)
         for terminal in graph.inputs
         if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
     }
@@ -36,7 +36,7 @@ def outline(
         own = options.for_layer(node.names)
         bits = 16 if node in widened else table_bits(node, own)
         embeddings[node] = given_table(node) or round_table(node, own, bits)
-    given = find_given(graph).known
+    given = find_prequantized(graph).known
     return Plan(
         graph,
         roundings,
@@ -52,13 +52,15 @@ def outline(
     )
 
 
-def plan_without_samples(graph: Graph, sites: Mapping[Tensor, Site], options: Options) -> Plan:
+def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> Plan:
     roundings = {}
     for terminal in graph.inputs:
-        site = sites[terminal.tensor]
-        if own := io_encodings.declared_input(graph, terminal, site, wish_for(graph, site, options), options):
+        point = points[terminal.tensor]
+        if own := io_encodings.declared_input(
+            graph, terminal, point, qconfig_for(graph, point, options), options
+        ):
             roundings[terminal.tensor] = own
-    needed = [x for x in sites if x not in roundings]
+    needed = [x for x in points if x not in roundings]
     needed += [
         y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.dtype.startswith("float")
     ]
@@ -69,7 +71,7 @@ def plan_without_samples(graph: Graph, sites: Mapping[Tensor, Site], options: Op
             f"the model is only partly quantized: nothing gives the range of {listed}{more}. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    return outline(graph, sites, options, roundings)
+    return outline(graph, points, options, roundings)
 
 
 def _hides(graph: Graph, where: Node) -> bool:

@@ -25,7 +25,7 @@ from intone.graph.executor import Executor
 from intone.graph.passes.counts import Trims, with_counts
 from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
 from intone.importers.onnx.cut import body_of, body_outputs, tail_bytes, tail_of
-from intone.importers.onnx.source import Source, read_source
+from intone.importers.onnx.model import OnnxModel, read_model
 from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.model.ports import Trim
@@ -40,8 +40,8 @@ from intone.quantization.options import Options, matches
 from intone.quantization.outline import plan_without_samples
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
-from intone.quantization.points import find_sites
-from intone.quantization.states import state_reaches, state_roundings
+from intone.quantization.points import find_points
+from intone.quantization.states import state_qparams, state_reaches
 
 log = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ def quantize_file(
 ) -> Outcome:
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
-    source, tail = _body_and_tail(read_source(path), calibration, options)
+    source, tail = _body_and_tail(read_model(path), calibration, options)
     with ExitStack() as stack:
         graph, first, items = graph_and_items(source, calibration, options, stack)
         graph, trims = with_counts(graph)
@@ -109,7 +109,7 @@ def quantize_file(
         elif options.state:
             raise IntoneError("state needs samples: the frames of a stream, in their order.")
         else:
-            plan, count, probes = plan_without_samples(graph, find_sites(graph), options), 0, []
+            plan, count, probes = plan_without_samples(graph, find_points(graph), options), 0, []
     classes = data.class_names(calibration)
     may_fit = bool(options.cut) or len(classes) == math.prod(graph.outputs[0].tensor.shape)
     named = may_fit and not all(map(str.isdecimal, classes))
@@ -119,7 +119,9 @@ def quantize_file(
     return Outcome(model, source.files, count, probes, fixed, list(plan.widened), rest)
 
 
-def _body_and_tail(source: Source, calibration: Any, options: Options) -> tuple[Source, Source | None]:
+def _body_and_tail(
+    source: OnnxModel, calibration: Any, options: Options
+) -> tuple[OnnxModel, OnnxModel | None]:
     if not options.cut:
         return source, None
     if options.tail:
@@ -130,13 +132,13 @@ def _body_and_tail(source: Source, calibration: Any, options: Options) -> tuple[
 
 def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan, list[Probe]]:
     graph, samples = visitor.graph, visitor.samples
-    sites, pairs = find_sites(graph), fed_back(graph, options.state)
+    points, pairs = find_points(graph), fed_back(graph, options.state)
     if options.statistics:
-        statistics = saved_statistics(options.statistics, visitor, sites)
+        statistics = saved_statistics(options.statistics, visitor, points)
     else:
-        statistics = gather_statistics(visitor, sites)
-    shared = state_roundings(pairs, sites, statistics.observed)
-    plan = make_plan(Planner(graph, sites, statistics, samples, visitor.run, options, shared))
+        statistics = gather_statistics(visitor, points)
+    shared = state_qparams(pairs, points, statistics.observed)
+    plan = make_plan(Planner(graph, points, statistics, samples, visitor.run, options, shared))
     outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
     plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
     uneven = {*trims, *(count for _, count in trims.values())}

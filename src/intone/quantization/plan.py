@@ -14,7 +14,7 @@ from intone.quantization.options import Options, RequantizeMode
 
 
 @dataclass(frozen=True)
-class RowScale:
+class PerTokenScale:
     """A step and a zero point for each row, found at run time from its least and its greatest code."""
 
     bits: int
@@ -34,14 +34,14 @@ class RowScale:
 
 
 @dataclass(frozen=True, eq=False)
-class Rounding:
+class QParams:
     """A tensor's encoding and its least and greatest code."""
 
     encoding: Encoding
     low: int
     high: int
     mode: RequantizeMode = "narrow"  # of the requantize that produces it
-    rows: RowScale | None = None  # how the products that read it narrow it further
+    rows: PerTokenScale | None = None  # how the products that read it narrow it further
 
     @property
     def bits(self) -> int:
@@ -75,7 +75,7 @@ class Rounding:
 class Weights:
     """A product's rounded weights. They multiply codes, so the input's scales are folded into them."""
 
-    reads: Rounding
+    reads: QParams
     codes: Array  # [groups, outputs of a group, taps, channels of a group], less their zero points
     scales: Array  # [groups, outputs of a group, slices]
     width: int  # channels in a slice
@@ -91,7 +91,7 @@ class Weights:
         return np.asarray(self.codes * by_channel(self.scales, self.width, self.codes.shape[-1]))
 
 
-def input_scale(reads: Rounding, matrix: Array) -> Array:
+def input_scale(reads: QParams, matrix: Array) -> Array:
     return for_matrix(reads.encoding.scale, matrix)
 
 
@@ -123,16 +123,16 @@ class Table:
 
     MOST_SPACING: ClassVar[int] = 128  # codes from one entry of a lookup to the next
 
-    reads: Rounding
+    reads: QParams
     reals: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     graph: Graph
-    roundings: Mapping[Tensor, Rounding]
+    roundings: Mapping[Tensor, QParams]
     weights: Mapping[Node, Weights]
-    outputs: Mapping[str, Rounding] = field(default_factory=dict)  # those that are not left wide
+    outputs: Mapping[str, QParams] = field(default_factory=dict)  # those that are not left wide
     code_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # inputs in a device's layout
     modes: Mapping[Node, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
     tables: Mapping[Node, Table] = field(default_factory=dict)

@@ -15,73 +15,73 @@ from intone.graph.executor import Executor, in_parallel
 from intone.graph.graph import PRODUCTS
 from intone.graph.passes.gemm_fusion import channel_axis
 from intone.quantization import io_encodings
-from intone.quantization.activations import site_rounding
+from intone.quantization.activations import point_qparams
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics
-from intone.quantization.high_dynamic_range import fine_rounding
+from intone.quantization.high_dynamic_range import hdr_qparams
 from intone.quantization.moments import Moments, measure
 from intone.quantization.options import Options
 from intone.quantization.outline import outline
-from intone.quantization.per_token import row_rounding
-from intone.quantization.plan import Embedding, Plan, Rounding, Weights
-from intone.quantization.points import Site, accumulates, has_given_weights
-from intone.quantization.qconfig import Wish, wish_for
+from intone.quantization.per_token import per_token_qparams
+from intone.quantization.plan import Embedding, Plan, QParams, Weights
+from intone.quantization.points import QuantPoint, accumulates, has_prequantized_weights
+from intone.quantization.qconfig import QConfig, qconfig_for
 from intone.quantization.simulate import Simulation, Sweep
 from intone.quantization.tables import MOST_INDEX_BITS, index_bits, tabulate
 from intone.quantization.weights import Layer, round_weights
 
-Widened = Collection[Tensor | Node]  # sites, and products whose weights, that get 16 bits
+Widened = Collection[Tensor | Node]  # points, and products whose weights, that get 16 bits
 
 
 @dataclass(frozen=True)
 class Planner:
     graph: Graph
-    sites: Mapping[Tensor, Site]
+    points: Mapping[Tensor, QuantPoint]
     statistics: Statistics
     samples: SampleSet
     run: Executor
     options: Options
-    fixed: Mapping[Tensor, Rounding] = dataclasses.field(default_factory=dict)  # inputs that are fed back
+    fixed: Mapping[Tensor, QParams] = dataclasses.field(default_factory=dict)  # inputs that are fed back
 
     @cached_property
-    def wishes(self) -> dict[Tensor, Wish]:
-        return {tensor: wish_for(self.graph, site, self.options) for tensor, site in self.sites.items()}
+    def qconfigs(self) -> dict[Tensor, QConfig]:
+        return {tensor: qconfig_for(self.graph, point, self.options) for tensor, point in self.points.items()}
 
     @cached_property
-    def exact_inputs(self) -> dict[Tensor, Rounding]:
+    def exact_inputs(self) -> dict[Tensor, QParams]:
         found = {}
         for terminal in self.graph.inputs:
             x = terminal.tensor
-            own = self.sites[x], self.statistics.observed[x], self.wishes[x]
+            own = self.points[x], self.statistics.observed[x], self.qconfigs[x]
             found[x] = io_encodings.exact_input(self.graph, terminal, *own, self.options, self.samples)
         return {tensor: rounding for tensor, rounding in found.items() if rounding} | dict(self.fixed)
 
     @cached_property
-    def roundings(self) -> dict[Tensor, Rounding]:
-        """Of every site, before any is widened."""
-        exact, wishes = self.exact_inputs, self.wishes
-        chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, wishes[x]), self.sites)
-        return dict(zip(self.sites, track(chosen, "Choosing ranges", len(self.sites)), strict=True))
+    def roundings(self) -> dict[Tensor, QParams]:
+        """Of every point, before any is widened."""
+        exact, qconfigs = self.exact_inputs, self.qconfigs
+        chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, qconfigs[x]), self.points)
+        return dict(zip(self.points, track(chosen, "Choosing ranges", len(self.points)), strict=True))
 
-    def _rounding(self, tensor: Tensor, wish: Wish) -> Rounding:
-        site, observed = self.sites[tensor], self.statistics.observed[tensor]
-        if site.is_fine and not (wish.is_given and site.uses):
-            return fine_rounding(self.graph, site, observed)
+    def _rounding(self, tensor: Tensor, qconfig: QConfig) -> QParams:
+        point, observed = self.points[tensor], self.statistics.observed[tensor]
+        if point.is_hdr and not (qconfig.is_given and point.uses):
+            return hdr_qparams(self.graph, point, observed)
         is_index = any(node.op == "Function" for node in self.graph.users[tensor])
-        if is_index and not site.uses and not wish.is_given:
-            wish = dataclasses.replace(wish, bits=index_bits(observed, wish.bits))
-        return (row_rounding if site.by_row else site_rounding)(self.graph, site, observed, wish)
+        if is_index and not point.uses and not qconfig.is_given:
+            qconfig = dataclasses.replace(qconfig, bits=index_bits(observed, qconfig.bits))
+        return (per_token_qparams if point.per_token else point_qparams)(self.graph, point, observed, qconfig)
 
     def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
         """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
         graph, options, observed = self.graph, self.options, self.statistics.observed
         roundings = self.roundings | {
-            tensor: self._rounding(tensor, dataclasses.replace(wish, bits=16))
-            for tensor, wish in self.wishes.items()
+            tensor: self._rounding(tensor, dataclasses.replace(qconfig, bits=16))
+            for tensor, qconfig in self.qconfigs.items()
             if tensor in widened
         }
         outputs = {
-            terminal.name: io_encodings.output_rounding(graph, terminal, observed[terminal.tensor], options)
+            terminal.name: io_encodings.output_qparams(graph, terminal, observed[terminal.tensor], options)
             for terminal in graph.outputs
             if options.output_bits in (8, 16)
             and terminal.tensor.data is None
@@ -93,7 +93,7 @@ class Planner:
         layers = self._layers(roundings, results | roundings, widened)
         untouched = (layer for layer in layers if not self._is_changed(layer, widened))
         kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
-        plan = outline(graph, self.sites, options, roundings, widened)
+        plan = outline(graph, self.points, options, roundings, widened)
         weights = self._weights(layers, roundings, kept, plan.embeddings)
         functions = [node for node in graph.nodes if node.op == "Function" and node.inputs[0] in roundings]
         tables = {
@@ -102,26 +102,28 @@ class Planner:
         }
         return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
 
-    def _index(self, tensor: Tensor, roundings: Mapping[Tensor, Rounding]) -> Rounding:
+    def _index(self, tensor: Tensor, roundings: Mapping[Tensor, QParams]) -> QParams:
         """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
-        own, wish = roundings[tensor], self.wishes[tensor]
+        own, qconfig = roundings[tensor], self.qconfigs[tensor]
         if own.encoding.axis is None and own.bits <= MOST_INDEX_BITS:
             return own
-        options = dataclasses.replace(wish.options, granularity="tensor")
-        wish = dataclasses.replace(wish, options=options, bits=16)
-        return site_rounding(self.graph, self.sites[tensor], self.statistics.observed[tensor], wish)
+        options = dataclasses.replace(qconfig.options, granularity="tensor")
+        qconfig = dataclasses.replace(qconfig, options=options, bits=16)
+        return point_qparams(self.graph, self.points[tensor], self.statistics.observed[tensor], qconfig)
 
     def _layers(
-        self, roundings: Mapping[Tensor, Rounding], results: Mapping[Tensor, Rounding], widened: Widened
+        self, roundings: Mapping[Tensor, QParams], results: Mapping[Tensor, QParams], widened: Widened
     ) -> list[Layer]:
         layers = {}
-        for tensor, site in self.sites.items():
-            for use in (use for use in site.uses if use.node.op in PRODUCTS and not has_given_weights([use])):
+        for tensor, point in self.points.items():
+            for use in (
+                use for use in point.uses if use.node.op in PRODUCTS and not has_prequantized_weights([use])
+            ):
                 encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
-                assert encoding is not None, "a site's axis suits all of its uses"
+                assert encoding is not None, "a point's axis suits all of its uses"
                 reads = dataclasses.replace(roundings[tensor], encoding=encoding)
-                bits = 16 if use.node in widened else own.weight_bits or (16 if site.is_fine else 8)
-                if site.is_fine:  # a correction for the loud terms would drown the quiet ones
+                bits = 16 if use.node in widened else own.weight_bits or (16 if point.is_hdr else 8)
+                if point.is_hdr:  # a correction for the loud terms would drown the quiet ones
                     own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
@@ -132,7 +134,7 @@ class Planner:
                 layers[use.node] = Layer(use.node, own, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
-    def _fused(self, product: Node, roundings: Mapping[Tensor, Rounding]) -> list[Node]:
+    def _fused(self, product: Node, roundings: Mapping[Tensor, QParams]) -> list[Node]:
         """The product, and the nodes that its sums pass at their own scale before they are rounded."""
         chain = [product]
         while (tensor := chain[-1].output) not in roundings and (user := self.graph.sole_user(tensor)):
@@ -144,14 +146,14 @@ class Planner:
 
     def _is_changed(self, layer: Layer, widened: Widened) -> bool:
         """Whether it is widened, or reads or writes a tensor that is."""
-        readers = {use.node for x, site in self.sites.items() if x in widened for use in site.uses}
+        readers = {use.node for x, point in self.points.items() if x in widened for use in point.uses}
         written = self._fused(layer.node, self.roundings)[-1].output
         return layer.node in widened or layer.node in readers or written in widened
 
     def _weights(
         self,
         layers: list[Layer],
-        roundings: Mapping[Tensor, Rounding],
+        roundings: Mapping[Tensor, QParams],
         kept: Mapping[Node, Weights],
         embeddings: Mapping[Node, Embedding],
     ) -> dict[Node, Weights]:

@@ -1,6 +1,6 @@
 """Where tensors are rounded. Everywhere else values stay as wide as their producer left them.
 
-A site is an input, a tensor that a product, a table or a normalisation reads, or a wide one that would go
+A point is an input, a tensor that a product, a table or a normalisation reads, or a wide one that would go
 to memory. It also serves the tensors that follow from it without loss, such as its transpose. Sites depend
 on the graph alone, so statistics gathered at them serve every choice of options.
 """
@@ -14,10 +14,10 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import Graph, Node, Tensor
-from intone.graph.dynamic_range import find_fine, is_filter_bank, is_steep
+from intone.graph.dynamic_range import find_hdr, is_filter_bank, is_singular
 from intone.graph.graph import MOVEMENTS, PRODUCTS
 from intone.graph.passes.gemm_fusion import channel_axis
-from intone.quantization.prequantized import find_given
+from intone.quantization.prequantized import find_prequantized
 
 _MOST_CHANNELS = 8192  # each has a histogram
 _GIVE_TOKENS = ("Embedding", "Normalize", "Attend")
@@ -26,13 +26,13 @@ _NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean", "Resample")
 
 @dataclass(frozen=True, eq=False)
 class Use:
-    """A product that reads a site, through `path`."""
+    """A product that reads a point, through `path`."""
 
     node: Node
     path: tuple[Node, ...]
 
     def carry(self, encoding: Encoding) -> Encoding | None:
-        """The encoding with which the site's codes arrive, if the product can take it."""
+        """The encoding with which the point's codes arrive, if the product can take it."""
         for node in self.path:
             moved = _carried(node, encoding)
             if moved is None:
@@ -41,11 +41,11 @@ class Use:
         allowed = (None, channel_axis(self.node)) if self.node.op in PRODUCTS else (None,)
         return encoding if encoding.axis in allowed else None
 
-    def channels(self, site: Tensor, axis: int | None) -> tuple[Array, Array] | None:
-        """For each channel that arrives: which of the site's it is, and by what it was multiplied."""
-        count = 1 if axis is None else site.shape[axis]
+    def channels(self, point: Tensor, axis: int | None) -> tuple[Array, Array] | None:
+        """For each channel that arrives: which of the point's it is, and by what it was multiplied."""
+        count = 1 if axis is None else point.shape[axis]
         unit = self.carry(Encoding(1.0))
-        numbered = self.carry(Encoding(channels.along(np.arange(count) + 1, axis or 0, site.rank)))
+        numbered = self.carry(Encoding(channels.along(np.arange(count) + 1, axis or 0, point.rank)))
         if unit is None or numbered is None:
             return None
         size = self.node.inputs[0].shape[channel_axis(self.node)]
@@ -54,17 +54,17 @@ class Use:
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class QuantPoint:
     tensor: Tensor
     axis: int | None  # along which every use can take a scale for each channel
     uses: tuple[Use, ...] = ()
-    by_row: bool = False  # its products scale each row at run time, because tokens differ so in size
-    is_fine: bool = False  # it leads to a steep function, so its small values matter too
+    per_token: bool = False  # its products scale each row at run time, because tokens differ so in size
+    is_hdr: bool = False  # it leads to a steep function, so its small values matter too
 
 
-def find_sites(graph: Graph) -> dict[Tensor, Site]:
+def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
     """In the order of the graph."""
-    given = find_given(graph)
+    given = find_prequantized(graph)
     reads = [(node, x) for node in graph.nodes for x in _multiplied(graph, node) if x not in given.tight]
     uses: dict[Tensor, list[Use]] = {terminal.tensor: [] for terminal in graph.inputs}
     chains = [(node, _sources(graph, node, x)) for node, x in reads]
@@ -72,8 +72,8 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
     for node, chain in chains:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
-    sites, narrow, tokens = {}, set(), set[Tensor]()
-    fine, joined = find_fine(graph), _joined(graph)
+    points, narrow, tokens = {}, set(), set[Tensor]()
+    fine, joined = find_hdr(graph), _joined(graph)
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
@@ -83,21 +83,23 @@ def find_sites(graph: Graph) -> dict[Tensor, Site]:
         is_exact = follows or tensor in joined or (tensor in fine and _is_term_of_power(graph, tensor))
         is_stored = not is_exact and _goes_to_memory(graph, tensor)
         # The proof gives what a steep function returns no useful range.
-        is_kept = is_read or is_stored or (producer is not None and is_steep(graph, producer))
+        is_kept = is_read or is_stored or (producer is not None and is_singular(graph, producer))
         if tensor in uses or (is_kept and tensor not in given.known):
             own = tuple(uses.get(tensor, ()))
-            by_row = (
-                tensor in tokens and {use.node.op for use in own} == {"Dense"} and not has_given_weights(own)
+            per_token = (
+                tensor in tokens
+                and {use.node.op for use in own} == {"Dense"}
+                and not has_prequantized_weights(own)
             )
-            is_fine = tensor in fine and all(x.node.output in fine and is_filter_bank(x.node) for x in own)
-            sites[tensor] = (
-                Site(tensor, None, own, is_fine=True)
-                if is_fine
-                else Site(tensor, _axis(tensor, own), own, by_row)
+            is_hdr = tensor in fine and all(x.node.output in fine and is_filter_bank(x.node) for x in own)
+            points[tensor] = (
+                QuantPoint(tensor, None, own, is_hdr=True)
+                if is_hdr
+                else QuantPoint(tensor, _axis(tensor, own), own, per_token)
             )
-        if tensor in sites or follows:
+        if tensor in points or follows:
             narrow.add(tensor)
-    return sites
+    return points
 
 
 def _joined(graph: Graph) -> set[Tensor]:
@@ -110,14 +112,14 @@ def _joined(graph: Graph) -> set[Tensor]:
 
 
 def _is_term_of_power(graph: Graph, tensor: Tensor) -> bool:
-    """Whether it is a product of two sites that is only added, as in `re * re + im * im`."""
+    """Whether it is a product of two points that is only added, as in `re * re + im * im`."""
     producer, user = graph.producers.get(tensor), graph.sole_user(tensor)
     return bool(
         producer and producer.op == "Mul" and len(producer.variables) == 2 and user and user.op == "Add"
     )
 
 
-def has_given_weights(uses: Sequence[Use]) -> bool:
+def has_prequantized_weights(uses: Sequence[Use]) -> bool:
     """Those can take up no differences between channels."""
     return any(use.node.op in PRODUCTS and use.node.inputs[1].grid is not None for use in uses)
 

@@ -17,7 +17,7 @@ class Given:
     tight: set[Tensor]  # no product lies between it and the quantizers, so another can read it
 
 
-def find_given(graph: Graph) -> Given:
+def find_prequantized(graph: Graph) -> Given:
     inputs = (terminal.tensor for terminal in graph.inputs if graph.is_quantized)
     tight = {x for x in inputs if x in graph.integers or quantizers_of(graph, x)}
     known = set(tight)

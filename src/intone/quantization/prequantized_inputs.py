@@ -9,22 +9,22 @@ from intone.core.channels import Array
 from intone.core.encoding import Encoding, binary_scale
 from intone.graph import Node
 from intone.graph.ops.quantizers import COUNT, SIGN
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 _FINE = 2**20  # codes on each side of zero that `encode` can tell apart in float32
 _FINEST_SCALE = 2.0**-119
 
 
-def quantized_input(paths: Sequence[Sequence[Node]]) -> Rounding:
+def quantized_input(paths: Sequence[Sequence[Node]]) -> QParams:
     """The quantizer's own codes, if `encode` can give them. Else codes so fine that the program can."""
     first, *others = map(_own_codes, paths)
     if first and all(other and _is_same(first, other) for other in others):
         return first
     reach = max(map(_reach, paths))
-    return Rounding(Encoding(binary_scale(reach, 0) / _FINE), -_FINE, _FINE)
+    return QParams(Encoding(binary_scale(reach, 0) / _FINE), -_FINE, _FINE)
 
 
-def _is_same(a: Rounding, b: Rounding) -> bool:
+def _is_same(a: QParams, b: QParams) -> bool:
     pairs = ((a.encoding.scale, b.encoding.scale), (a.encoding.zero_point, b.encoding.zero_point))
     return (a.low, a.high) == (b.low, b.high) and all(np.array_equal(*pair) for pair in pairs)
 
@@ -50,7 +50,7 @@ def _back(path: Sequence[Node], slope: Array, point: Array) -> tuple[Array, Arra
     return slope, point
 
 
-def _own_codes(path: Sequence[Node]) -> Rounding | None:
+def _own_codes(path: Sequence[Node]) -> QParams | None:
     quantizer = path[-1].attributes["quantizer"]
     if quantizer.mode not in ("HALF_EVEN", SIGN) or max(-quantizer.low, quantizer.high) > _FINE:
         return None
@@ -62,7 +62,7 @@ def _own_codes(path: Sequence[Node]) -> Rounding | None:
     if quantizer.mode == SIGN:  # so close below the origin that little else fits between
         origin = origin.astype(np.float32).astype(np.float64)
         step = np.maximum(np.abs(origin) / _FINE, _FINEST_SCALE)
-        return Rounding(Encoding(step, 1 - np.rint(origin / step)), 0, 1)
+        return QParams(Encoding(step, 1 - np.rint(origin / step)), 0, 1)
     zero = -origin / step
     is_whole = np.abs(zero - np.rint(zero)) < 1e-9
     zero = np.where(is_whole, np.rint(zero), zero)
@@ -71,7 +71,7 @@ def _own_codes(path: Sequence[Node]) -> Rounding | None:
         before = zero if quantizer.zero_first else zero - zero_point.flat[0]
         zero = np.where(is_whole & (before % 2 == 1) & (before == zero), np.nextafter(zero, np.inf), zero)
     return (
-        Rounding(Encoding(step, zero), quantizer.low, quantizer.high) if np.abs(zero).max() <= _FINE else None
+        QParams(Encoding(step, zero), quantizer.low, quantizer.high) if np.abs(zero).max() <= _FINE else None
     )
 
 

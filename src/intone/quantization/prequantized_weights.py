@@ -9,14 +9,14 @@ from intone.core.channels import Array
 from intone.graph import Node, Tensor
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.options import LayerOptions
-from intone.quantization.plan import Embedding, Rounding, Weights, input_scale
+from intone.quantization.plan import Embedding, QParams, Weights, input_scale
 from intone.quantization.weights import Layer, round_weights
 
 _FLOAT_TOP = 2**24  # a code this large has all of a float32's precision
 _FEW_SLICES, _LEAST_WIDTH = 8, 4  # each slice costs a kernel
 
 
-def weights_without_samples(node: Node, options: LayerOptions, reads: Rounding) -> Weights:
+def weights_without_samples(node: Node, options: LayerOptions, reads: QParams) -> Weights:
     weights = node.inputs[1]
     if weights.grid is None:
         own = dataclasses.replace(options, bias_correction="none")

@@ -1,4 +1,4 @@
-"""Which options hold at a site."""
+"""Which options hold at a point."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from intone.graph import Graph, Node, Tensor
 from intone.graph.graph import PRODUCTS
 from intone.quantization.options import LayerOptions, Options, RequantizeMode
-from intone.quantization.points import Site, has_given_weights
+from intone.quantization.points import QuantPoint, has_prequantized_weights
 
 _STORED_BITS = 15  # one under 16, so that rescaling such codes always fits a 32-bit product
 _STREAM_BITS = 22  # of what is normalised: a residual stream has channels a thousand times the others' size
@@ -15,8 +15,8 @@ _SUMS = (*PRODUCTS, "MatMul", "Attend")
 
 
 @dataclass(frozen=True)
-class Wish:
-    """The options that hold at one site."""
+class QConfig:
+    """The options that hold at one point."""
 
     options: LayerOptions
     bits: int
@@ -24,28 +24,28 @@ class Wish:
     mode: RequantizeMode
 
 
-def readers(graph: Graph, site: Site) -> list[Node]:
-    """The nodes whose options decide a site: its products, or else whatever reads it."""
-    return [use.node for use in site.uses] or graph.users[site.tensor]
+def readers(graph: Graph, point: QuantPoint) -> list[Node]:
+    """The nodes whose options decide a point: its products, or else whatever reads it."""
+    return [use.node for use in point.uses] or graph.users[point.tensor]
 
 
-def wish_for(graph: Graph, site: Site, options: Options) -> Wish:
+def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
     """Of several readers, the one that asks for most bits decides; then one that `layers` names."""
 
     def rank(names: tuple[str, ...]) -> tuple[int, bool]:
         return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
 
-    own = options.for_layer(max((node.names for node in readers(graph, site)), key=rank, default=()))
-    own = dataclasses.replace(own, balance=False) if has_given_weights(site.uses) else own
+    own = options.for_layer(max((node.names for node in readers(graph, point)), key=rank, default=()))
+    own = dataclasses.replace(own, balance=False) if has_prequantized_weights(point.uses) else own
     given = own.activation_bits
     # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
-    bits = (given or 8) if site.uses else max(given or _STORED_BITS, 8)
-    of_variables = [use.node for use in site.uses if use.node.op not in PRODUCTS]
-    is_normalized = not site.uses and any(node.op == "Normalize" for node in graph.users[site.tensor])
+    bits = (given or 8) if point.uses else max(given or _STORED_BITS, 8)
+    of_variables = [use.node for use in point.uses if use.node.op not in PRODUCTS]
+    is_normalized = not point.uses and any(node.op == "Normalize" for node in graph.users[point.tensor])
     if is_normalized or (of_variables and not given):
         own = dataclasses.replace(own, activation_scheme="symmetric")
         bits = _STREAM_BITS if is_normalized else min(map(_operand_bits, of_variables))
-    return Wish(own, bits, given is not None, output_mode(graph, site.tensor, options))
+    return QConfig(own, bits, given is not None, output_mode(graph, point.tensor, options))
 
 
 def _operand_bits(node: Node) -> int:

@@ -1,4 +1,4 @@
-"""A plan in float: each site rounded and each weight replaced. Its figures are not the program's."""
+"""A plan in float: each point rounded and each weight replaced. Its figures are not the program's."""
 
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from intone.graph.executor import Chunk, Executor, forward, in_parallel
 from intone.graph.graph import STEEP, needed
 from intone.quantization.calibration.im2col import from_weight_matrix, positions
 from intone.quantization.calibration.sample_set import Part, SampleSet
-from intone.quantization.plan import Embedding, Rounding, Weights
+from intone.quantization.plan import Embedding, QParams, Weights
 
 
 def with_weights(node: Node, weights: Weights | Embedding) -> Node:
@@ -31,8 +31,8 @@ class Simulation:
     """Whatever is not listed here stays exact."""
 
     run: Executor
-    roundings: Mapping[Tensor, Rounding] = field(default_factory=dict)
-    reads: Mapping[Node, Rounding] = field(default_factory=dict)  # what each product's input arrives as
+    roundings: Mapping[Tensor, QParams] = field(default_factory=dict)
+    reads: Mapping[Node, QParams] = field(default_factory=dict)  # what each product's input arrives as
     replaced: dict[Node, Node] = field(default_factory=dict)
 
     def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:

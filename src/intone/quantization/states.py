@@ -6,22 +6,22 @@ from intone.core.encoding import Encoding
 from intone.graph import Tensor
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.calibration.streams import Pairs
-from intone.quantization.plan import Rounding
-from intone.quantization.points import Site
+from intone.quantization.plan import QParams
+from intone.quantization.points import QuantPoint
 
 # The limit of the codes, and the headroom: a cell goes on growing in a longer stream than the samples.
 _WIDE, _MULTIPLIED = (2**21 - 1, 8), (2**15 - 1, 2)
 
 
-def state_roundings(
-    pairs: Pairs, sites: Mapping[Tensor, Site], observed: Mapping[Tensor, Observed]
-) -> dict[Tensor, Rounding]:
+def state_qparams(
+    pairs: Pairs, points: Mapping[Tensor, QuantPoint], observed: Mapping[Tensor, Observed]
+) -> dict[Tensor, QParams]:
     """By input."""
     roundings = {}
     for y, x in pairs:
-        limit, headroom = _MULTIPLIED if sites[x.tensor].uses else _WIDE
+        limit, headroom = _MULTIPLIED if points[x.tensor].uses else _WIDE
         reach = max(max(-observed[own.tensor].low.min(), observed[own.tensor].high.max()) for own in (x, y))
-        roundings[x.tensor] = Rounding(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
+        roundings[x.tensor] = QParams(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
     return roundings
 
 

@@ -9,7 +9,7 @@ from intone.errors import IntoneError
 from intone.graph import Node, Tensor
 from intone.graph.executor import Executor
 from intone.quantization.calibration.statistics import Observed
-from intone.quantization.plan import Rounding, Table
+from intone.quantization.plan import QParams, Table
 
 MOST_INDEX_BITS = 20
 _STEP_BITS = 10  # activations bend within about 1 of zero, however far a few values reach
@@ -29,7 +29,7 @@ def function_of(node: Node, reals: Array, run: Executor) -> Array:
     return run.run(flat, {x: reals.reshape(1, -1)}, {}).reshape(reals.shape)
 
 
-def tabulate(node: Node, reads: Rounding, run: Executor, observed: Observed | None = None) -> Table:
+def tabulate(node: Node, reads: QParams, run: Executor, observed: Observed | None = None) -> Table:
     """`reads` has one scale for the whole tensor."""
     codes = np.arange(reads.low, reads.high + Table.MOST_SPACING + 1)
     reals = function_of(node, reads.encoding.decode(codes), run)

@@ -29,7 +29,7 @@ _MONOTONE = (
 
 
 @dataclass(frozen=True)
-class Staircase:
+class ThresholdChain:
     nodes: Sequence[Node]  # the last is the quantizer
 
     @property
@@ -60,15 +60,15 @@ class Staircase:
         return self.quantizer.codes(x, [channels.compact(own.constant) for own in self.nodes[-1].inputs[1:]])
 
 
-def staircases(graph: Graph, quantizer: Node, stops: Container[Tensor]) -> list[Staircase]:
+def threshold_chains(graph: Graph, quantizer: Node, stops: Container[Tensor]) -> list[ThresholdChain]:
     """Ever longer ones that end in this node. None reaches back past a tensor among `stops`."""
-    found = [Staircase([quantizer])]
+    found = [ThresholdChain([quantizer])]
     while found[-1].source not in stops and (node := graph.producers.get(found[-1].source)):
         if node.op not in ("Add", "Mul", "Clip", "Function") or node.variables != [node.inputs[0]]:
             break
         if node.inputs[0].shape != node.output.shape or any(x.varies_with_length for x in node.inputs[1:]):
             break
-        longer = Staircase([node, *found[-1].nodes])
+        longer = ThresholdChain([node, *found[-1].nodes])
         if len(channels.long_axes(*longer.constants)) > 1:
             break
         found.append(longer)

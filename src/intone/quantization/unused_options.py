@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from intone.graph import Graph, Tensor
 from intone.graph.graph import PRODUCTS
 from intone.quantization.options import LayerOptions, Options, matches
-from intone.quantization.points import Site
+from intone.quantization.points import QuantPoint
 from intone.quantization.qconfig import readers
 
 log = logging.getLogger(__name__)
@@ -15,14 +15,14 @@ _OF_WEIGHTS = {"weight_bits", "weight_scheme", "rounding", "bias_correction"}
 _PARAMETERS = {"percentile": "percentile", "sigma_lambda": "sigma", "momentum": "moving-average"}
 
 
-def warn_of_idle_options(graph: Graph, sites: Mapping[Tensor, Site], options: Options) -> None:
+def warn_of_unused_options(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> None:
     everyone = [options.for_layer(node.names) for node in graph.nodes]
     for parameter, calibrator in _PARAMETERS.items():
         setting = [own for own in everyone if getattr(own, parameter) != getattr(LayerOptions(), parameter)]
         if setting and all(own.calibrator != calibrator for own in setting):
             log.warning('%s has no effect without calibrator="%s"', parameter, calibrator)
     products = [node for node in graph.nodes if node.op in (*PRODUCTS, "Embedding")]
-    reading = [node for site in sites.values() for node in readers(graph, site)]
+    reading = [node for point in points.values() for node in readers(graph, point)]
     for pattern, own in options.layers.items():
         for name in sorted(own.keys() - {"requantize"}):
             nodes, lack = (

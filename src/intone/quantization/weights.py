@@ -10,10 +10,10 @@ from intone.core.channels import Array
 from intone.graph import Node
 from intone.quantization.activations import power_of_two
 from intone.quantization.calibration.im2col import weight_matrix
-from intone.quantization.gptq import PAIR_LIMIT, Grid, round_with_feedback
+from intone.quantization.gptq import PAIR_LIMIT, Grid, gptq
 from intone.quantization.moments import Moments
 from intone.quantization.options import LayerOptions
-from intone.quantization.plan import Rounding, Weights, by_channel, input_scale
+from intone.quantization.plan import QParams, Weights, by_channel, input_scale
 
 # The weights' scale is at least 2^-bits of the bias and of the output's range, so that both fit the
 # accumulator: 32 bits wide for 8-bit operands, and 64 otherwise.
@@ -29,8 +29,8 @@ class Layer:
     node: Node
     options: LayerOptions
     bits: int
-    reads: Rounding
-    writes: Rounding | None  # what its sums become, where that has the same channels
+    reads: QParams
+    writes: QParams | None  # what its sums become, where that has the same channels
     is_rectified: bool  # its sums pass a ReLU or another activation
     step_power: float = 1.0  # the mean square of its rows' steps, in codes
 
@@ -55,7 +55,7 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
             layer, matrix, lambda factor: usable(scales * factor), low, high
         )
     if moments and moments.blocks:
-        codes, scales = _with_feedback(layer, matrix, scales, (low, high), usable, moments)
+        codes, scales = _by_gptq(layer, matrix, scales, (low, high), usable, moments)
     else:
         scales = usable(scales)
         codes = _nearest(matrix, width, scales, low, high)
@@ -151,7 +151,7 @@ def _least_error_factor(
     return np.asarray(factors[np.argmin([error(factor) for factor in factors], axis=0)])
 
 
-def _with_feedback(
+def _by_gptq(
     layer: Layer,
     matrix: Array,
     scales: Array,
@@ -182,7 +182,7 @@ def _with_feedback(
     pair_limit = np.repeat([limit for _, limit in candidates], outputs).astype(np.float32)
     low, high = (expanded([limit] * count) for limit in limits)
     grid = Grid(expanded([own / unit for own, _ in candidates]), low, high, pair_limit)
-    codes, errors = round_with_feedback(side_by_side([matrix / unit[..., None]] * count), grid, moments)
+    codes, errors = gptq(side_by_side([matrix / unit[..., None]] * count), grid, moments)
     errors = errors.reshape(groups, count, outputs) * unit.mT**2
     if layer.options.granularity == "tensor":
         errors = np.broadcast_to(errors.mean((0, 2), keepdims=True), errors.shape)

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 import intone
 from intone import IntoneError
 from intone.importers.onnx import limits
-from intone.importers.onnx.source import read_source
+from intone.importers.onnx.model import read_model
 from intone.model import container, file
 
 from support.networks import Net
@@ -159,7 +159,7 @@ def test_constants_that_are_each_small_enough_are_counted_together(net, monkeypa
 
 def test_functions_and_loops_within_the_limits_work(net):
     functions(net, [[1, 1], [2, 2], []])
-    assert len(read_source(net.path).model.graph) == 7
+    assert len(read_model(net.path).model.graph) == 7
     other = Net(net.path)
     assert other.sqnr(other.quantize(loops(other, 2, 3)(other.input([1, 4])))) > 30
 
@@ -185,13 +185,13 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path, monkeypatch, 
     rewritten(net, lambda model: model.functions.extend([function] * (holder == "function")))
     if location != "inner/weights":
         with pytest.raises(IntoneError, match="outside the model's folder"):
-            read_source("m.onnx")
+            read_model("m.onnx")
         return
     outputs = intone.Session(intone.quantize("m.onnx", net.samples()), backend="reference").run([[0] * 4])
     np.testing.assert_allclose(*outputs.values(), [range(4)], atol=0.05)
     (folder / "weights").write_bytes(b"short")
     with pytest.raises(IntoneError, match="ends before"):
-        read_source("m.onnx")
+        read_model("m.onnx")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from intone.importers.onnx.to_onnx import node_model
 from intone.ir import Interval, Open
 from intone.model import Model
 from intone.quantization.calibration.im2col import from_weight_matrix
-from intone.quantization.plan import Rounding, for_matrix
+from intone.quantization.plan import QParams, for_matrix
 
 _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales and rounds in its own way."
 
@@ -60,7 +60,7 @@ class _Grid:
     high: int
 
     @staticmethod
-    def of(rounding: Rounding) -> "_Grid":
+    def of(rounding: QParams) -> "_Grid":
         scales, zero_points = rounding.encoding.scale, rounding.encoding.zero_point
         limits = np.iinfo(Interval(rounding.low, rounding.high).dtype)
         scale, zero_point = (

@@ -16,14 +16,14 @@ from intone.graph import Graph, Node, Tensor
 from intone.graph.graph import PRODUCTS
 from intone.ir import Program, Value, ops
 from intone.quantization.calibration.im2col import weight_matrix
-from intone.quantization.plan import Embedding, Rounding, RowScale, Weights, for_matrix
+from intone.quantization.plan import Embedding, PerTokenScale, QParams, Weights, for_matrix
 
 _LEAST_LIKENESS = 0.3  # the cosine between float weights and their rounded form; unrelated ones have about 0
 
 
 @dataclass(frozen=True)
 class Recovered:
-    roundings: dict[Tensor, Rounding]
+    roundings: dict[Tensor, QParams]
     weights: dict[Node, Weights]
     embeddings: dict[Node, Embedding]
 
@@ -69,14 +69,14 @@ def _rounds_for_all(value: Value, program: Program) -> bool:
     return not (is_passed_by and source.origin.tensor == value.origin.tensor)
 
 
-def _rounding(value: Value, tensor: Tensor, axes: Sequence[int] | None) -> Rounding | None:
+def _rounding(value: Value, tensor: Tensor, axes: Sequence[int] | None) -> QParams | None:
     """In the tensor's layout. The value is the tensor transposed by `axes`."""
     encoding = _encoding(value)
     if encoding and axes:
         encoding = encoding.moved(lambda array: channels.transposed(array, np.argsort(axes).tolist()))
     if not encoding or not encoding.describes(tensor.shape) or value.dtype.itemsize > 2:
         return None
-    return Rounding(encoding, value.range.least, value.range.most)
+    return QParams(encoding, value.range.least, value.range.most)
 
 
 def _encoding(value: Value) -> Encoding | None:
@@ -88,7 +88,7 @@ def _encoding(value: Value) -> Encoding | None:
     return before and before.moved(lambda array: op.forward(array, value.inputs))
 
 
-def _reads(node: Node, total: Value, is_sliced: bool) -> Rounding | None:
+def _reads(node: Node, total: Value, is_sliced: bool) -> QParams | None:
     """What a product's input arrives as, before any slices are cut and any rows are scaled."""
     terms = total.inputs[0]
     while is_sliced and not terms.origin.encoding and isinstance(terms.op, ops.Reshape | ops.Slice):
@@ -103,7 +103,7 @@ def _reads(node: Node, total: Value, is_sliced: bool) -> Rounding | None:
     rounding, levels = _rounding(value, node.inputs[0], axes), terms.range.most
     if rounding is None or value is terms:
         return rounding
-    return dataclasses.replace(rounding, rows=RowScale(levels.bit_length(), symmetric=levels % 2 == 0))
+    return dataclasses.replace(rounding, rows=PerTokenScale(levels.bit_length(), symmetric=levels % 2 == 0))
 
 
 def _weights(node: Node, totals: Sequence[Value], program: Program) -> Weights | None:
@@ -158,7 +158,7 @@ def _result(total: Value, program: Program) -> Value | None:
 def _linear(value: Value, totals: Sequence[Value], outputs: int) -> Array | None:
     """A factor for each of the sums and a constant, as [sums + 1, outputs]. None if it has none of the sums.
 
-    Rounding is left out, and so is what makes up for a border or undoes a row's own scale.
+    QParams is left out, and so is what makes up for a border or undoes a row's own scale.
     """
     one = np.eye(len(totals) + 1)[..., None] * np.ones(outputs)
     if value in totals:

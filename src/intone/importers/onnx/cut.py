@@ -11,10 +11,10 @@ from onnx_ir.passes import common
 from intone.errors import IntoneError, suggestion
 from intone.graph.graph import Graph
 from intone.importers.onnx.file import blaming
-from intone.importers.onnx.source import Source
+from intone.importers.onnx.model import OnnxModel
 
 
-def body_outputs(source: Source, cut: Sequence[str]) -> list[str]:
+def body_outputs(source: OnnxModel, cut: Sequence[str]) -> list[str]:
     """The tensors at the cut, then the model's outputs that do not follow from them."""
     graph, values = source.model.graph, tensors_of(source)
     for name in cut:
@@ -24,19 +24,19 @@ def body_outputs(source: Source, cut: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*cut, *(str(y.name) for y in graph.outputs if y not in after)]))
 
 
-def cut_before(source: Source, nodes: Collection[str]) -> list[str]:
+def cut_before(source: OnnxModel, nodes: Collection[str]) -> list[str]:
     """The cut that leaves these nodes, and what follows from them, to the tail."""
     graph = source.model.graph
     rest = _following(graph, (y for node in graph if node.name in nodes for y in node.outputs))
     return _crossing(graph, set(tensors_of(source).values()) - rest, rest)
 
 
-def tensors_of(source: Source) -> dict[str, Value]:
+def tensors_of(source: OnnxModel) -> dict[str, Value]:
     """Those that its nodes compute."""
     return {value.name: value for node in source.model.graph for value in node.outputs if value.name}
 
 
-def body_of(source: Source, outputs: Sequence[str]) -> Source:
+def body_of(source: OnnxModel, outputs: Sequence[str]) -> OnnxModel:
     """It keeps every input, so that it takes the same samples."""
     model = _typed_copy(source)
     values = onnx_ir.convenience.create_value_mapping(model.graph, include_subgraphs=False)
@@ -46,7 +46,7 @@ def body_of(source: Source, outputs: Sequence[str]) -> Source:
     return _pruned(source, model)
 
 
-def tail_of(source: Source, body: Sequence[str]) -> Source:
+def tail_of(source: OnnxModel, body: Sequence[str]) -> OnnxModel:
     """From a body's outputs, and any inputs that it needs, to the outputs of the whole."""
     model = _typed_copy(source)
     graph = model.graph
@@ -70,7 +70,7 @@ def tail_of(source: Source, body: Sequence[str]) -> Source:
     return tail
 
 
-def tail_bytes(tail: Source, body: Source, graph: Graph) -> bytes:
+def tail_bytes(tail: OnnxModel, body: OnnxModel, graph: Graph) -> bytes:
     """The tail's file. The body gives its inputs their ranks and any fixed batch, which inference loses."""
     ends, model = {end.name: end for end in (*graph.inputs, *graph.outputs)}, tail.model.clone()
     batch = body.fixed_batch({x.name: x.batch_axis for x in graph.inputs})
@@ -87,7 +87,7 @@ def tail_bytes(tail: Source, body: Source, graph: Graph) -> bytes:
     return dataclasses.replace(tail, model=model).serialized()
 
 
-def _no_tensor(source: Source, name: str) -> IntoneError:
+def _no_tensor(source: OnnxModel, name: str) -> IntoneError:
     graph = source.model.graph
     if node := next((node for node in graph if node.name == name), None):
         inputs = ", ".join(f'"{x.name}"' for x in node.inputs if x and x.producer())
@@ -134,7 +134,7 @@ def _before(graph: onnx_ir.Graph, ends: Iterable[Value], stops: Collection[Value
     return found
 
 
-def _typed_copy(source: Source) -> onnx_ir.Model:
+def _typed_copy(source: OnnxModel) -> onnx_ir.Model:
     """With the types and shapes that follow from its inputs. Those that the file states may be stale."""
     with blaming(source.path, "is malformed"):
         model = source.model.clone()
@@ -144,7 +144,7 @@ def _typed_copy(source: Source) -> onnx_ir.Model:
     return model
 
 
-def _pruned(source: Source, model: onnx_ir.Model) -> Source:
+def _pruned(source: OnnxModel, model: onnx_ir.Model) -> OnnxModel:
     with blaming(source.path, "is malformed"):
         common.RemoveUnusedNodesPass()(model)
     return dataclasses.replace(source, model=model, is_file=False)

@@ -15,7 +15,7 @@ from intone.graph.passes.elementwise_chains import merge_chains
 from intone.graph.passes.embedding_codes import quantize_tables
 from intone.graph.passes.gemm_fusion import simplify
 from intone.importers.onnx.lengths import NotOpenError, open_graph
-from intone.importers.onnx.source import DeclaredShape, Source
+from intone.importers.onnx.model import DeclaredShape, OnnxModel
 from intone.importers.onnx.symbols import Declared, Seen, Symbol, batch_axis, find_symbols
 from intone.importers.onnx.walk import Refusal, convert, explained, refusals
 
@@ -26,7 +26,9 @@ Shapes = Mapping[str, tuple[int, ...]]
 _GUESSED_SIZES = (224, 8)  # for an open dimension, where there are no samples: of a photo, of a sentence
 
 
-def requested_shapes(source: Source, wanted: Mapping[str, DeclaredShape]) -> dict[str, DeclaredShape | None]:
+def requested_shapes(
+    source: OnnxModel, wanted: Mapping[str, DeclaredShape]
+) -> dict[str, DeclaredShape | None]:
     """The file's input shapes, narrowed by the option `shapes`."""
     shapes = source.shapes
     for name, shape in wanted.items():
@@ -46,7 +48,7 @@ def requested_shapes(source: Source, wanted: Mapping[str, DeclaredShape]) -> dic
     return shapes
 
 
-def load_graph(source: Source, declared: Declared, seen: Seen) -> Graph:
+def load_graph(source: OnnxModel, declared: Declared, seen: Seen) -> Graph:
     """`seen` has the shapes of samples. A dimension without a bound in which they agree is fixed."""
     first = seen[0]
     shapes = {name: ("",) * len(first[name]) if shape is None else shape for name, shape in declared.items()}
@@ -117,7 +119,7 @@ def _bounds(symbols: Sequence[Symbol], at: Callable[..., Graph]) -> dict[str, in
 
 
 def _fixed_graph(
-    source: Source, shapes: Mapping[str, DeclaredShape], batches: Mapping[str, int | None], seen: Shapes
+    source: OnnxModel, shapes: Mapping[str, DeclaredShape], batches: Mapping[str, int | None], seen: Shapes
 ) -> Graph:
     axes = {name: axis for name, axis in batches.items() if axis is not None}
     sizes = [shapes[name][axis] for name, axis in axes.items()]
@@ -144,7 +146,7 @@ def _fixed_graph(
     return simplify(merge_chains(with_exact_magnitudes(graph)))
 
 
-def survey(source: Source, declared: Declared) -> list[Refusal]:
+def survey(source: OnnxModel, declared: Declared) -> list[Refusal]:
     """The nodes that cannot be lowered, as far as that shows without samples."""
 
     def guessed(size: int) -> Shapes:
@@ -162,7 +164,7 @@ def survey(source: Source, declared: Declared) -> list[Refusal]:
     return min(found, refusals(source, sentence), key=len) if found and photo != sentence else found
 
 
-def check_supported(source: Source, declared: Declared) -> None:
+def check_supported(source: OnnxModel, declared: Declared) -> None:
     if found := survey(source, declared):
         raise explained(source, found)
 

@@ -60,7 +60,7 @@ def moved(x: Operand, move: Callable[[Array], Array]) -> Operand:
 
 
 @dataclass(frozen=True)
-class Reading:
+class OnnxNode:
     """Operators have moved their parameters from attributes to inputs over the opsets; this takes both."""
 
     source: onnx_ir.Node
@@ -69,10 +69,10 @@ class Reading:
     earlier: Mapping[Tensor, Node]
     made: dict[Tensor, Node] = field(default_factory=dict)
 
-    def spell(self, op: str, *inputs: Operand) -> Operand:
+    def decompose(self, op: str, *inputs: Operand) -> Operand:
         """What another operator's reader makes of these inputs and this node's attributes."""
         kin = onnx_ir.Node("", op, [], list(self.source.attributes.values()), name=self.source.name)
-        result = READERS["", op].read(dataclasses.replace(self, source=kin, inputs=inputs))
+        result = IMPORTERS["", op].read(dataclasses.replace(self, source=kin, inputs=inputs))
         assert isinstance(result, Operand)
         return result
 
@@ -191,27 +191,27 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 Integers = Literal["none", "wide", "any"]
-Read = Callable[[Reading], Operand | Sequence[Operand]]
+Read = Callable[[OnnxNode], Operand | Sequence[Operand]]
 _R = TypeVar("_R", bound=Read)
 
 
 @dataclass(frozen=True)
-class Reader:
+class Importer:
     read: Read
     integers: Integers  # which integer variables it takes; arithmetic on narrow ones would wrap around
     limits: str  # what it refuses or does otherwise than ONNX, for docs/operators.md
 
 
-READERS: dict[tuple[str, str], Reader] = {}  # by domain and operator
+IMPORTERS: dict[tuple[str, str], Importer] = {}  # by domain and operator
 MICROSOFT = "com.microsoft"
 
 
-def reads(
+def imports(
     *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",), limits: str = ""
 ) -> Callable[[_R], _R]:
     def register(read: _R) -> _R:
-        reader = Reader(read, integers, limits)
-        READERS.update(dict.fromkeys(itertools.product(domains, operators), reader))
+        reader = Importer(read, integers, limits)
+        IMPORTERS.update(dict.fromkeys(itertools.product(domains, operators), reader))
         return read
 
     return register

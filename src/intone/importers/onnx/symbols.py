@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from intone.errors import IntoneError
-from intone.importers.onnx.source import DeclaredShape
+from intone.importers.onnx.model import DeclaredShape
 
 Declared = Mapping[str, DeclaredShape | None]
 Seen = Sequence[Mapping[str, tuple[int, ...]]]  # the shapes of samples

@@ -17,8 +17,8 @@ from intone.importers.onnx import operators  # noqa: F401  (registers them)
 from intone.importers.onnx.cut import cut_before
 from intone.importers.onnx.folding import fold
 from intone.importers.onnx.limits import LimitError
-from intone.importers.onnx.node import READERS, Integers, Operand, Reading, RefusedError, constant
-from intone.importers.onnx.source import Source
+from intone.importers.onnx.model import OnnxModel
+from intone.importers.onnx.node import IMPORTERS, Integers, OnnxNode, Operand, RefusedError, constant
 
 _REALS = ("float16", "float32", "float64")
 _INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
@@ -35,12 +35,12 @@ class Refusal:
     reason: str
 
 
-def refusals(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> list[Refusal]:
+def refusals(source: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> list[Refusal]:
     """The nodes that cannot be lowered."""
     return _walked(source, source.folded(shapes)).refusals
 
 
-def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+def convert(source: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     model = source.folded(shapes)
     walk = _walked(source, model)
     if walk.refusals:
@@ -56,7 +56,7 @@ def convert(source: Source, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     )
 
 
-def _walked(source: Source, model: onnx_ir.Model) -> "_Walk":
+def _walked(source: OnnxModel, model: onnx_ir.Model) -> "_Walk":
     try:
         return _Walk(model)
     except LimitError as error:
@@ -105,7 +105,7 @@ class _Walk:
     def _read(self, node: onnx_ir.Node) -> None:
         if node.op_type == "Constant" and not node.domain:
             return
-        reader = READERS.get((node.domain, node.op_type))
+        reader = IMPORTERS.get((node.domain, node.op_type))
         inputs = [self._operand(value) if value else None for value in node.inputs]
         if node.op_type != "DequantizeLinear" and (folded := fold(node, inputs, self._opset)):
             self._operands |= zip(node.outputs, folded, strict=False)
@@ -117,7 +117,7 @@ class _Walk:
                 if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
                     return
                 raise RefusedError(f'nothing defines its input "{value.name}"')
-        reading = Reading(node, inputs, self._opset, self.producers)
+        reading = OnnxNode(node, inputs, self._opset, self.producers)
         try:
             result = reader.read(reading)
         except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
@@ -163,7 +163,7 @@ def _problem(node: Node) -> str | None:
     return None if math.isfinite(node.attributes.get("value", 0)) else "it pads with NaN or infinity"
 
 
-def explained(source: Source, found: Sequence[Refusal]) -> IntoneError:
+def explained(source: OnnxModel, found: Sequence[Refusal]) -> IntoneError:
     kinds: dict[tuple[str, str], list[str]] = {}
     for refusal in found:
         kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')

@@ -8,7 +8,7 @@ from intone.graph.executor import Executor
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
-from intone.quantization.plan import Rounding, Table
+from intone.quantization.plan import QParams, Table
 from intone.quantization.tables import MOST_INDEX_BITS, tabulate
 
 ENTRY_BITS = 20  # with the fraction's bits, interpolating stays within 32
@@ -23,13 +23,13 @@ def function(build: Builder, node: Node, x: Quantized) -> Quantized:
     return Quantized(build.apply(lookup, index), Encoding(scale))
 
 
-def _proven(x: Quantized) -> Rounding:
+def _proven(x: Quantized) -> QParams:
     """An index for all that the proof allows: the codes themselves, unless they are many or differ."""
     own = x.codes.range
     if x.encoding.axis is None and (own.most - own.least).bit_length() <= MOST_INDEX_BITS:
-        return Rounding(x.encoding, own.least, own.most)
+        return QParams(x.encoding, own.least, own.most)
     limit = 2 ** (MOST_INDEX_BITS - 1) - 1
-    return Rounding(Encoding((x.extent().max() or 1.0) / limit), -limit, limit, "wide")
+    return QParams(Encoding((x.extent().max() or 1.0) / limit), -limit, limit, "wide")
 
 
 def shortest_lookup(table: Table) -> tuple[ops.Lookup, float]:

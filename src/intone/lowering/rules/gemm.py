@@ -16,7 +16,7 @@ from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
 from intone.lowering.rules.per_token import Rows
 from intone.lowering.rules.window import places, window_of
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 from intone.quantization.prequantized_weights import weights_without_samples
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def product(build: Builder, node: Node, x: Quantized) -> Quantized:
     axis, weights = channel_axis(node), build.plan.weights.get(node)
     if weights is None:
         x = x if x.is_narrow and x.encoding.axis in (None, axis) else build.one_scale(x, 16)
-        reads = Rounding(x.encoding, x.codes.range.least, x.codes.range.most)
+        reads = QParams(x.encoding, x.codes.range.least, x.codes.range.most)
         weights = weights_without_samples(node, build.plan.options.for_layer(node.names), reads)
     x = build.round(x, weights.reads)
     groups, _, _, depth = weights.codes.shape

@@ -10,7 +10,7 @@ from intone.graph import Node
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 
 @lowers("Reshape")
@@ -80,7 +80,7 @@ def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     if joined() is None:  # an open axis has no scale for each position
         reach = max(part.extent().max() for part in parts)
         scale = max(min(part.scale.min() for part in parts) / 256, reach / 2**30)
-        parts = [build.round(x, Rounding(Encoding(scale), -(2**30), 2**30, build.mode)) for x in parts]
+        parts = [build.round(x, QParams(Encoding(scale), -(2**30), 2**30, build.mode)) for x in parts]
     encoding = joined()
     assert encoding is not None
     return Quantized(build.apply(ops.Concat(axis), *(part.codes for part in parts)), encoding)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from intone.core.channels import Array
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder
-from intone.quantization.plan import RowScale
+from intone.quantization.plan import PerTokenScale
 
 _RECIPROCAL_BITS = 30
 _SUM_BITS = 30  # of a rescaled sum, which leaves 32-bit lanes room for a skip connection
@@ -21,7 +21,7 @@ class Rows:
     step: Value
 
     @staticmethod
-    def of(build: Builder, x: Value, scale: RowScale) -> "Rows":
+    def of(build: Builder, x: Value, scale: PerTokenScale) -> "Rows":
         axes, levels, limit = (x.rank - 1,), scale.levels, x.range.magnitude
         low, high = (build.apply(ops.Reduce(kind, axes), x) for kind in ("min", "max"))
         below = build.clamp(build.arithmetic(ops.Mul(), low, -1), 0, limit)

@@ -12,7 +12,7 @@ from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
 from intone.lowering.rescale import Rescaling
-from intone.quantization.thresholds import Staircase, first_reaching, staircases
+from intone.quantization.thresholds import ThresholdChain, first_reaching, threshold_chains
 
 _FEW_CODES = 16
 _MOST_ENTRIES = 1 << 16
@@ -34,7 +34,7 @@ def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
 
     Only lowering those nodes tells their encodings. What is taken in is then unused, and a pass drops it.
     """
-    found, quantizer = staircases(build.graph, node, build.plan.roundings), node.attributes["quantizer"]
+    found, quantizer = threshold_chains(build.graph, node, build.plan.roundings), node.attributes["quantizer"]
     found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
         own = next(own for own in reversed(found) if own.is_monotone)
@@ -47,21 +47,21 @@ def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
     return Quantized(_requantized(build, own, _aligned(build, own)), Encoding(1.0))
 
 
-def _axes(own: Staircase, x: Quantized) -> list[int]:
+def _axes(own: ThresholdChain, x: Quantized) -> list[int]:
     return channels.long_axes(*own.constants, x.scale, x.zero_point)
 
 
-def _aligned(build: Builder, own: Staircase) -> Quantized:
+def _aligned(build: Builder, own: ThresholdChain) -> Quantized:
     x = build.lowered[own.source]
     return x if len(_axes(own, x)) <= 1 else build.one_scale(x)
 
 
-def _only_clips(own: Staircase) -> bool:
+def _only_clips(own: ThresholdChain) -> bool:
     clips = all(node.op == "Clip" for node in own.nodes[:-1])
     return len(own.nodes) == 1 or (clips and not channels.long_axes(*own.constants))
 
 
-def _compared(build: Builder, own: Staircase, x: Quantized) -> Value:
+def _compared(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     """Bisection on the chain itself, so falling and constant channels need no case of their own."""
     run, axis = Executor(), next(iter(_axes(own, x)), None)
 
@@ -86,13 +86,13 @@ def _compared(build: Builder, own: Staircase, x: Quantized) -> Value:
     return build.apply(ops.Threshold(limits, channels.compact(start), direction), x.codes)
 
 
-def _looked_up(build: Builder, own: Staircase, x: Quantized) -> Value:
+def _looked_up(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     least, most = x.codes.range.least, x.codes.range.most
     table = own.codes(x.encoding.decode(np.arange(least, most + 1)), Executor()).astype(np.int64)
     return build.apply(ops.Lookup(table), build.arithmetic(ops.Sub(), x.codes, least) if least else x.codes)
 
 
-def _requantized(build: Builder, own: Staircase, x: Quantized) -> Value:
+def _requantized(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     quantizer: Quantizer = own.quantizer
     scale, zero_point = (channels.compact(c.constant).astype(np.float64) for c in own.nodes[-1].inputs[1:])
     if scale.min() < 0:

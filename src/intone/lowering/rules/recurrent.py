@@ -15,7 +15,7 @@ from intone.ir.program import in_order
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 SUM_BITS = 12  # of the fraction of a gate's sum
 GATE_BITS = 20  # of the fraction of a gate
@@ -77,16 +77,16 @@ def _fine(build: Builder, reals: Array) -> Quantized:
     return Quantized(build.integers(reals / scale), Encoding(scale))
 
 
-def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Quantized]) -> list[Rounding]:
+def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Quantized]) -> list[QParams]:
     """An LSTM's cell grows by at most 1 a step. Only a ReLU's result takes its range from the samples."""
     first = node.inputs[4]
     reach = max(1.0, build.plan.reaches.get(first) or firsts[0].extent().max())
     reach = reach if cell.is_bounded else max(reach, build.plan.reaches.get(node.output, FARTHEST))
-    roundings = [Rounding(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
+    roundings = [QParams(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
     for c in firsts[1:]:
         most = c.extent().max() + node.output.shape[0]
         scale = max(2.0**-_CELL_BITS, binary_scale(most, 0) / _CELL_LIMIT)
-        roundings.append(Rounding(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
+        roundings.append(QParams(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
     return roundings
 
 
@@ -95,7 +95,7 @@ class _Step:
     build: Builder
     node: Node
     cell: Cell
-    states: Sequence[Rounding]
+    states: Sequence[QParams]
 
     def __call__(self, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
         own = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
@@ -145,9 +145,7 @@ class _Step:
         return [self._state(self._times(gate(1, c), shown), 0), c.codes]
 
     def as_sum(self, x: Quantized) -> Value:
-        return self.build.round(
-            x, Rounding(Encoding(2.0**-SUM_BITS), -_SUM_LIMIT, _SUM_LIMIT, "narrow")
-        ).codes
+        return self.build.round(x, QParams(Encoding(2.0**-SUM_BITS), -_SUM_LIMIT, _SUM_LIMIT, "narrow")).codes
 
     def _sum(self, x: Value, other: Quantized) -> Value:
         return self.build.apply(ops.Add(), x, self.as_sum(other))

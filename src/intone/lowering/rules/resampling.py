@@ -13,7 +13,7 @@ from intone.graph.ops.resampling import by_phase, for_each_phase
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 _WEIGHT_BITS = 14  # with codes of 16, the sum fits 32
 
@@ -48,14 +48,14 @@ def interleave(build: Builder, node: Node, x: Quantized) -> Quantized:
     )
 
 
-def _without_loss(build: Builder, node: Node, x: Quantized) -> Rounding:
+def _without_loss(build: Builder, node: Node, x: Quantized) -> QParams:
     """Phases with one scale, as imported weights have, differ only by whole codes."""
     scales, reach = by_phase(node, x.scale), by_phase(node, x.extent()).max(0)
     is_shared = (scales == scales[0]).all(0)
     scale = np.where(is_shared, scales[0], np.maximum(scales.min(0), reach / 2**30))
     zero_point = by_phase(node, x.zero_point)[0] % 1 * is_shared
     limit, rank = math.ceil((reach / scale).max()) + 2, node.output.rank
-    return Rounding(
+    return QParams(
         Encoding(*(channels.along(v, 1, rank) for v in (scale, zero_point))), -limit, limit, build.mode
     )
 

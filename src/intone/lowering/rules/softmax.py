@@ -14,7 +14,7 @@ from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import by_position, lowers
 from intone.lowering.rules.logic import condition
-from intone.quantization.plan import Rounding
+from intone.quantization.plan import QParams
 
 LOGIT_BITS = 12  # of a logit's fraction
 EXP_BITS = 22  # exp(0) is 2^22, so exp(-16) rounds to 0
@@ -68,7 +68,7 @@ def _logits_and_keep(
 
 def _at_scale(build: Builder, x: Quantized, scale: float) -> Value:
     limit = min(math.ceil((x.extent().max() + 1) / scale), 2**50)
-    return build.round(x, Rounding(Encoding(scale), -limit, limit, build.mode)).codes
+    return build.round(x, QParams(Encoding(scale), -limit, limit, build.mode)).codes
 
 
 def _reciprocal(build: Builder, powers: Value, axis: int, one: int, bits: int) -> Value:
@@ -86,7 +86,7 @@ def softmax(build: Builder, node: Node, *variables: Quantized) -> Quantized:
 def shares(build: Builder, logits: Value, keep: Value | None, axis: int) -> Quantized:
     powers = _powers(build, logits, keep, axis, exponential(), _FARTHEST)
     exact = build.apply(ops.Mul(), powers, _reciprocal(build, powers, axis, 2**EXP_BITS, _RECIPROCAL_BITS))
-    result = Rounding(Encoding(2.0**-_RESULT_BITS), 0, 2**_RESULT_BITS, "shift")
+    result = QParams(Encoding(2.0**-_RESULT_BITS), 0, 2**_RESULT_BITS, "shift")
     return build.round(Quantized(exact, Encoding(2.0**-_RECIPROCAL_BITS)), result)
 
 
@@ -110,5 +110,5 @@ def weighted_mean(build: Builder, weights: Value, values: Quantized) -> Quantize
     bits = WEIGHT_ONE.bit_length() + min(30, 61 - sums.range.magnitude.bit_length())
     mean = build.apply(ops.Mul(), sums, _reciprocal(build, weights, weights.rank - 1, WEIGHT_ONE, bits))
     limit = values.codes.range.magnitude << _MEAN_BITS
-    result = Rounding(Encoding(values.scale / 2**_MEAN_BITS), -limit, limit, "shift")
+    result = QParams(Encoding(values.scale / 2**_MEAN_BITS), -limit, limit, "shift")
     return build.round(Quantized(mean, Encoding(values.scale / 2.0 ** (bits - _IDLE_BITS))), result)

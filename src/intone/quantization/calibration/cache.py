@@ -17,7 +17,7 @@ from intone.graph import Graph, Tensor
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Observed, Statistics, gather_statistics, observed_axes
 from intone.quantization.calibration.visit import Visitor
-from intone.quantization.points import Site
+from intone.quantization.points import QuantPoint
 
 log = logging.getLogger(__name__)
 
@@ -25,15 +25,15 @@ _KEY = "intone-statistics"
 _LAYOUT = 3  # changes whenever what is gathered does
 
 
-def saved_statistics(path: Path, visitor: Visitor, sites: Mapping[Tensor, Site]) -> Statistics:
+def saved_statistics(path: Path, visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> Statistics:
     """Read `path` if it exists. Otherwise gather the statistics and write it."""
-    graph, subject = visitor.graph, _subject(visitor.graph, sites, visitor.samples)
+    graph, subject = visitor.graph, _subject(visitor.graph, points, visitor.samples)
     if path.exists():
         statistics = _unflattened(_read(path, subject), graph)
         log.info("reusing the statistics in %s", path)
         return statistics
     check_writable(path)
-    statistics = gather_statistics(visitor, sites)
+    statistics = gather_statistics(visitor, points)
     arrays = _flattened(statistics, graph)
     with replacing(path) as file:
         file.write(safetensors.numpy.save(arrays, {_KEY: f"{subject} {_checksum(arrays)}"}))
@@ -90,10 +90,10 @@ def _unflattened(arrays: Mapping[str, Array], graph: Graph) -> Statistics:
     )
 
 
-def _subject(graph: Graph, sites: Mapping[Tensor, Site], samples: SampleSet) -> str:
+def _subject(graph: Graph, points: Mapping[Tensor, QuantPoint], samples: SampleSet) -> str:
     """A hash of all that the statistics depend on."""
     numbers = graph.order
-    axes = [(numbers[tensor], axis) for tensor, axis in observed_axes(graph, sites).items()]
+    axes = [(numbers[tensor], axis) for tensor, axis in observed_axes(graph, points).items()]
     digest = hashlib.sha256(repr([_LAYOUT, samples.digest, axes, [x.shape for x in numbers]]).encode())
     for node in graph.nodes:
         digest.update(repr([node.op, node.attributes, [numbers.get(x) for x in node.inputs]]).encode())

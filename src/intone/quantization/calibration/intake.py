@@ -14,14 +14,14 @@ from intone.graph.executor import Executor
 from intone.graph.input_roles import is_additive_mask
 from intone.graph.passes.sentence_embedding import with_embedding
 from intone.importers.onnx.load import check_supported, load_graph, requested_shapes, shapes_without_samples
-from intone.importers.onnx.source import Source
+from intone.importers.onnx.model import OnnxModel
 from intone.importers.onnx.symbols import may_vary
 from intone.quantization.calibration.streams import carried, fed_back
 from intone.quantization.options import Options
 
 
 def graph_and_items(
-    source: Source, calibration: Any, options: Options, stack: ExitStack
+    source: OnnxModel, calibration: Any, options: Options, stack: ExitStack
 ) -> tuple[Graph, data.Item | None, Iterable[data.Item]]:
     """Unless the samples' sizes matter, only the first is read before the graph is known to be supported."""
     shapes = requested_shapes(source, options.shapes)

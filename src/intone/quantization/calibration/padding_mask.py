@@ -16,7 +16,7 @@ def chunk_of(graph: Graph, sample: Sample) -> dict[Tensor, Array]:
     return {x.tensor: np.array(sample.arrays[x.name], np.float32, ndmin=1)[None] for x in graph.inputs}
 
 
-class RealPositions:
+class PaddingMask:
     def __init__(self, graph: Graph, run: Executor) -> None:
         self.paddings, self._run = find_paddings(graph), run
         self._masking = [graph.ancestors(padding.keep) for padding in self.paddings]

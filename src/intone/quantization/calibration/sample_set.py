@@ -17,7 +17,7 @@ from intone.graph.executor import Chunk, Executor
 from intone.graph.input_roles import integer_limit
 from intone.graph.padding import Padding
 from intone.quantization.calibration.length_augmentation import open_axes, splices
-from intone.quantization.calibration.padding_mask import RealPositions, chunk_of, without_padding
+from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of, without_padding
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class SampleSet:
 
     def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
-        self._real = RealPositions(graph, run)
+        self._real = PaddingMask(graph, run)
         self.paddings = self._real.paddings
         self._lengths: list[Mapping[str, int]] = []
         self._reals: list[list[Array]] = []

@@ -17,7 +17,7 @@ from intone.quantization.calibration import histogram
 from intone.quantization.calibration.im2col import NOTHING, Total
 from intone.quantization.calibration.sample_set import Part, SampleSet
 from intone.quantization.calibration.visit import Visitor
-from intone.quantization.points import Site
+from intone.quantization.points import QuantPoint
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _SUSPECT = 20
 
 @dataclass(frozen=True)
 class Observed:
-    """One tensor. Its channels are those of its site, or it counts as one."""
+    """One tensor. Its channels are those of its point, or it counts as one."""
 
     lows: Array  # [2, channels]: the least value, and the least outside the sample that had it
     highs: Array  # likewise the greatest
@@ -52,26 +52,26 @@ class Observed:
 class Statistics:
     """Ranges count every sample. Means and measurements leave out the wild ones, which would swamp them."""
 
-    observed: Mapping[Tensor, Observed]  # of every site and output
+    observed: Mapping[Tensor, Observed]  # of every point and output
     swept: Array  # the samples of the methods that go layer by layer
     means: Mapping[Node, Array]  # each product's mean patch over those
     probed: Array  # the samples on which one plan is compared with another
     expected: Mapping[Tensor, Mapping[int, Array]]  # the outputs for each of those
 
 
-def observed_axes(graph: Graph, sites: Mapping[Tensor, Site]) -> dict[Tensor, int | None]:
+def observed_axes(graph: Graph, points: Mapping[Tensor, QuantPoint]) -> dict[Tensor, int | None]:
     outputs = {terminal.tensor: None for terminal in graph.outputs if terminal.tensor.data is None}
     states = (x for node in graph.nodes if node.op == "Recur" for x in (node.inputs[4], node.output))
     outputs |= {x: None for x in states if x.data is None}
-    return outputs | {tensor: site.axis for tensor, site in sites.items()}
+    return outputs | {tensor: point.axis for tensor, point in points.items()}
 
 
-def gather_statistics(visitor: Visitor, sites: Mapping[Tensor, Site]) -> Statistics:
+def gather_statistics(visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> Statistics:
     """Two passes: the histograms' bins, and which samples are typical, depend on the ranges."""
     graph, samples = visitor.graph, visitor.samples
-    axes = observed_axes(graph, sites)
+    axes = observed_axes(graph, points)
     peaks, extremes = _ranges(visitor, axes)
-    typical = _typical(graph, {x: extremes[x] for x in sites if not _is_symbolic(graph, x)}, samples)
+    typical = _typical(graph, {x: extremes[x] for x in points if not _is_symbolic(graph, x)}, samples)
     swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
     counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
     totals = {node: NOTHING for node in graph.nodes if node.op in PRODUCTS}

@@ -6,18 +6,18 @@ import math
 import numpy as np
 
 from intone.importers.onnx.loops import MOST_STEPS
-from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, operand, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports, operand
 from intone.importers.onnx.operators.norms import quotient
 
 
-@reads("Add", "Sub", "Sum", integers="wide")
-def add(node: Reading) -> Operand:
+@imports("Add", "Sub", "Sum", integers="wide")
+def add(node: OnnxNode) -> Operand:
     op = "Add" if node.source.op_type == "Sum" else node.source.op_type
     return functools.reduce(functools.partial(node.binary, op), map(node.input, range(len(node.inputs))))
 
 
-@reads("Mul", integers="wide")
-def multiply(node: Reading) -> Operand:
+@imports("Mul", integers="wide")
+def multiply(node: OnnxNode) -> Operand:
     a, b = node.input(0), node.input(1)
     for x, factor in ((a, b), (b, a)):
         division = node.producer(factor.tensor, "Div")
@@ -27,24 +27,26 @@ def multiply(node: Reading) -> Operand:
     return node.binary("Mul", a, b)
 
 
-@reads("Mean")
-def mean(node: Reading) -> Operand:
-    return node.binary("Mul", node.spell("Sum", *filter(None, node.inputs)), constant(1 / len(node.inputs)))
+@imports("Mean")
+def mean(node: OnnxNode) -> Operand:
+    return node.binary(
+        "Mul", node.decompose("Sum", *filter(None, node.inputs)), constant(1 / len(node.inputs))
+    )
 
 
-@reads("Reciprocal", limits="Saturates near 0.")
-def reciprocal(node: Reading) -> Operand:
+@imports("Reciprocal", limits="Saturates near 0.")
+def reciprocal(node: OnnxNode) -> Operand:
     return quotient(node, constant(1.0), node.input(0))
 
 
-@reads("Neg", integers="wide")
-def negate(node: Reading) -> Operand:
+@imports("Neg", integers="wide")
+def negate(node: OnnxNode) -> Operand:
     return node.binary("Mul", node.input(0), constant(-1.0))
 
 
-@reads("Relu", integers="any")
-@reads("Clip", integers="any", limits="Constant limits.")
-def clip(node: Reading) -> Operand:
+@imports("Relu", integers="any")
+@imports("Clip", integers="any", limits="Constant limits.")
+def clip(node: OnnxNode) -> Operand:
     x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
     low, high = (
         float(np.ravel(limit)[0]) for limit in (node.get("min", floor, 1), node.get("max", math.inf, 2))
@@ -52,8 +54,8 @@ def clip(node: Reading) -> Operand:
     return node.emit("Clip", [x], x.shape, min=min(low, high), max=high)
 
 
-@reads("BatchNormalization", limits="Constant statistics; no training mode.")
-def batch_norm(node: Reading) -> Operand:
+@imports("BatchNormalization", limits="Constant statistics; no training mode.")
+def batch_norm(node: OnnxNode) -> Operand:
     if node.get("training_mode", 0):
         raise RefusedError("it is in training mode; export the model in evaluation mode")
     x = node.input(0)
@@ -64,16 +66,16 @@ def batch_norm(node: Reading) -> Operand:
     return node.binary("Add", scaled, constant((offset - mean * factor).reshape(shape)))
 
 
-@reads("Identity", integers="any")
-@reads("Dropout", integers="any", limits="No training mode, and no mask as an output.")
-def identity(node: Reading) -> Operand:
+@imports("Identity", integers="any")
+@imports("Dropout", integers="any", limits="No training mode, and no mask as an output.")
+def identity(node: OnnxNode) -> Operand:
     if node.get("training_mode", False, 2):
         raise RefusedError("it is in training mode; export the model in evaluation mode")
     return node.input(0)
 
 
-@reads("Max", "Min", integers="any")
-def extreme(node: Reading) -> Operand:
+@imports("Max", "Min", integers="any")
+def extreme(node: OnnxNode) -> Operand:
     op = node.source.op_type
 
     def of_two(a: Operand, b: Operand) -> Operand:
@@ -85,18 +87,18 @@ def extreme(node: Reading) -> Operand:
     return functools.reduce(of_two, sorted(filter(None, node.inputs), key=lambda x: x.data is not None))
 
 
-@reads("If", integers="any", limits="Constants and shapes must decide its condition.")
-def branch(node: Reading) -> Operand:
+@imports("If", integers="any", limits="Constants and shapes must decide its condition.")
+def branch(node: OnnxNode) -> Operand:
     """One that they decide is gone by now."""
     raise RefusedError("its condition depends on the data, so compute both branches and choose with Where")
 
 
-@reads(
+@imports(
     "Loop",
     "Scan",
     integers="any",
     limits=f"Unrolled: a constant length of 1 to {MOST_STEPS}, and no early exit. Scan needs opset 9.",
 )
-def loop(node: Reading) -> Operand:
+def loop(node: OnnxNode) -> Operand:
     """One that can be unrolled is gone by now."""
     raise RefusedError(f"it must run for a constant number of steps, from 1 to {MOST_STEPS}")

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
 from intone.importers.onnx.operators.gemm import product
 from intone.importers.onnx.operators.masks import unmasked
 from intone.importers.onnx.operators.reductions import log_sum_exp
 
 
-@reads("Softmax", "LogSoftmax")
-def softmax(node: Reading) -> Operand:
+@imports("Softmax", "LogSoftmax")
+def softmax(node: OnnxNode) -> Operand:
     x = node.input(0)
     axis = axis_in(node.get("axis", -1 if node.opset >= 13 else 1), x.rank)
     # Before opset 13, the axis and all after it count as one.
@@ -22,16 +22,16 @@ def softmax(node: Reading) -> Operand:
     return node.reshape(node.binary("Sub", distances, log_sum_exp(node, distances, [axis])), x.shape)
 
 
-def _softmax(node: Reading, x: Operand, axis: int) -> Operand:
+def _softmax(node: OnnxNode, x: Operand, axis: int) -> Operand:
     return node.emit("Softmax", unmasked(node, x), x.shape, axis=axis)
 
 
-@reads(
+@imports(
     "Attention",
     integers="any",
     limits="The first output only; no cache and no window. A mask is as long as the keys.",
 )
-def attention(node: Reading) -> Operand:
+def attention(node: OnnxNode) -> Operand:
     if any(node.optional(position) for position in range(4, len(node.inputs))):
         raise RefusedError("a cache of keys and values is not supported")
     known = {"is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap"}
@@ -56,7 +56,7 @@ def attention(node: Reading) -> Operand:
     return node.reshape(node.transpose(y, (0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
 
 
-def _by_heads(node: Reading, x: Operand, heads: int | None) -> Operand:
+def _by_heads(node: OnnxNode, x: Operand, heads: int | None) -> Operand:
     """[batch, heads, tokens, channels]"""
     if x.rank == 4:
         return x
@@ -65,7 +65,7 @@ def _by_heads(node: Reading, x: Operand, heads: int | None) -> Operand:
     return node.transpose(node.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _repeated(node: Reading, x: Operand, heads: int) -> Operand:
+def _repeated(node: OnnxNode, x: Operand, heads: int) -> Operand:
     """Each head of keys or values serves a group of the queries' heads."""
     batch, own, *rest = x.shape
     if own in (1, heads):
@@ -74,7 +74,7 @@ def _repeated(node: Reading, x: Operand, heads: int) -> Operand:
     return node.reshape(groups, (batch, heads, *rest))
 
 
-def _with_mask(node: Reading, x: Operand, mask: Operand) -> Operand:
+def _with_mask(node: OnnxNode, x: Operand, mask: Operand) -> Operand:
     if mask.shape[-1:] != x.shape[-1:]:
         raise RefusedError("its mask must be as long as its keys")
     if mask.is_integer:

@@ -12,7 +12,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.graph.graph import Tensor
-from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
 from intone.importers.onnx.operators.movement import sliced
 
 
@@ -49,8 +49,8 @@ class _Axis:
         return range(min(first, self.size - 1), max(last, 0) + 1)
 
 
-@reads("ConvTranspose", limits="1-D to 3-D, with constant weights.")
-def conv_transpose(node: Reading) -> Operand:
+@imports("ConvTranspose", limits="1-D to 3-D, with constant weights.")
+def conv_transpose(node: OnnxNode) -> Operand:
     x, weights, groups = node.input(0), node.constant(1, "weights"), node.get("group", 1)
     if not 3 <= x.rank <= 5 or weights.ndim != x.rank or len(weights) != x.shape[1] or len(weights) % groups:
         raise RefusedError(f"its weights {list(weights.shape)} do not match its input {list(x.shape)}")
@@ -81,7 +81,7 @@ def conv_transpose(node: Reading) -> Operand:
     return node.emit("Interleave", [y], shape, blocks=blocks, starts=starts, phases_first=groups == 1)
 
 
-def _axes(node: Reading, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[_Axis]:
+def _axes(node: OnnxNode, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[_Axis]:
     rank, mode = len(sizes), node.get("auto_pad", "NOTSET")
     strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
     pads = (node.get("pads") if mode in ("NOTSET", "") else None) or [0] * 2 * rank

@@ -3,63 +3,65 @@
 import numpy as np
 
 from intone.core import channels
-from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
 
 _MOST_POWER = 4  # of those that an even table holds
 
 
-@reads("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Softplus", "Mish")
-@reads("Selu", "Celu", "Softsign", "Sin", "Cos", "Atan", "Asinh")
-@reads("Exp", "Sinh", "Cosh", limits="Saturates at 64 times the largest result in the samples.")
-def function(node: Reading) -> Operand:
+@imports(
+    "Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSqconfig", "LeakyRelu", "Elu", "Softplus", "Mish"
+)
+@imports("Selu", "Celu", "Softsign", "Sin", "Cos", "Atan", "Asinh")
+@imports("Exp", "Sinh", "Cosh", limits="Saturates at 64 times the largest result in the samples.")
+def function(node: OnnxNode) -> Operand:
     attributes = {name: node.get(name) for name in sorted(node.source.attributes)}
     return node.function(node.source.op_type, node.input(0), **attributes)
 
 
-@reads("Abs", integers="wide")
-def absolute(node: Reading) -> Operand:
+@imports("Abs", integers="wide")
+def absolute(node: OnnxNode) -> Operand:
     return magnitude(node, node.input(0))
 
 
-def magnitude(node: Reading, x: Operand) -> Operand:
+def magnitude(node: OnnxNode, x: Operand) -> Operand:
     if x.is_integer:
         return node.elementwise("Max", x, node.binary("Mul", x, constant(-1)))
     return node.function("Abs", x)
 
 
-@reads("Swish")
-def swish(node: Reading) -> Operand:
+@imports("Sqconfig")
+def swish(node: OnnxNode) -> Operand:
     x = node.input(0)
     gate = node.function("Sigmoid", node.binary("Mul", x, constant(node.get("alpha", 1.0))))
     return node.binary("Mul", x, gate)
 
 
-@reads("PRelu")
-def parametric_relu(node: Reading) -> Operand:
+@imports("PRelu")
+def parametric_relu(node: OnnxNode) -> Operand:
     x, slope = node.input(0), node.input(1)
     if slope.data is not None and channels.compact(slope.data).size == 1:
         return node.function("LeakyRelu", x, alpha=float(slope.data.flat[0]))
     return node.binary("Add", node.clip(x, low=0.0), node.binary("Mul", node.clip(x, high=0.0), slope))
 
 
-@reads("ThresholdedRelu")
-def thresholded_relu(node: Reading) -> Operand:
+@imports("ThresholdedRelu")
+def thresholded_relu(node: OnnxNode) -> Operand:
     x = node.input(0)
     passes = node.elementwise("Less", constant(node.get("alpha", 1.0)), x)
     return node.elementwise("Where", passes, x, constant(0.0))
 
 
-@reads("Log", "Sqrt", limits="A negative input counts as 0, and Log of 0 is that of half a code.")
-def steep(node: Reading) -> Operand:
+@imports("Log", "Sqrt", limits="A negative input counts as 0, and Log of 0 is that of half a code.")
+def steep(node: OnnxNode) -> Operand:
     return node.elementwise(node.source.op_type, node.input(0))
 
 
-@reads(
+@imports(
     "Pow",
     integers="wide",
     limits="A negative base needs one constant exponent. Integers take the exponents 1 to 4.",
 )
-def power(node: Reading) -> Operand:
+def power(node: OnnxNode) -> Operand:
     x, exponent = node.input(0), node.input(1)
     is_one = exponent.data is not None and channels.compact(exponent.data).size == 1
     number = float(exponent.tensor.constant.flat[0]) if is_one else None
@@ -78,7 +80,7 @@ def power(node: Reading) -> Operand:
     return node.elementwise("Where", is_zero, node.negated(exponent), y)
 
 
-def raised(node: Reading, x: Operand, exponent: float) -> Operand:
+def raised(node: OnnxNode, x: Operand, exponent: float) -> Operand:
     if exponent == 0:
         return node.binary("Add", node.binary("Mul", x, constant(0.0)), constant(1.0))
     if x.is_integer:

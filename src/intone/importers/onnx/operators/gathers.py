@@ -6,18 +6,18 @@ import math
 import numpy as np
 
 from intone.graph.graph import Tensor
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
 from intone.importers.onnx.operators.movement import gathered, sliced
 
 _CLAMPED = "A run-time index out of bounds picks the nearest end."
 
 
-@reads(
+@imports(
     "Gather",
     integers="any",
     limits=f"{_CLAMPED} Rows of a constant need indices proven to lie from 0 to the last.",
 )
-def gather(node: Reading) -> Operand:
+def gather(node: OnnxNode) -> Operand:
     x, indices = node.input(0), node.input(1)
     axis = axis_in(node.get("axis", 0), x.rank)
     if indices.data is not None:
@@ -32,7 +32,7 @@ def gather(node: Reading) -> Operand:
     return node.reshape(_picked(node, source, spread, axis + len(ones)), (*before, *indices.shape, *after))
 
 
-def _rows_of_table(node: Reading, x: Operand, indices: Operand) -> Operand:
+def _rows_of_table(node: OnnxNode, x: Operand, indices: Operand) -> Operand:
     if x.is_integer:  # its own codes
         codes = x.tensor.constant.astype(np.float32)
         x = Operand(Tensor.of(codes, grid=np.broadcast_to(1.0, x.shape)), x.shape, True)
@@ -41,8 +41,8 @@ def _rows_of_table(node: Reading, x: Operand, indices: Operand) -> Operand:
     return node.reshape(rows, (*indices.shape, *x.shape[1:]))
 
 
-@reads("GatherElements", integers="any", limits=_CLAMPED)
-def gather_elements(node: Reading) -> Operand:
+@imports("GatherElements", integers="any", limits=_CLAMPED)
+def gather_elements(node: OnnxNode) -> Operand:
     x, indices = node.input(0), node.input(1)
     axis = axis_in(node.get("axis", 0), x.rank)
     if indices.rank != x.rank or any(n > x.shape[i] for i, n in enumerate(indices.shape) if i != axis):
@@ -60,8 +60,8 @@ def gather_elements(node: Reading) -> Operand:
     return _picked(node, x, indices, axis)
 
 
-@reads("GatherND", integers="any", limits=_CLAMPED)
-def gather_nd(node: Reading) -> Operand:
+@imports("GatherND", integers="any", limits=_CLAMPED)
+def gather_nd(node: OnnxNode) -> Operand:
     x, indices, first = node.input(0), node.input(1), node.get("batch_dims", 0)
     stop = first + indices.shape[-1]
     batch, outer, inner = x.shape[:first], x.shape[first:stop], x.shape[stop:]
@@ -79,7 +79,7 @@ def gather_nd(node: Reading) -> Operand:
     return node.reshape(_picked(node, source, spread, first), (*indices.shape[:-1], *inner))
 
 
-def _flat_index(node: Reading, indices: Operand, sizes: tuple[int, ...]) -> Operand:
+def _flat_index(node: OnnxNode, indices: Operand, sizes: tuple[int, ...]) -> Operand:
     terms = []
     for position, size in enumerate(sizes):
         own = node.clip(
@@ -92,6 +92,6 @@ def _flat_index(node: Reading, indices: Operand, sizes: tuple[int, ...]) -> Oper
     return functools.reduce(functools.partial(node.binary, "Add"), terms)
 
 
-def _picked(node: Reading, x: Operand, indices: Operand, axis: int) -> Operand:
+def _picked(node: OnnxNode, x: Operand, indices: Operand, axis: int) -> Operand:
     shape = np.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
     return node.emit("Pick", [x, indices], shape, axis=axis)

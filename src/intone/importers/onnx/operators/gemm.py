@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, operand, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports, operand
 from intone.importers.onnx.operators.window import read_window
 
 
-@reads("Conv", limits="1-D to 3-D, with constant weights.")
-def conv(node: Reading) -> Operand:
+@imports("Conv", limits="1-D to 3-D, with constant weights.")
+def conv(node: OnnxNode) -> Operand:
     x, weights, groups = node.input(0), node.constant(1, "weights"), node.get("group", 1)
     outputs = len(weights)
     bias = node.constant(2, "bias") if node.optional(2) else np.zeros(outputs)
@@ -20,8 +20,8 @@ def conv(node: Reading) -> Operand:
     return node.emit("Conv", inputs, (x.shape[0], outputs, *positions), group=groups, **window)
 
 
-@reads("Gemm")
-def gemm(node: Reading) -> Operand:
+@imports("Gemm")
+def gemm(node: OnnxNode) -> Operand:
     a, b = (
         _swapped(node, x) if node.get(flag, 0) and x.rank > 1 else x
         for x, flag in ((node.input(0), "transA"), (node.input(1), "transB"))
@@ -34,8 +34,8 @@ def gemm(node: Reading) -> Operand:
     return node.binary("Add", y, scaled(addend, "beta")) if addend else y
 
 
-@reads("MatMul")
-def matmul(node: Reading) -> Operand:
+@imports("MatMul")
+def matmul(node: OnnxNode) -> Operand:
     a, b = node.input(0), node.input(1)
     left = node.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = node.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
@@ -43,7 +43,7 @@ def matmul(node: Reading) -> Operand:
     return node.reshape(y, y.shape[:-2] + y.shape[-2:-1] * (a.rank > 1) + y.shape[-1:] * (b.rank > 1))
 
 
-def product(node: Reading, a: Operand, b: Operand) -> Operand:
+def product(node: OnnxNode, a: Operand, b: Operand) -> Operand:
     if a.shape[-1] != b.shape[-2]:
         raise RefusedError(f"the shapes {list(a.shape)} and {list(b.shape)} do not match")
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -59,8 +59,8 @@ def product(node: Reading, a: Operand, b: Operand) -> Operand:
     return node.emit("MatMul", [node.with_rank(x, len(shape)) for x in (a, b)], shape)
 
 
-@reads("CumSum", integers="wide", limits="A constant axis. The cost grows with the square of its length.")
-def running_sum(node: Reading) -> Operand:
+@imports("CumSum", integers="wide", limits="A constant axis. The cost grows with the square of its length.")
+def running_sum(node: OnnxNode) -> Operand:
     """A product with a triangle of ones. Models count positions so."""
     x, axis = node.input(0), axis_in(int(node.constant(1, "axis").item()), node.input(0).rank)
     order = (*(other for other in range(x.rank) if other != axis), axis)
@@ -71,5 +71,5 @@ def running_sum(node: Reading) -> Operand:
     return node.transpose(node.reshape(sums, [x.shape[i] for i in order]), np.argsort(order).tolist())
 
 
-def _swapped(node: Reading, x: Operand) -> Operand:
+def _swapped(node: OnnxNode, x: Operand) -> Operand:
     return node.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))

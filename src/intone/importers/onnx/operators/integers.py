@@ -5,46 +5,46 @@ import dataclasses
 import numpy as np
 import onnx_ir
 
-from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
 from intone.importers.onnx.operators.norms import quotient
 
 
-@reads("Floor", "Round")
-def rounded(node: Reading) -> Operand:
+@imports("Floor", "Round")
+def rounded(node: OnnxNode) -> Operand:
     return node.elementwise(node.source.op_type, node.input(0))
 
 
-@reads("Ceil")
-def ceil(node: Reading) -> Operand:
+@imports("Ceil")
+def ceil(node: OnnxNode) -> Operand:
     return _negative(node, node.elementwise("Floor", _negative(node, node.input(0))))
 
 
-def _negative(node: Reading, x: Operand) -> Operand:
+def _negative(node: OnnxNode, x: Operand) -> Operand:
     return node.binary("Mul", x, constant(-1.0))
 
 
-def _truncated(node: Reading, x: Operand) -> Operand:
+def _truncated(node: OnnxNode, x: Operand) -> Operand:
     parts = (node.elementwise("Floor", node.clip(own, low=0.0)) for own in (x, _negative(node, x)))
     return node.binary("Sub", *parts)
 
 
-@reads("Sign", integers="any")
-def sign(node: Reading) -> Operand:
+@imports("Sign", integers="any")
+def sign(node: OnnxNode) -> Operand:
     x, zero = node.input(0), constant(0)
     y = node.binary("Sub", node.elementwise("Less", zero, x), node.elementwise("Less", x, zero))
     return dataclasses.replace(y, is_integer=x.is_integer)
 
 
-@reads("Div", integers="any", limits="A divisor of 0 saturates, or gives 0 if it is a whole number.")
-def divide(node: Reading) -> Operand:
+@imports("Div", integers="any", limits="A divisor of 0 saturates, or gives 0 if it is a whole number.")
+def divide(node: OnnxNode) -> Operand:
     x, divisor = _dividend_and_divisor(node)
     if not x.is_integer:
         return _ratio(node, x, divisor)
     return node.emit("Quotient", *_broadcasting(node, x, divisor), truncates=True)
 
 
-@reads("Mod", integers="any", limits="An integer modulo 0 is that integer.")
-def remainder(node: Reading) -> Operand:
+@imports("Mod", integers="any", limits="An integer modulo 0 is that integer.")
+def remainder(node: OnnxNode) -> Operand:
     (x, divisor), truncates = _dividend_and_divisor(node), bool(node.get("fmod", 0))
     if x.is_integer:
         return node.emit("Remainder", *_broadcasting(node, x, divisor), truncates=truncates)
@@ -53,32 +53,32 @@ def remainder(node: Reading) -> Operand:
     return node.binary("Sub", x, node.binary("Mul", times, divisor))
 
 
-def _dividend_and_divisor(node: Reading) -> tuple[Operand, Operand]:
+def _dividend_and_divisor(node: OnnxNode) -> tuple[Operand, Operand]:
     x, divisor = node.input(0), node.input(1)
     if divisor.data is not None and not divisor.data.all():
         raise RefusedError("it divides by zero")
     return x, divisor
 
 
-def _broadcasting(node: Reading, *operands: Operand) -> tuple[list[Operand], tuple[int, ...]]:
+def _broadcasting(node: OnnxNode, *operands: Operand) -> tuple[list[Operand], tuple[int, ...]]:
     shape = np.broadcast_shapes(*(x.shape for x in operands))
     return [node.with_rank(x, len(shape)) for x in operands], shape
 
 
-def _ratio(node: Reading, x: Operand, divisor: Operand) -> Operand:
+def _ratio(node: OnnxNode, x: Operand, divisor: Operand) -> Operand:
     if divisor.data is None:
         return quotient(node, x, divisor)
     return node.binary("Mul", x, constant(1 / divisor.data.astype(np.float64)))
 
 
-@reads(
+@imports(
     "Cast",
     "CastLike",
     integers="any",
     limits="To floats of 16 bits or more, bool, and integers of 8 bits "
     "or more. An integer wraps around; a float outside the range saturates.",
 )
-def cast(node: Reading) -> Operand:
+def cast(node: OnnxNode) -> Operand:
     x, (given, *like) = node.input(0), node.source.inputs
     to = like[0].dtype if like and like[0] else onnx_ir.DataType(node.get("to"))
     own = given.dtype if given else None

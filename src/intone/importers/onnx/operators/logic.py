@@ -2,63 +2,63 @@
 
 import numpy as np
 
-from intone.importers.onnx.node import Operand, Reading, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, constant, imports
 
 
-@reads("Equal", integers="any", limits="Reals are equal if their codes are.")
-def equal(node: Reading) -> Operand:
+@imports("Equal", integers="any", limits="Reals are equal if their codes are.")
+def equal(node: OnnxNode) -> Operand:
     return node.elementwise("Equal", node.input(0), node.input(1))
 
 
-@reads("Less", "Greater", "LessOrEqual", "GreaterOrEqual", integers="any")
-def order(node: Reading) -> Operand:
+@imports("Less", "Greater", "LessOrEqual", "GreaterOrEqual", integers="any")
+def order(node: OnnxNode) -> Operand:
     op, pair = node.source.op_type, (node.input(0), node.input(1))
     less = node.elementwise("Less", *(pair if op in ("Less", "GreaterOrEqual") else pair[::-1]))
     return node.negated(less) if op.endswith("OrEqual") else less
 
 
-@reads("Not", integers="any")
-def not_(node: Reading) -> Operand:
+@imports("Not", integers="any")
+def not_(node: OnnxNode) -> Operand:
     return node.negated(node.input(0))
 
 
-@reads("And", integers="any")
-def and_(node: Reading) -> Operand:
+@imports("And", integers="any")
+def and_(node: OnnxNode) -> Operand:
     return both(node, node.input(0), node.input(1))
 
 
-@reads("Or", integers="any")
-def or_(node: Reading) -> Operand:
+@imports("Or", integers="any")
+def or_(node: OnnxNode) -> Operand:
     return node.negated(both(node, node.negated(node.input(0)), node.negated(node.input(1))))
 
 
-@reads("Xor", integers="any")
-def xor(node: Reading) -> Operand:
+@imports("Xor", integers="any")
+def xor(node: OnnxNode) -> Operand:
     return node.negated(node.elementwise("Equal", node.input(0), node.input(1)))
 
 
-@reads("Trilu", integers="any", limits="A constant diagonal.")
-def triangle(node: Reading) -> Operand:
+@imports("Trilu", integers="any", limits="A constant diagonal.")
+def triangle(node: OnnxNode) -> Operand:
     x, diagonal = node.input(0), int(np.ravel(node.get("k", 0, 1))[0])
     keep = (np.triu if node.get("upper", 1) else np.tril)(np.ones(x.shape[-2:], bool), diagonal)
     return node.elementwise("Where", constant(keep), x, constant(0 if x.is_integer else 0.0))
 
 
-def both(node: Reading, a: Operand, b: Operand) -> Operand:
+def both(node: OnnxNode, a: Operand, b: Operand) -> Operand:
     for x, other in ((a, b), (b, a)):
         if other.data is not None and other.data.all():
             return node.expand(x, other.shape)
     return node.binary("Mul", a, b)
 
 
-@reads("IsNaN", limits="Always false: no code stands for NaN.")
-def is_nan(node: Reading) -> Operand:
+@imports("IsNaN", limits="Always false: no code stands for NaN.")
+def is_nan(node: OnnxNode) -> Operand:
     """Codes hold none. Exporters ask to give a fully masked row zeros, which Softmax here does itself."""
     return constant(np.broadcast_to(False, node.input(0).shape))
 
 
-@reads("Where", integers="any")
-def where(node: Reading) -> Operand:
+@imports("Where", integers="any")
+def where(node: OnnxNode) -> Operand:
     condition, a, b = map(node.input, range(3))
     known = condition.data
     if known is not None and known.all() == known.any():

@@ -12,7 +12,7 @@ import numpy as np
 
 from intone.core import channels
 from intone.graph.graph import ELEMENTWISE, MASKING, MOVEMENTS, Node, Tensor
-from intone.importers.onnx.node import Operand, Reading, constant, operand
+from intone.importers.onnx.node import OnnxNode, Operand, constant, operand
 from intone.importers.onnx.operators.logic import both
 
 _DEEPEST = 12  # nodes from a mask's constant to its softmax
@@ -26,7 +26,7 @@ class _Masked:
     keep: Operand
 
 
-def unmasked(node: Reading, logits: Operand) -> tuple[Operand, Operand]:
+def unmasked(node: OnnxNode, logits: Operand) -> tuple[Operand, Operand]:
     """The logits without their masks, and 1 where they count."""
     found = _Search(node).split(logits.tensor, 1.0, _DEEPEST, False)
     if found is None:
@@ -40,7 +40,7 @@ def _compact(data: channels.Array) -> Operand:
 
 
 class _Search:
-    def __init__(self, node: Reading) -> None:
+    def __init__(self, node: OnnxNode) -> None:
         self._node = node
         self.split = functools.cache(self._split)
         self._is_plain = functools.cache(self._follows_from_inputs)

@@ -8,11 +8,11 @@ import numpy as np
 
 from intone.core import channels
 from intone.core.channels import Array
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, moved, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports, moved
 
 
-@reads("Reshape", integers="any", limits="A constant shape.")
-def reshape(node: Reading) -> Operand:
+@imports("Reshape", integers="any", limits="A constant shape.")
+def reshape(node: OnnxNode) -> Operand:
     x, sizes = node.input(0), node.constant(1, "shape").tolist()
     if not node.get("allowzero", 0):
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
@@ -20,22 +20,22 @@ def reshape(node: Reading) -> Operand:
     return node.reshape(x, [rest if size == -1 else size for size in sizes])
 
 
-@reads("Flatten", integers="any")
-def flatten(node: Reading) -> Operand:
+@imports("Flatten", integers="any")
+def flatten(node: OnnxNode) -> Operand:
     x, axis = node.input(0), node.get("axis", 1)
     return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@reads("Squeeze", integers="any", limits="Constant axes.")
-def squeeze(node: Reading) -> Operand:
+@imports("Squeeze", integers="any", limits="Constant axes.")
+def squeeze(node: OnnxNode) -> Operand:
     x = node.input(0)
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = {axis_in(axis, x.rank) for axis in np.ravel(node.get("axes", ones, 1))}
     return node.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-@reads("Unsqueeze", integers="any", limits="Constant axes.")
-def unsqueeze(node: Reading) -> Operand:
+@imports("Unsqueeze", integers="any", limits="Constant axes.")
+def unsqueeze(node: OnnxNode) -> Operand:
     x, given = node.input(0), np.ravel(node.get("axes", None, 1))
     sizes = list(x.shape)
     for axis in sorted(axis_in(axis, x.rank + len(given)) for axis in given):
@@ -43,19 +43,19 @@ def unsqueeze(node: Reading) -> Operand:
     return node.reshape(x, sizes)
 
 
-@reads("Transpose", integers="any")
-def transpose(node: Reading) -> Operand:
+@imports("Transpose", integers="any")
+def transpose(node: OnnxNode) -> Operand:
     x = node.input(0)
     return node.transpose(x, node.get("perm", range(x.rank)[::-1]))
 
 
-@reads("Expand", integers="any", limits="A constant shape.")
-def expand(node: Reading) -> Operand:
+@imports("Expand", integers="any", limits="A constant shape.")
+def expand(node: OnnxNode) -> Operand:
     return node.expand(node.input(0), node.constant(1, "shape").tolist())
 
 
-@reads("Concat", integers="any")
-def concat(node: Reading) -> Operand:
+@imports("Concat", integers="any")
+def concat(node: OnnxNode) -> Operand:
     parts = [x for x in map(node.input, range(len(node.inputs))) if 0 not in x.shape]
     axis, shape = axis_in(node.get("axis"), parts[0].rank), list(parts[0].shape)
     if len({x.shape[:axis] + x.shape[axis + 1 :] for x in parts}) > 1:
@@ -64,8 +64,8 @@ def concat(node: Reading) -> Operand:
     return node.emit("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
 
 
-@reads("Slice", integers="any", limits="Constant bounds.")
-def slice_(node: Reading) -> Operand:
+@imports("Slice", integers="any", limits="Constant bounds.")
+def slice_(node: OnnxNode) -> Operand:
     x, starts, ends = node.input(0), node.get("starts", None, 1), node.get("ends", None, 2)
     axes, steps = node.get("axes", range(len(starts)), 3), node.get("steps", [1] * len(starts), 4)
     picks = {}
@@ -75,15 +75,15 @@ def slice_(node: Reading) -> Operand:
     return sliced(node, x, picks)
 
 
-@reads("Split", integers="any", limits="Constant sizes.")
-def split(node: Reading) -> list[Operand]:
+@imports("Split", integers="any", limits="Constant sizes.")
+def split(node: OnnxNode) -> list[Operand]:
     x, count = node.input(0), len(node.source.outputs)
     axis = axis_in(node.get("axis", 0), x.rank)
     ends = [0, *itertools.accumulate(node.get("split", None, 1) or [-(-x.shape[axis] // count)] * count)]
     return [sliced(node, x, {axis: range(x.shape[axis])[a:b]}) for a, b in itertools.pairwise(ends)]
 
 
-def sliced(node: Reading, x: Operand, picks: Mapping[int, range]) -> Operand:
+def sliced(node: OnnxNode, x: Operand, picks: Mapping[int, range]) -> Operand:
     ranges = [picks.get(axis, range(size)) for axis, size in enumerate(x.shape)]
     if ranges == list(map(range, x.shape)):
         return x
@@ -93,8 +93,8 @@ def sliced(node: Reading, x: Operand, picks: Mapping[int, range]) -> Operand:
     return node.emit("Slice", [x], list(map(len, ranges)), starts=starts, steps=steps)
 
 
-@reads("Tile", integers="any", limits="Constant repeats.")
-def tile(node: Reading) -> Operand:
+@imports("Tile", integers="any", limits="Constant repeats.")
+def tile(node: OnnxNode) -> Operand:
     x = node.input(0)
     for axis, times in enumerate(node.constant(1, "repeats").tolist()):
         before, (size, *after) = x.shape[:axis], x.shape[axis:]
@@ -106,7 +106,7 @@ def tile(node: Reading) -> Operand:
     return x
 
 
-def gathered(node: Reading, x: Operand, axis: int, indices: Array) -> Operand:
+def gathered(node: OnnxNode, x: Operand, axis: int, indices: Array) -> Operand:
     """Exporters also gather to reshape and to slice. Those work with a batch and at any length."""
     size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
     if indices.min() < -size or indices.max() >= size:
@@ -121,8 +121,8 @@ def gathered(node: Reading, x: Operand, axis: int, indices: Array) -> Operand:
     return node.reshape(picked, shape)
 
 
-@reads("Pad", integers="any", limits="Constant amounts and value.")
-def pad(node: Reading) -> Operand:
+@imports("Pad", integers="any", limits="Constant amounts and value.")
+def pad(node: OnnxNode) -> Operand:
     x, given, mode = node.input(0), node.get("pads", None, 1), node.get("mode", "constant")
     axes = [axis_in(axis, x.rank) for axis in node.get("axes", range(x.rank), 3)]
     amounts = np.zeros((2, x.rank), np.int64)
@@ -140,8 +140,8 @@ def pad(node: Reading) -> Operand:
     return node.emit("Pad", [x], amounts.sum(0) + x.shape, pads=pads, value=value) if any(pads) else x
 
 
-@reads("SpaceToDepth", integers="any")
-def space_to_depth(node: Reading) -> Operand:
+@imports("SpaceToDepth", integers="any")
+def space_to_depth(node: OnnxNode) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape
     blocks = node.reshape(x, (rows, count, height // block, block, width // block, block))
@@ -151,8 +151,8 @@ def space_to_depth(node: Reading) -> Operand:
     )
 
 
-@reads("DepthToSpace", integers="any")
-def depth_to_space(node: Reading) -> Operand:
+@imports("DepthToSpace", integers="any")
+def depth_to_space(node: OnnxNode) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape[0], x.shape[1] // block**2, *x.shape[2:]
     if node.get("mode", "DCR") == "DCR":

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from intone.core import channels
 from intone.graph.graph import Node, Step, Tensor
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, operand, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports, operand
 
 _NEGLIGIBLE = 1e-5  # a floor or an addend on a norm, up to which it acts as its square would under the root
 _SHORTEST = 1e-30  # a vector of zeros stays zeros
 
 
-@reads("LayerNormalization", "RMSNormalization")
-def layer_norm(node: Reading) -> Operand | list[Operand]:
+@imports("LayerNormalization", "RMSNormalization")
+def layer_norm(node: OnnxNode) -> Operand | list[Operand]:
     x, centred = node.input(0), node.source.op_type == "LayerNormalization"
     axes, epsilon = range(axis_in(node.get("axis", -1), x.rank), x.rank), node.get("epsilon", 1e-5)
     y = node.binary("Mul", _normalized(node, x, axes, epsilon, centred), node.input(1))
@@ -27,14 +27,14 @@ def layer_norm(node: Reading) -> Operand | list[Operand]:
     ]
 
 
-@reads("InstanceNormalization")
-def instance_norm(node: Reading) -> Operand:
+@imports("InstanceNormalization")
+def instance_norm(node: OnnxNode) -> Operand:
     x = node.input(0)
     return _with_gain(node, _normalized(node, x, range(2, x.rank), node.get("epsilon", 1e-5), True))
 
 
-@reads("GroupNormalization")
-def group_norm(node: Reading) -> Operand:
+@imports("GroupNormalization")
+def group_norm(node: OnnxNode) -> Operand:
     x, groups = node.input(0), node.get("num_groups")
     split = node.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = _normalized(node, split, range(2, split.rank), node.get("epsilon", 1e-5), True)
@@ -43,13 +43,13 @@ def group_norm(node: Reading) -> Operand:
     return _with_gain(node, node.reshape(y, x.shape))
 
 
-def _with_gain(node: Reading, y: Operand) -> Operand:
+def _with_gain(node: OnnxNode, y: Operand) -> Operand:
     gain, offset = (node.reshape(node.input(i), (y.shape[1], *[1] * (y.rank - 2))) for i in (1, 2))
     return node.binary("Add", node.binary("Mul", y, gain), offset)
 
 
-@reads("MeanVarianceNormalization")
-def standardize(node: Reading) -> Operand:
+@imports("MeanVarianceNormalization")
+def standardize(node: OnnxNode) -> Operand:
     """Its epsilon is added after the root."""
     x, epsilon = node.input(0), node.get("epsilon", 1e-9)
     axes = sorted(axis_in(axis, x.rank) for axis in node.get("axes", (0, 2, 3)) or range(x.rank))
@@ -61,15 +61,15 @@ def standardize(node: Reading) -> Operand:
     )
 
 
-def _moments(node: Reading, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
+def _moments(node: OnnxNode, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand, Operand]:
     """The mean, the deviation from it, and the variance."""
     mean = node.reduce("ReduceMean", x, axes)
     deviation = node.binary("Sub", x, mean)
     return mean, deviation, node.reduce("ReduceMean", node.binary("Mul", deviation, deviation), axes)
 
 
-@reads("LpNormalization")
-def lp_norm(node: Reading) -> Operand:
+@imports("LpNormalization")
+def lp_norm(node: OnnxNode) -> Operand:
     x = node.input(0)
     axes = [axis_in(node.get("axis", -1), x.rank)]
     if node.get("p", 2) == 2:
@@ -78,8 +78,8 @@ def lp_norm(node: Reading) -> Operand:
     return node.elementwise("Div", x, node.clip(length, low=_SHORTEST))
 
 
-@reads("LRN")
-def local_response(node: Reading) -> Operand:
+@imports("LRN")
+def local_response(node: OnnxNode) -> Operand:
     x, size = node.input(0), node.get("size")
     squares = node.reshape(node.binary("Mul", x, x), (x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
     window = {"strides": (1, 1), "dilations": (1, 1), "pads": ((size - 1) // 2, 0, size // 2, 0)}
@@ -97,23 +97,25 @@ def local_response(node: Reading) -> Operand:
     return node.binary("Mul", x, node.emit("Power", [base], x.shape, exponent=-node.get("beta", 0.75)))
 
 
-def _normalized(node: Reading, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:
+def _normalized(node: OnnxNode, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:
     if not 0 <= epsilon < math.inf:
         raise RefusedError(f"its epsilon is {epsilon}")
     return node.emit("Normalize", [x], x.shape, axes=tuple(axes), epsilon=epsilon, centred=centred)
 
 
-def _to_unit_length(node: Reading, x: Operand, axes: Sequence[int], epsilon: float, centred: bool) -> Operand:
+def _to_unit_length(
+    node: OnnxNode, x: Operand, axes: Sequence[int], epsilon: float, centred: bool
+) -> Operand:
     count = math.prod(x.shape[axis] for axis in axes)
     return node.binary("Mul", _normalized(node, x, axes, epsilon / count, centred), constant(count**-0.5))
 
 
-def quotient(node: Reading, x: Operand, divisor: Operand) -> Operand:
+def quotient(node: OnnxNode, x: Operand, divisor: Operand) -> Operand:
     """By a variable. It is a normalisation if that is the root of the mean or the sum of `x` squared."""
     return _normalisation(node, x, divisor) or node.elementwise("Div", x, divisor)
 
 
-def _normalisation(node: Reading, x: Operand, divisor: Operand) -> Operand | None:
+def _normalisation(node: OnnxNode, x: Operand, divisor: Operand) -> Operand | None:
     spread = _before(node, divisor.tensor, "Expand")
     tensor, floor = _without_guard(node, spread)
     root = node.producer(tensor, "Sqrt")
@@ -132,13 +134,13 @@ def _normalisation(node: Reading, x: Operand, divisor: Operand) -> Operand | Non
     return spell(node, operand(own[0]), axes, epsilon + floor**2, own[1])
 
 
-def _before(node: Reading, tensor: Tensor, *ops: str) -> Tensor:
+def _before(node: OnnxNode, tensor: Tensor, *ops: str) -> Tensor:
     while producer := node.producer(tensor, *ops):
         tensor = producer.inputs[0]
     return tensor
 
 
-def _without_guard(node: Reading, tensor: Tensor) -> tuple[Tensor, float]:
+def _without_guard(node: OnnxNode, tensor: Tensor) -> tuple[Tensor, float]:
     """Before the small number that keeps it from zero, and that number."""
     tensor = _before(node, tensor, "Reshape")
     guard = node.producer(tensor, "Add", "Clip")
@@ -155,7 +157,7 @@ def _guard(guard: Node) -> float | None:
     return float(guard.inputs[1].constant.flat[0]) if is_one else None
 
 
-def _squared(node: Reading, tensor: Tensor) -> Tensor | None:
+def _squared(node: OnnxNode, tensor: Tensor) -> Tensor | None:
     """What the tensor is the square of."""
     if product := node.producer(tensor, "Mul"):
         return product.inputs[0] if product.inputs[0] is product.inputs[1] else None
@@ -163,12 +165,12 @@ def _squared(node: Reading, tensor: Tensor) -> Tensor | None:
     return power and (_step(node, power, Step("Abs", (0,))) or power)
 
 
-def _step(node: Reading, tensor: Tensor, step: Step) -> Tensor | None:
+def _step(node: OnnxNode, tensor: Tensor, step: Step) -> Tensor | None:
     function = node.producer(tensor, "Function")
     return function.inputs[0] if function and function.attributes["steps"] == (step,) else None
 
 
-def _uncentred(node: Reading, tensor: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, bool]:
+def _uncentred(node: OnnxNode, tensor: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, bool]:
     """The tensor before its mean was taken from it, and whether it was."""
     if difference := node.producer(tensor, "Sub"):
         x, spread = difference.inputs[0], _before(node, difference.inputs[1], "Expand")

@@ -8,29 +8,29 @@ import onnx_ir
 
 from intone.core.channels import Array
 from intone.graph.ops.quantizers import Quantizer
-from intone.importers.onnx.node import MICROSOFT, Operand, Reading, constant, reads
+from intone.importers.onnx.node import MICROSOFT, OnnxNode, Operand, constant, imports
 from intone.importers.onnx.operators.quantizers import code_range, dequantized, quantized
 
 _ONE = np.ones(())
 _LIMITS = "Constant scales and zero points."
 
 
-def _number(node: Reading, position: int) -> Array:
+def _number(node: OnnxNode, position: int) -> Array:
     """A zero point may be left out."""
     return node.constant(position, "scales and zero points") if node.optional(position) else np.zeros(())
 
 
-def _real(node: Reading, position: int, trailing: int = 0) -> Operand:
+def _real(node: OnnxNode, position: int, trailing: int = 0) -> Operand:
     """From codes, their scale and their zero point. `trailing` axes follow the one along which those lie."""
     return dequantized(node, node.input(position), *(_along(node, position + i, trailing) for i in (1, 2)))
 
 
-def _along(node: Reading, position: int, trailing: int) -> Array:
+def _along(node: OnnxNode, position: int, trailing: int) -> Array:
     array = _number(node, position)
     return array.reshape(-1, *[1] * trailing) if array.ndim == 1 else array
 
 
-def _rounded(node: Reading, y: Operand, position: int, like: int = 0) -> Operand:
+def _rounded(node: OnnxNode, y: Operand, position: int, like: int = 0) -> Operand:
     """With the scale at `position`. Without a zero point after it, the codes have the type of an input."""
     given = node.source.inputs[like]
     is_signed = given is not None and given.dtype == onnx_ir.DataType.INT8
@@ -39,46 +39,46 @@ def _rounded(node: Reading, y: Operand, position: int, like: int = 0) -> Operand
     return quantized(node, y, Quantizer(*code_range(dtype)), *numbers)
 
 
-def _bias(node: Reading, position: int, scale: Array) -> Sequence[Operand]:
+def _bias(node: OnnxNode, position: int, scale: Array) -> Sequence[Operand]:
     return [constant(node.constant(position, "bias") * scale.ravel())] if node.optional(position) else []
 
 
-@reads("QLinearConv", integers="any", limits=_LIMITS)
-def conv(node: Reading) -> Operand:
+@imports("QLinearConv", integers="any", limits=_LIMITS)
+def conv(node: OnnxNode) -> Operand:
     bias = _bias(node, 8, _number(node, 1).astype(np.float64) * _number(node, 4))
     return _rounded(
-        node, node.spell("Conv", _real(node, 0), _real(node, 3, node.input(3).rank - 1), *bias), 6
+        node, node.decompose("Conv", _real(node, 0), _real(node, 3, node.input(3).rank - 1), *bias), 6
     )
 
 
-@reads("QLinearMatMul", integers="any", limits=_LIMITS)
-def matmul(node: Reading) -> Operand:
-    return _rounded(node, node.spell("MatMul", _real(node, 0, 1), _real(node, 3)), 6)
+@imports("QLinearMatMul", integers="any", limits=_LIMITS)
+def matmul(node: OnnxNode) -> Operand:
+    return _rounded(node, node.decompose("MatMul", _real(node, 0, 1), _real(node, 3)), 6)
 
 
-@reads("ConvInteger", "MatMulInteger", integers="any", limits=_LIMITS)
-def integer_product(node: Reading) -> Operand:
+@imports("ConvInteger", "MatMulInteger", integers="any", limits=_LIMITS)
+def integer_product(node: OnnxNode) -> Operand:
     op = node.source.op_type.removesuffix("Integer")
     trailing = (0, node.input(1).rank - 1) if op == "Conv" else (1, 0)
     a, b = (dequantized(node, node.input(i), _ONE, _along(node, i + 2, trailing[i])) for i in range(2))
-    return quantized(node, node.spell(op, a, b), Quantizer(*code_range("int32")), _ONE, 0 * _ONE)
+    return quantized(node, node.decompose(op, a, b), Quantizer(*code_range("int32")), _ONE, 0 * _ONE)
 
 
-@reads("QGemm", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def gemm(node: Reading) -> Operand:
+@imports("QGemm", integers="any", domains=[MICROSOFT], limits=_LIMITS)
+def gemm(node: OnnxNode) -> Operand:
     bias = _bias(node, 6, _number(node, 1).astype(np.float64) * _number(node, 4) * node.get("alpha", 1.0))
-    y = node.spell("Gemm", _real(node, 0), _real(node, 3, node.get("transB", 0)), *bias)
+    y = node.decompose("Gemm", _real(node, 0), _real(node, 3, node.get("transB", 0)), *bias)
     return _rounded(node, y, 7) if node.optional(7) else y
 
 
-@reads("QLinearAdd", "QLinearMul", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def binary(node: Reading) -> Operand:
+@imports("QLinearAdd", "QLinearMul", integers="any", domains=[MICROSOFT], limits=_LIMITS)
+def binary(node: OnnxNode) -> Operand:
     return _rounded(
         node, node.binary(node.source.op_type.removeprefix("QLinear"), _real(node, 0), _real(node, 3)), 6
     )
 
 
-@reads(
+@imports(
     "QLinearSigmoid",
     "QLinearLeakyRelu",
     "QLinearReduceMean",
@@ -86,27 +86,29 @@ def binary(node: Reading) -> Operand:
     domains=[MICROSOFT],
     limits=_LIMITS,
 )
-@reads("QLinearAveragePool", "QLinearGlobalAveragePool", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def unary(node: Reading) -> Operand:
+@imports(
+    "QLinearAveragePool", "QLinearGlobalAveragePool", integers="any", domains=[MICROSOFT], limits=_LIMITS
+)
+def unary(node: OnnxNode) -> Operand:
     x, op = _real(node, 0), node.source.op_type.removeprefix("QLinear")
     order = (0, x.rank - 1, *range(1, x.rank - 1)) if node.get("channels_last", 0) else range(x.rank)
-    y = node.spell(op, node.transpose(x, order))
+    y = node.decompose(op, node.transpose(x, order))
     return _rounded(node, node.transpose(y, np.argsort(order).tolist()) if y.rank == x.rank else y, 3)
 
 
-@reads("QLinearSoftmax", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def softmax(node: Reading) -> Operand:
+@imports("QLinearSoftmax", integers="any", domains=[MICROSOFT], limits=_LIMITS)
+def softmax(node: OnnxNode) -> Operand:
     as_of = dataclasses.replace(node, opset=node.get("opset", node.opset))
-    return _rounded(node, as_of.spell("Softmax", _real(node, 0)), 3)
+    return _rounded(node, as_of.decompose("Softmax", _real(node, 0)), 3)
 
 
-@reads("QLinearConcat", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def concat(node: Reading) -> Operand:
+@imports("QLinearConcat", integers="any", domains=[MICROSOFT], limits=_LIMITS)
+def concat(node: OnnxNode) -> Operand:
     return _rounded(
-        node, node.spell("Concat", *(_real(node, i) for i in range(2, len(node.inputs), 3))), 0, 2
+        node, node.decompose("Concat", *(_real(node, i) for i in range(2, len(node.inputs), 3))), 0, 2
     )
 
 
-@reads("QLinearWhere", integers="any", domains=[MICROSOFT], limits=_LIMITS)
-def where(node: Reading) -> Operand:
-    return _rounded(node, node.spell("Where", node.input(0), _real(node, 1), _real(node, 4)), 7, 1)
+@imports("QLinearWhere", integers="any", domains=[MICROSOFT], limits=_LIMITS)
+def where(node: OnnxNode) -> Operand:
+    return _rounded(node, node.decompose("Where", node.input(0), _real(node, 1), _real(node, 4)), 7, 1)

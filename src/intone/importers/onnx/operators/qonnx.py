@@ -4,7 +4,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.graph.ops.quantizers import COUNT, MODES, SIGN, Quantizer
-from intone.importers.onnx.node import Operand, Reading, RefusedError, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, imports
 from intone.importers.onnx.operators.quantizers import dequantized, quantized
 
 _DOMAINS = ("", "qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
@@ -15,7 +15,7 @@ _ONE, _ZERO = np.ones(()), np.zeros(())
 _LIMITS = "Constant parameters."
 
 
-def _bits(node: Reading, position: int) -> int:
+def _bits(node: OnnxNode, position: int) -> int:
     bits = np.unique(node.constant(position, "bit width"))
     if bits.size != 1 or bits[0] not in range(1, _MOST_BITS + 1):
         raise RefusedError(f"its bit width must be one whole number from 1 to {_MOST_BITS}")
@@ -26,26 +26,26 @@ def code_range(bits: int, signed: int, narrow: int) -> tuple[int, int]:
     return (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1 - narrow)
 
 
-def _mode(node: Reading, default: str) -> str:
+def _mode(node: OnnxNode, default: str) -> str:
     mode = str(node.get("rounding_mode", default)).upper().replace("ROUND", "HALF_EVEN")
     if mode not in MODES:
         raise RefusedError(f"its rounding mode must be ROUND or one of {', '.join(MODES)}")
     return mode
 
 
-def _bipolar(node: Reading, divisor: Array, scale: Array, zero_point: Array) -> Operand:
+def _bipolar(node: OnnxNode, divisor: Array, scale: Array, zero_point: Array) -> Operand:
     """The codes 0 and 1 stand for -1 and +1."""
     codes = quantized(node, node.input(0), Quantizer(0, 1, SIGN, True), divisor, zero_point)
     return dequantized(node, codes, 2 * scale, (zero_point + 1) / 2)
 
 
-@reads("BipolarQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
-def bipolar(node: Reading) -> Operand:
+@imports("BipolarQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
+def bipolar(node: OnnxNode) -> Operand:
     return _bipolar(node, _ONE, node.constant(1, "scale"), _ZERO)
 
 
-@reads("Quant", "IntQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
-def quant(node: Reading) -> Operand:
+@imports("Quant", "IntQuant", integers="any", domains=_DOMAINS, limits=_LIMITS)
+def quant(node: OnnxNode) -> Operand:
     scale, zero_point, bits = node.constant(1, "scale"), node.constant(2, "zero point"), _bits(node, 3)
     if bits == 1 and node.get("signed", 1):
         return _bipolar(node, scale, scale, zero_point)
@@ -55,8 +55,8 @@ def quant(node: Reading) -> Operand:
     return dequantized(node, quantized(node, node.input(0), quantizer, scale, zero_point), scale, zero_point)
 
 
-@reads("Trunc", integers="any", domains=_DOMAINS, limits=_LIMITS)
-def truncate(node: Reading) -> Operand:
+@imports("Trunc", integers="any", domains=_DOMAINS, limits=_LIMITS)
+def truncate(node: OnnxNode) -> Operand:
     """Its second version has a sixth input, and clamps."""
     scale, zero_point, mode = node.constant(1, "scale"), node.constant(2, "zero point"), _mode(node, "FLOOR")
     whole = quantized(node, node.input(0), Quantizer(*_UNBOUNDED, zero_first=True), scale, zero_point)
@@ -73,8 +73,8 @@ def truncate(node: Reading) -> Operand:
     )
 
 
-@reads("MultiThreshold", integers="any", domains=_DOMAINS, limits=_LIMITS)
-def multi_threshold(node: Reading) -> Operand:
+@imports("MultiThreshold", integers="any", domains=_DOMAINS, limits=_LIMITS)
+def multi_threshold(node: OnnxNode) -> Operand:
     x, limits = node.input(0), node.constant(1, "thresholds")
     axis = (node.get("data_layout") or ("NWC" if x.rank == 3 else "NC")).index("C")
     if limits.ndim != 2 or len(limits) not in (1, x.shape[axis]) or limits.shape[1] > _MOST_THRESHOLDS:

@@ -12,7 +12,7 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.graph.graph import Tensor
 from intone.graph.ops.quantizers import COUNT, Quantizer
-from intone.importers.onnx.node import MICROSOFT, Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.importers.onnx.node import MICROSOFT, OnnxNode, Operand, RefusedError, axis_in, constant, imports
 
 _CODE_RANGES = {
     f"{'' if signed else 'u'}int{bits}": (-signed << (bits - 1), (1 << (bits - signed)) - 1)
@@ -22,7 +22,7 @@ _CODE_RANGES = {
 _LIMITS = "Constant scales and zero points; integer codes."
 
 
-def quantized(node: Reading, x: Operand, quantizer: Quantizer, *constants: Array) -> Operand:
+def quantized(node: OnnxNode, x: Operand, quantizer: Quantizer, *constants: Array) -> Operand:
     """The codes."""
     arrays = [np.asarray(array, np.float32) for array in constants]
     if quantizer.mode != COUNT and not (np.isfinite(arrays[0]) & (arrays[0] != 0)).all():
@@ -44,7 +44,7 @@ def _beside(array: Array, x: Operand) -> Array:
     return array.reshape((1,) * (x.tensor.rank - array.ndim) + array.shape)
 
 
-def dequantized(node: Reading, codes: Operand, scale: Array, zero_point: Array) -> Operand:
+def dequantized(node: OnnxNode, codes: Operand, scale: Array, zero_point: Array) -> Operand:
     scale, zero_point = (channels.compact(np.asarray(x, np.float32)) for x in (scale, zero_point))
     scale, zero_point = (x.reshape(()) if x.size == 1 else x for x in (scale, zero_point))
     if codes.data is not None:
@@ -63,7 +63,7 @@ def code_range(dtype: str) -> tuple[int, int]:
     return _CODE_RANGES[dtype]
 
 
-def _parameter(node: Reading, position: int, what: str) -> Array:
+def _parameter(node: OnnxNode, position: int, what: str) -> Array:
     """One number, one for each position along the axis, or one for each block along it."""
     x = node.input(0)
     array = node.constant(position, what).astype(np.float32) if node.optional(position) else np.zeros(1)
@@ -75,16 +75,16 @@ def _parameter(node: Reading, position: int, what: str) -> Array:
     return array.reshape([size if i == axis else 1 for i, size in enumerate(x.shape)])
 
 
-@reads("QuantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
-def quantize(node: Reading) -> Operand:
+@imports("QuantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
+def quantize(node: OnnxNode) -> Operand:
     dtype = np.dtype(onnx_ir.DataType(node.get("output_dtype") or onnx_ir.DataType.UINT8).numpy())
     dtype = node.constant(2, "zero point").dtype if node.optional(2) else dtype
     scale, zero_point = _parameter(node, 1, "scale"), _parameter(node, 2, "zero point")
     return quantized(node, node.input(0), Quantizer(*code_range(dtype.name)), scale, zero_point)
 
 
-@reads("DequantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
-def dequantize(node: Reading) -> Operand:
+@imports("DequantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
+def dequantize(node: OnnxNode) -> Operand:
     given = node.source.inputs[0]
     if given and given.dtype and not given.dtype.is_integer():
         raise RefusedError(f"its codes are {given.dtype.name.lower()}, not integers")

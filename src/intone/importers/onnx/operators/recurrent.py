@@ -7,7 +7,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.graph.ops.recurrent import Activation, Cell
-from intone.importers.onnx.node import Operand, Reading, RefusedError, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
 from intone.importers.onnx.operators.gemm import product
 
 _ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -16,14 +16,14 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 _LEAST_SLOPE = 1 / 16  # so that a gate is flat where its table ends
 
 
-@reads(
+@imports(
     "LSTM",
     "GRU",
     "RNN",
     integers="any",
     limits="Constant weights. Activations are Sigmoid, Tanh or HardSigmoid, and in RNN also Relu.",
 )
-def recurrent(node: Reading) -> list[Operand]:
+def recurrent(node: OnnxNode) -> list[Operand]:
     order = (1, 0, 2) if node.get("layout", 0) else (0, 1, 2)
     x, size = node.transpose(node.input(0), order), node.constant(2, "weights").shape[2]
     (steps, rows, _), keep = x.shape, constant(np.ones((1, 1, 1), bool))
@@ -46,7 +46,7 @@ def recurrent(node: Reading) -> list[Operand]:
     return [y, *(node.transpose(_joined(node, list(own), 0), order) for own in zip(*lasts, strict=True))]
 
 
-def _cells(node: Reading) -> list[Cell]:
+def _cells(node: OnnxNode) -> list[Cell]:
     kind, direction = node.source.op_type, node.get("direction", "forward")
     if direction not in _DIRECTIONS:
         raise RefusedError(f"its direction must be one of {', '.join(_DIRECTIONS)}")
@@ -75,14 +75,14 @@ def _cells(node: Reading) -> list[Cell]:
     ]
 
 
-def _within(node: Reading, lengths: Operand, steps: int) -> Operand:
+def _within(node: OnnxNode, lengths: Operand, steps: int) -> Operand:
     positions = np.arange(steps).reshape(-1, 1, 1)
     if lengths.data is None:
         return node.elementwise("Less", constant(positions), lengths)
     return constant(positions < lengths.data if lengths.data.min() < steps else np.ones((1, 1, 1), bool))
 
 
-def _first(node: Reading, position: int, index: int, order: tuple[int, ...], size: int) -> Operand:
+def _first(node: OnnxNode, position: int, index: int, order: tuple[int, ...], size: int) -> Operand:
     given = node.optional(position)
     return (
         _part(node, node.transpose(given, order), 0, index, 1) if given else constant(np.zeros((1, 1, size)))
@@ -90,7 +90,7 @@ def _first(node: Reading, position: int, index: int, order: tuple[int, ...], siz
 
 
 def _recur(
-    node: Reading, cell: Cell, index: int, x: Operand, keep: Operand, firsts: list[Operand]
+    node: OnnxNode, cell: Cell, index: int, x: Operand, keep: Operand, firsts: list[Operand]
 ) -> Operand:
     def numbers(position: int, what: str, count: int) -> Array:
         return (
@@ -117,7 +117,7 @@ def _recur(
     return node.emit("Recur", inputs + firsts, (*x.shape[:2], size * len(firsts)), cell=cell, axes=(0, 2))
 
 
-def _part(node: Reading, x: Operand, axis: int, start: int, size: int) -> Operand:
+def _part(node: OnnxNode, x: Operand, axis: int, start: int, size: int) -> Operand:
     if x.data is not None:
         return constant(x.data.take(range(start, start + size), axis))
     if size == x.shape[axis]:
@@ -127,6 +127,6 @@ def _part(node: Reading, x: Operand, axis: int, start: int, size: int) -> Operan
     return node.emit("Slice", [x], shape, starts=tuple(starts), steps=(1,) * x.rank)
 
 
-def _joined(node: Reading, parts: list[Operand], axis: int) -> Operand:
+def _joined(node: OnnxNode, parts: list[Operand], axis: int) -> Operand:
     shape = [size * len(parts) if i == axis else size for i, size in enumerate(parts[0].shape)]
     return node.emit("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]

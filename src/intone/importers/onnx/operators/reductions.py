@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Collection
 
-from intone.importers.onnx.node import Operand, Reading, axis_in, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, axis_in, constant, imports
 from intone.importers.onnx.operators.functions import magnitude, raised
 from intone.importers.onnx.operators.movement import sliced
 from intone.importers.onnx.operators.window import padding_after, read_window
@@ -13,9 +13,9 @@ _WHOLE = {"MaxPool": "ReduceMax", "AveragePool": "ReduceMean"}
 _AXES = "Constant axes."
 
 
-@reads("MaxPool", integers="any", limits="1-D to 3-D; no indices as an output.")
-@reads("AveragePool", limits="1-D to 3-D.")
-def pool(node: Reading) -> Operand:
+@imports("MaxPool", integers="any", limits="1-D to 3-D; no indices as an output.")
+@imports("AveragePool", limits="1-D to 3-D.")
+def pool(node: OnnxNode) -> Operand:
     x, op, kernel = node.input(0), node.source.op_type, tuple(node.get("kernel_shape"))
     window, positions = read_window(node, x, kernel)
     if kernel == x.shape[2:] and not any(window["pads"]):
@@ -25,16 +25,16 @@ def pool(node: Reading) -> Operand:
     return node.emit(op, [x], (*x.shape[:2], *positions), kernel_shape=kernel, **window)
 
 
-@reads("GlobalMaxPool", integers="any")
-@reads("GlobalAveragePool")
-def global_pool(node: Reading) -> Operand:
+@imports("GlobalMaxPool", integers="any")
+@imports("GlobalAveragePool")
+def global_pool(node: OnnxNode) -> Operand:
     x = node.input(0)
     return node.reduce(_WHOLE[node.source.op_type.removeprefix("Global")], x, range(2, x.rank))
 
 
-@reads("GlobalLpPool")
-@reads("LpPool", limits="1-D to 3-D.")
-def lp_pool(node: Reading) -> Operand:
+@imports("GlobalLpPool")
+@imports("LpPool", limits="1-D to 3-D.")
+def lp_pool(node: OnnxNode) -> Operand:
     x, p = node.input(0), float(node.get("p", 2))
     powers = raised(node, x if p == 2 else magnitude(node, x), p)
     if node.source.op_type == "GlobalLpPool":
@@ -50,10 +50,10 @@ def lp_pool(node: Reading) -> Operand:
     return raised(node, node.binary("Mul", mean, constant(float(math.prod(kernel)))), 1 / p)
 
 
-@reads("ReduceMax", "ReduceMin", integers="any", limits=_AXES)
-@reads("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", integers="wide", limits=_AXES)
-@reads("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", limits=_AXES)
-def reduce(node: Reading) -> Operand:
+@imports("ReduceMax", "ReduceMin", integers="any", limits=_AXES)
+@imports("ReduceSum", "ReduceProd", "ReduceL1", "ReduceSumSquare", integers="wide", limits=_AXES)
+@imports("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", limits=_AXES)
+def reduce(node: OnnxNode) -> Operand:
     x = node.input(0)
     default = () if node.get("noop_with_empty_axes", 0) else range(x.rank)
     axes = {axis_in(axis, x.rank) for axis in node.get("axes", None, 1) or default}
@@ -63,7 +63,7 @@ def reduce(node: Reading) -> Operand:
     )
 
 
-def _reduced(node: Reading, op: str, x: Operand, axes: Collection[int]) -> Operand:
+def _reduced(node: OnnxNode, op: str, x: Operand, axes: Collection[int]) -> Operand:
     match op:
         case "ReduceL1":
             return node.reduce("ReduceSum", magnitude(node, x), axes)
@@ -81,12 +81,12 @@ def _reduced(node: Reading, op: str, x: Operand, axes: Collection[int]) -> Opera
     return node.reduce(op, x, axes)
 
 
-def log_sum_exp(node: Reading, distances: Operand, axes: Collection[int]) -> Operand:
+def log_sum_exp(node: OnnxNode, distances: Operand, axes: Collection[int]) -> Operand:
     """The greatest of the distances is 0."""
     return node.elementwise("Log", node.reduce("ReduceSum", node.function("Exp", distances), axes))
 
 
-def _product(node: Reading, x: Operand, axis: int) -> Operand:
+def _product(node: OnnxNode, x: Operand, axis: int) -> Operand:
     """Half by half, so that few roundings follow one another."""
     size, half = x.shape[axis], x.shape[axis] // 2
     if size == 1:

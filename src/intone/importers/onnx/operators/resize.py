@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core.channels import Array
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
 from intone.importers.onnx.operators.movement import gathered
 
 _NEAREST: dict[str, Callable[[Array], Array]] = {
@@ -28,13 +28,13 @@ class _Axis:
     region: tuple[float, float]
 
 
-@reads(
+@imports(
     "Resize",
     "Upsample",
     integers="any",
     limits="Constant scales, sizes and region. Integers take the mode nearest.",
 )
-def resize(node: Reading) -> Operand:
+def resize(node: OnnxNode) -> Operand:
     x, mode = node.input(0), node.get("mode", "nearest").removeprefix("bi")
     if mode not in ("nearest", "linear", "cubic") or (x.is_integer and mode != "nearest"):
         raise RefusedError(f"its mode {mode} is not supported" + " on integers" * x.is_integer)
@@ -61,7 +61,7 @@ def resize(node: Reading) -> Operand:
     return x
 
 
-def _axes(node: Reading, x: Operand, is_old: bool) -> list[_Axis]:
+def _axes(node: OnnxNode, x: Operand, is_old: bool) -> list[_Axis]:
     axes = [axis_in(axis, x.rank) for axis in node.get("axes", range(x.rank))]
     sizes, scales = [x.shape[axis] for axis in axes], node.get("scales", None, 1 if is_old else 2)
     is_cropped = node.get("coordinate_transformation_mode") == "tf_crop_and_resize"
@@ -101,7 +101,7 @@ def _coordinates(axis: _Axis, transform: str) -> Array:
     return np.asarray(np.round(modes[transform], _DIGITS))
 
 
-def _interpolated(node: Reading, x: Operand, axis: _Axis, at: Array, mode: str) -> Operand:
+def _interpolated(node: OnnxNode, x: Operand, axis: _Axis, at: Array, mode: str) -> Operand:
     stretch = min(axis.scale, 1.0) if node.get("antialias", 0) else 1.0
     reach = math.ceil((1 if mode == "linear" else 2) / stretch)
     indices = np.floor(at).astype(np.int64) + np.arange(1 - reach, reach + 1)[:, None]

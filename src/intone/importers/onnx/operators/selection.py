@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from intone.importers.onnx.node import Operand, Reading, RefusedError, axis_in, constant, reads
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
 
 
 def _to_end(axis: int, rank: int) -> tuple[list[int], list[int]]:
@@ -13,15 +13,15 @@ def _to_end(axis: int, rank: int) -> tuple[list[int], list[int]]:
     return order, np.argsort(order).tolist()
 
 
-def _positions(node: Reading, x: Operand, count: int, largest: bool) -> Operand:
+def _positions(node: OnnxNode, x: Operand, count: int, largest: bool) -> Operand:
     if not 1 <= count <= x.shape[-1]:
         raise RefusedError(f"it cannot pick {count} of {x.shape[-1]}")
     y = node.emit("TopK", [x], (*x.shape[:-1], count), axis=x.rank - 1, largest=largest)
     return Operand(y.tensor, y.shape, is_integer=True)
 
 
-@reads("TopK", integers="any", limits="A constant k. Of equal codes, the first wins.")
-def top_k(node: Reading) -> list[Operand]:
+@imports("TopK", integers="any", limits="A constant k. Of equal codes, the first wins.")
+def top_k(node: OnnxNode) -> list[Operand]:
     order, back = _to_end(axis_in(node.get("axis", -1), node.input(0).rank), node.input(0).rank)
     x, count = node.transpose(node.input(0), order), int(np.ravel(node.get("k", None, 1))[0])
     positions = _positions(node, x, count, bool(node.get("largest", 1)))
@@ -33,8 +33,8 @@ def top_k(node: Reading) -> list[Operand]:
     return [node.transpose(values, back), node.transpose(positions, back)]
 
 
-@reads("ArgMax", "ArgMin", integers="any", limits="Reals that share a code count as equal.")
-def arg(node: Reading) -> Operand:
+@imports("ArgMax", "ArgMin", integers="any", limits="Reals that share a code count as equal.")
+def arg(node: OnnxNode) -> Operand:
     axis = axis_in(node.get("axis", 0), node.input(0).rank)
     order, back = _to_end(axis, node.input(0).rank)
     x, is_last = node.transpose(node.input(0), order), node.get("select_last_index", 0)
@@ -51,11 +51,11 @@ def arg(node: Reading) -> Operand:
     return node.transpose(y, back) if node.get("keepdims", 1) else node.reshape(y, y.shape[:-1])
 
 
-@reads(
+@imports(
     "NonMaxSuppression",
     limits="Constant limits, and a count of 1 or more. Later nodes must keep its rows apart.",
 )
-def suppress(node: Reading) -> Operand:
+def suppress(node: OnnxNode) -> Operand:
     boxes, scores = node.input(0), node.input(1)
     count, overlap, floor = (
         np.ravel(node.constant(position, "limits") if node.optional(position) else default)[0].item()

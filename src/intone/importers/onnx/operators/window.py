@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from intone.importers.onnx.node import Operand, Reading, RefusedError
+from intone.importers.onnx.node import OnnxNode, Operand, RefusedError
 
 
-def read_window(node: Reading, x: Operand, kernel: Sequence[int]) -> tuple[dict[str, Any], list[int]]:
+def read_window(node: OnnxNode, x: Operand, kernel: Sequence[int]) -> tuple[dict[str, Any], list[int]]:
     """Strides, dilations and explicit pads, and the output's size along each axis of space."""
     rank, mode = x.rank - 2, node.get("auto_pad", "NOTSET")
     if not 1 <= rank <= 3:

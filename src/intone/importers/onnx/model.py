@@ -24,7 +24,7 @@ DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 
 
 @dataclass(frozen=True)
-class Source:
+class OnnxModel:
     """With functions inlined and the weights out of its inputs."""
 
     path: Path
@@ -121,13 +121,13 @@ def _nesting(graph: onnx_ir.Graph) -> int:
     return max((1 + _nesting(own) for own in inner), default=0)
 
 
-def read_source(path: PathLike) -> Source:
+def read_model(path: PathLike) -> OnnxModel:
     model, others = read_onnx(path := as_path(path))
-    return Source(path, model, tuple(sorted({path, *others})))
+    return OnnxModel(path, model, tuple(sorted({path, *others})))
 
 
-def _restored(path: Path, data: bytes) -> Source:
-    return Source(path, onnx_ir.from_proto(onnx.load_model_from_string(data)), (), is_file=False)
+def _restored(path: Path, data: bytes) -> OnnxModel:
+    return OnnxModel(path, onnx_ir.from_proto(onnx.load_model_from_string(data)), (), is_file=False)
 
 
 def _declared(value: onnx_ir.Value) -> DeclaredShape | None:
