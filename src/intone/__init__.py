@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from intone.errors import IntoneError
 
 if TYPE_CHECKING:
+    from intone.analysis.digits import digits
     from intone.api import evaluate, quantize, report, tune
     from intone.model import Model, load
     from intone.runtime import Session
 
-__all__ = ["IntoneError", "Model", "Session", "evaluate", "load", "quantize", "report", "tune"]
+__all__ = ["IntoneError", "Model", "Session", "digits", "evaluate", "load", "quantize", "report", "tune"]
 
-_HOMES = {"Model": "model", "load": "model", "Session": "runtime"}
+_HOMES = {"Model": "model", "load": "model", "Session": "runtime", "digits": "analysis.digits"}
 
 
 def __getattr__(name: str) -> Any:

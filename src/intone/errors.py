@@ -1,7 +1,8 @@
 """The errors that a user can cause."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class IntoneError(Exception):
@@ -17,3 +18,12 @@ def suggestion(name: object, known: Sequence[str], most: int = 40) -> str:
     close = difflib.get_close_matches(str(name), known, 1)
     listed = ", ".join(known[:most]) + (", ..." if len(known) > most else "")
     return (f' Did you mean "{close[0]}"?' if close else "") + f" Choose from: {listed}."
+
+
+@contextmanager
+def naming(where: str) -> Iterator[None]:
+    """Put a name, such as a sample's, before the message of an error."""
+    try:
+        yield
+    except IntoneError as error:
+        raise IntoneError(f"{where}: {error}") from None

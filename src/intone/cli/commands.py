@@ -61,7 +61,12 @@ def run(
     if output:
         check_writable(output, keep=[model, tail, *inputs])
     loaded = load(model)
-    rest = running.read_tail(loaded, tail) if tail else None
+    rest = None
+    if tail:
+        from intone.evaluation.float_tail import Tail as FloatTail
+        from intone.importers.onnx.model import read_model
+
+        rest = FloatTail(loaded, read_model(tail))
     hasher = Hasher(model) if digest else None
     runs = running.run_files(Session(loaded, threads), inputs, raw)
     runs = running.hashed(runs, hasher) if hasher else runs

@@ -4,17 +4,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
+from intone.analysis.digits import digits
 from intone.analysis.verification import Verification, verify
 from intone.benchmark.timing import Benchmark, benchmark
 from intone.evaluation.compare import evaluate
 from intone.evaluation.metrics import Fidelity
 from intone.model import load
 from intone.quantization.pipeline import quantize_file
-
-_FOLDER = Path(__file__).parents[1] / "analysis" / "digits"
-_LEVELS = 16  # a pixel counts the inked dots of a 4x4 block
 
 
 @dataclass(frozen=True)
@@ -28,10 +24,8 @@ class Demo:
 
 
 def run_demo() -> Demo:
-    original = _FOLDER / "digits.onnx"
-    with np.load(_FOLDER / "digits.npz") as digits:
-        calibration, test = ((digits[part] / _LEVELS).astype(np.float32) for part in ("calibration", "test"))
-        labelled = {"image": test, "labels": digits["labels"]}
+    original, calibration, test, labels = digits()
+    labelled = {"image": test, "labels": labels}
     outcome = quantize_file(original, calibration, {})
     with tempfile.TemporaryDirectory() as scratch:
         saved = Path(scratch, "digits.intone")

@@ -1,7 +1,6 @@
 """Running a model on files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +10,7 @@ import numpy as np
 from intone.analysis.tracing import Tracer
 from intone.cli.raw import Hasher, read_raw
 from intone.core.channels import Array
-from intone.data import Sample
-from intone.errors import IntoneError
+from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import class_count, read_samples
 from intone.export.written import staging
@@ -32,11 +30,6 @@ class Result:
     top: list[tuple[int, str, float]]  # of a classifier: each class's number, name and score
 
 
-def run_sample(session: Session, sample: Sample) -> dict[str, Array]:
-    with blaming(sample.name):
-        return session.run(sample.arrays)
-
-
 @dataclass(frozen=True)
 class Run:
     """One sample's codes."""
@@ -48,7 +41,7 @@ class Run:
 
     def decoded(self, model: Model, tail: "Tail | None" = None) -> Result:
         outputs, end = model.decode(self.outputs), tail or model
-        with blaming(self.sample):
+        with naming(self.sample):
             outputs, count = tail.run(self.reals, outputs) if tail else outputs, class_count(end)
         names = model.classes if len(model.classes) == count else [""] * (count or 0)
         scores = outputs[end.outputs[0].name].ravel().astype(np.float64)
@@ -56,25 +49,10 @@ class Run:
         return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
 
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except IntoneError as error:
-        raise IntoneError(f"{name}: {error}") from None
-
-
-def read_tail(model: Model, path: Path) -> "Tail":
-    from intone.evaluation.float_tail import Tail
-    from intone.importers.onnx.model import read_model
-
-    return Tail(model, read_model(path))
-
-
 def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:
     raws = ((name, codes, dict[str, Array]()) for name, codes in read_raw(session.model, paths))
     for name, codes, reals in raws if raw else _encoded(session.model, paths):
-        with blaming(name):
+        with naming(name):
             run = Run(name, codes, session.run_integer(codes), reals)
         yield run
 
@@ -84,7 +62,7 @@ def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[st
     for path in paths:
         empty = True
         for sample in read_samples(model, path):
-            with blaming(sample.name):
+            with naming(sample.name):
                 codes, empty = model.encode(sample.arrays), False
             saturation.add(sample.arrays)
             yield sample.name, codes, sample.arrays

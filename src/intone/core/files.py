@@ -3,7 +3,7 @@
 import codecs
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
@@ -23,6 +23,23 @@ def as_path(path: PathLike) -> Path:
         )
         raise IntoneError(f"{given} is not the path of a file. {advice}")
     return Path(path)
+
+
+@contextmanager
+def reading(
+    where: object,
+    damage: tuple[type[Exception], ...] = (),
+    explain: Callable[[Exception], Exception] = IntoneError,
+) -> Iterator[None]:
+    """Name a file in what goes wrong as it is read. `explain` words the errors that show `damage`."""
+    try:
+        yield
+    except OSError as error:
+        raise IntoneError(f"cannot read {error.filename or where}: {error.strerror or error}.") from None
+    except MemoryError:
+        raise IntoneError(f"{where} needs more memory than this process can get.") from None
+    except damage as error:
+        raise explain(error) from None
 
 
 def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:

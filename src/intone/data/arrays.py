@@ -14,24 +14,16 @@ import numpy as np
 from numpy.lib import format as npy
 
 from intone.core.channels import Array
+from intone.core.files import reading
 from intone.errors import IntoneError
 
 _Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 _DAMAGE = ValueError, EOFError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error, csv.Error
 
 
-@contextmanager
-def blaming(where: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise IntoneError(f"cannot read {where}: {error.strerror or error}.") from None
-    except MemoryError:
-        raise IntoneError(
-            f"{where} is too large for this machine's memory. Split it into several files."
-        ) from None
-    except _DAMAGE as error:
-        raise IntoneError(f"{where} is damaged or of another format ({error}). Save it again.") from None
+def reading_data(where: str) -> AbstractContextManager[None]:
+    problem = f"{where} is damaged or of another format"
+    return reading(where, _DAMAGE, lambda error: IntoneError(f"{problem} ({error}). Save it again."))
 
 
 class StoredArray:
@@ -39,7 +31,7 @@ class StoredArray:
 
     def __init__(self, where: str, opener: _Opener) -> None:
         self._where, self._open = where, opener
-        with blaming(where), opener() as file:
+        with reading_data(where), opener() as file:
             self.shape, self._column_major, self.dtype = self._header(file)
         if self.dtype.hasobject:
             raise IntoneError(
@@ -52,7 +44,7 @@ class StoredArray:
         return npy.read_array_header_1_0(file) if first else npy.read_array_header_2_0(file)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        with blaming(self._where), self._open() as file:
+        with reading_data(self._where), self._open() as file:
             return np.asarray(npy.read_array(file, allow_pickle=False), dtype)
 
     def __iter__(self) -> Iterator[Array]:
@@ -60,7 +52,7 @@ class StoredArray:
             yield from np.asarray(self)
             return
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
-        with blaming(self._where), self._open() as file:
+        with reading_data(self._where), self._open() as file:
             self._header(file)
             for _ in range(self.shape[0]):
                 yield np.frombuffer(file.read(size), self.dtype).reshape(self.shape[1:])
@@ -79,7 +71,7 @@ def read_npz(path: Path) -> dict[str, StoredArray]:
 
         return open_member
 
-    with blaming(str(path)), zipfile.ZipFile(path) as archive:
+    with reading_data(str(path)), zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         is_torch = any(name.endswith("data.pkl") for name in archive.namelist())
     if is_torch:

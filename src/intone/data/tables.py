@@ -12,7 +12,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.files import open_text
-from intone.data.arrays import blaming
+from intone.data.arrays import reading_data
 from intone.errors import IntoneError
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Row:
 
 def read_csv(path: Path) -> Iterator[Row]:
     """Titles may precede a header, which may name one column "label" or "labels"."""
-    with blaming(str(path)):
+    with reading_data(str(path)):
         delimiter = _delimiter(path)
         names, first = _header(path, _lines(path, delimiter))
 

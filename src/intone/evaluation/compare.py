@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from intone.cli.running import blaming, read_tail, run_sample
 from intone.core.channels import Array
 from intone.core.cores import available_cores
 from intone.core.parallel import in_order
 from intone.core.progress import track
 from intone.data import Sample
-from intone.errors import IntoneError
+from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.float_tail import Tail
 from intone.evaluation.metrics import Compared, Fidelity, fidelity_of
@@ -39,7 +38,7 @@ def evaluate(
     executor: Executor | None = None,
     tail: Path | None = None,
 ) -> Fidelity:
-    joined = read_tail(model, tail) if tail else None
+    joined = Tail(model, read_model(tail)) if tail else None
     samples = samples_of(model, source, joined)
     return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined))
 
@@ -104,8 +103,10 @@ class _Comparison:
     def _outputs(self, sample: Sample) -> tuple[_Outputs, _Outputs]:
         """The original's, and the program's."""
         original = self.original
-        actual, expected = run_sample(self._session, sample), original.run(sample)
+        with naming(sample.name):
+            actual = self._session.run(sample.arrays)
+        expected = original.run(sample)
         if self.tails is None:
             return original.without_padding(sample, expected), original.without_padding(sample, actual)
-        with blaming(sample.name):
+        with naming(sample.name):
             return self.tails[1].run(sample.arrays, expected), self.tails[0].run(sample.arrays, actual)

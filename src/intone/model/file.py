@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +14,7 @@ from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.core.files import PathLike
 from intone.core.images import ImagePreparation
-from intone.errors import IntoneError, VerificationError
+from intone.errors import VerificationError
 from intone.ir import Interval, Open, Origin, Program, Value, ops
 from intone.ir.value import fingerprint, require
 from intone.model import format as wire
@@ -144,22 +143,14 @@ def _array(tensors: Mapping[str, Array], kind: type[Array], item: Any) -> Array:
     return array.view(kind)
 
 
-@contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
-    """Name the file in whatever goes wrong while it is read."""
-    try:
-        yield
-    except OSError as error:
-        raise IntoneError(f"cannot read {path}: {error.strerror or error}.") from None
-    except VerificationError as error:
-        if Path(path).suffix.lower() == ".onnx":
-            raise VerificationError(
-                f"{path} is not a valid .intone file. Make one from ONNX with `intone quantize`."
-            ) from None
-        raise VerificationError(
-            f"{path} is not a valid .intone file: {error}. "
-            "Copy it again, or make it again with `intone quantize`."
-        ) from None
+def invalid(path: PathLike, error: Exception) -> VerificationError:
+    if Path(path).suffix.lower() == ".onnx":
+        return VerificationError(
+            f"{path} is not a valid .intone file. Make one from ONNX with `intone quantize`."
+        )
+    return VerificationError(
+        f"{path} is not a valid .intone file: {error}. Copy it again, or make it again with `intone quantize`."
+    )
 
 
 def _values(records: Sequence[wire.Value], tensors: Mapping[str, Array]) -> list[Value]:

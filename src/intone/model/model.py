@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.files import PathLike, as_path, replacing
+from intone.core.files import PathLike, as_path, reading, replacing
 from intone.core.images import ImagePreparation
-from intone.errors import IntoneError
+from intone.errors import IntoneError, VerificationError
 from intone.ir import Program
 from intone.ir.value import require
 from intone.model import file, ports
@@ -110,7 +110,7 @@ def load(path: PathLike, max_cost: float | None = None) -> Model:
     is_count = isinstance(max_cost, Real) and not isinstance(max_cost, bool) and max_cost >= 0
     if max_cost is not None and not is_count:
         raise IntoneError(f"max_cost cannot be {max_cost!r}: it must be a number of operations.")
-    with file.blaming(path):
+    with reading(path, (VerificationError,), lambda error: file.invalid(path, error)):
         model = Model(*file.read(as_path(path)))
     if max_cost is not None and (worst := model.cost().operations) > max_cost:
         advice = ", or quantize it with a lower bound in the option shapes" * bool(model.program.symbols)

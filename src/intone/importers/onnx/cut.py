@@ -10,7 +10,7 @@ from onnx_ir.passes import common
 
 from intone.errors import IntoneError, suggestion
 from intone.graph.graph import Graph
-from intone.importers.onnx.file import blaming
+from intone.importers.onnx.file import reading_onnx
 from intone.importers.onnx.model import OnnxModel
 
 
@@ -136,7 +136,7 @@ def _before(graph: onnx_ir.Graph, ends: Iterable[Value], stops: Collection[Value
 
 def _typed_copy(source: OnnxModel) -> onnx_ir.Model:
     """With the types and shapes that follow from its inputs. Those that the file states may be stale."""
-    with blaming(source.path, "is malformed"):
+    with reading_onnx(source.path):
         model = source.model.clone()
         for value in (y for node in model.graph for y in node.outputs if not y.is_graph_output()):
             value.shape = None
@@ -145,6 +145,6 @@ def _typed_copy(source: OnnxModel) -> onnx_ir.Model:
 
 
 def _pruned(source: OnnxModel, model: onnx_ir.Model) -> OnnxModel:
-    with blaming(source.path, "is malformed"):
+    with reading_onnx(source.path):
         common.RemoveUnusedNodesPass()(model)
     return dataclasses.replace(source, model=model, is_file=False)

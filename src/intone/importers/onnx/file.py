@@ -3,13 +3,14 @@
 import logging
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 import onnx
 import onnx_ir
 from onnx_ir.passes import common
 
+from intone.core.files import reading
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
 
@@ -35,6 +36,9 @@ _OTHER_FORMATS = {
 _SAVED_MODEL = "a TensorFlow SavedModel", _TF2ONNX.replace("{flag}", "--saved-model")
 _LFS_POINTER = b"version https://git-lfs"
 
+for _library in ("onnxscript", "onnx_ir"):  # they log what they cannot infer
+    logging.getLogger(_library).setLevel(logging.CRITICAL)
+
 
 def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
     """The model, with functions inlined and the weights out of its inputs, and its other files."""
@@ -44,7 +48,7 @@ def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
         with suppress(OSError):  # of a name that is too long, say, which the first error has told
             _refuse_other_formats(path)
         raise
-    with blaming(path, "is malformed"):
+    with reading_onnx(path):
         limits.check_structure(proto)
         model = onnx_ir.from_proto(proto)
         model.ir_version = max(model.ir_version, _INITIALIZERS_APART)
@@ -61,7 +65,7 @@ def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
-    with blaming(path, "is not an ONNX model"):
+    with reading_onnx(path, "is not an ONNX model"):
         limits.check_file_size(path.stat().st_size)
         with path.open("rb") as file:
             data = file.read(None if path.is_file() else limits.MOST_FILE_BYTES)  # a device may never end
@@ -122,28 +126,15 @@ def _external_file(path: Path, tensor: onnx_ir.ExternalTensor) -> Path:
     return file
 
 
-@contextmanager
-def blaming(path: Path, problem: str) -> Iterator[None]:
-    """The ONNX libraries raise errors of any type for a bad file, and log what they cannot fold."""
-    loggers = [logging.getLogger(name) for name in ("onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.CRITICAL)
-        yield
-    except IntoneError:
-        raise
-    except OSError as error:
-        raise IntoneError(f"cannot read {error.filename or path}: {error.strerror or error}.") from None
-    except Exception as error:
+def reading_onnx(path: Path, problem: str = "is malformed") -> AbstractContextManager[None]:
+    """The ONNX libraries raise errors of any type for a bad file."""
+
+    def explain(error: Exception) -> Exception:
         cause = error.__cause__ or error
         if isinstance(cause, limits.LimitError):
-            raise cause.of(path) from None
-        if isinstance(cause, MemoryError):
-            raise IntoneError(f"{path} needs more memory than this process can get.") from None
-        raise IntoneError(
-            f"{path} {problem}: {str(cause).strip()[:300]}. Export the model to ONNX again."
-        ) from error
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+            return cause.of(path)
+        if isinstance(error, IntoneError):
+            return error
+        return IntoneError(f"{path} {problem}: {str(cause).strip()[:300]}. Export the model to ONNX again.")
+
+    return reading(path, (Exception,), explain)

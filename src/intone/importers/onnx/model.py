@@ -15,7 +15,7 @@ from onnxscript import optimizer
 from intone.core.files import PathLike, as_path
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
-from intone.importers.onnx.file import blaming, read_onnx
+from intone.importers.onnx.file import read_onnx, reading_onnx
 from intone.importers.onnx.loops import unroll_loops
 
 _MOST_FOLDED_ELEMENTS = 1 << 28
@@ -82,7 +82,7 @@ class OnnxModel:
     def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
         """A copy for these input shapes, with every constant expression and decided `If` folded."""
         # Exporters compute such as log(0) in branches that they then discard.
-        with blaming(self.path, "is malformed"), np.errstate(all="ignore"):
+        with reading_onnx(self.path), np.errstate(all="ignore"):
             model = self.model.clone()
             for node in model.graph.all_nodes():
                 for value in node.outputs:
