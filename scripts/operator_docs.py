@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-import intone.importers.onnx  # noqa: F401  (registers the readers)
+import intone.importers.onnx.operators  # noqa: F401  (registers the readers)
 from intone.importers.onnx.node import IMPORTERS, MICROSOFT, Importer
 
 ROOT = Path(__file__).resolve().parents[1]

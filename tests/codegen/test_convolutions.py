@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from intone.codegen import TARGETS, emit
-from intone.ir import Open, Value, ops
+from intone.core.dims import symbol
+from intone.ir import Value, ops
 
 from support.programs import model_of, variable, window
 from support.targets import check, convolutions, every_target
@@ -56,7 +57,7 @@ def test_winograd_never_wraps(target, codes, weight, depth, kind):
 
 def test_an_odd_run_of_terms_keeps_the_pairs_that_cannot_saturate():
     weights = np.resize([120, -120, -120, 120], (8, 28))[:, :27].reshape(8, 3, 3, 3)
-    x = variable("x", [Open("n", 2), 9, 9, 3])
+    x = variable("x", [symbol("n", 2), 9, 9, 3])
     model = model_of(Value(ops.Conv(window([3, 3], 2, pad=1), np.array([7])), x, ops.constant(weights)))
     assert kinds(model) == {"bytes"}
     check(model, "avx2-twin")

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from intone import Session
-from intone.ir import Open, Value, interpret, ops
+from intone.core.dims import symbol
+from intone.ir import Value, interpret, ops
 
 from support.programs import model_of, samples, variable
 
 
 @pytest.mark.parametrize("target", [None, "portable"])
 def test_ties_fall_as_in_the_reference(target):
-    x, scores = variable("x", [Open("n", 40), 300], -3, 3), variable("scores", [2, 3, 60], -4, 4)
+    x, scores = variable("x", [symbol("n", 40), 300], -3, 3), variable("scores", [2, 3, 60], -4, 4)
     outputs = [Value(ops.TopK(count), x) for count in (1, 17, 300)]
     for index, limit in enumerate((3, 2**19)):
         boxes = variable(f"boxes{index}", [2, 60, 4], -limit, limit)

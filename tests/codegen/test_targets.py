@@ -5,7 +5,8 @@ import pytest
 
 from intone import Session
 from intone.codegen import TARGETS, emit
-from intone.ir import Open, Origin, Value, ops
+from intone.core.dims import symbol
+from intone.ir import Origin, Value, ops
 from intone.runtime import runnable_targets
 from intone.runtime.compiler import build_library
 
@@ -52,7 +53,7 @@ def test_kernels_that_are_large_enough_to_share_and_to_block(target, threads):
     depthwise = Value(
         narrow, Value(ops.Conv(window([3, 3], pad=1), np.array([3]), 40), rows, weights(40, 3, 3, 1))
     )
-    columns = Value(ops.MatMul(), variable("long", [Open("n", 70), 4100]), weights(4100, 150))
+    columns = Value(ops.MatMul(), variable("long", [symbol("n", 70), 4100]), weights(4100, 150))
     model = model_of(
         Value(ops.Pool("max", window([5, 5]), np.array([0])), depthwise),
         columns,
@@ -170,7 +171,7 @@ def attention(tokens, heads=3, depth=10, limit=4095):
 @every_target
 @pytest.mark.parametrize(
     ("tokens", "depth", "limit"),
-    [(1, 1, 127), (37, 64, 4095), (Open("n", 83), 33, 32767), (Open("n", 21), 5, 2**20)],
+    [(1, 1, 127), (37, 64, 4095), (symbol("n", 83), 33, 32767), (symbol("n", 21), 5, 2**20)],
     ids=str,
 )
 def test_attention_is_one_kernel(target, tokens, depth, limit):
@@ -184,7 +185,7 @@ def test_attention_is_one_kernel(target, tokens, depth, limit):
 
 @every_target
 def test_a_chain_stores_what_others_need_and_ends_where_rows_mix(target):
-    mean, powers = attention(Open("n", 50))
+    mean, powers = attention(symbol("n", 50))
     across = Value(ops.Sub(), mean, Value(ops.Reduce("min", (1,)), mean))
     again = Value(ops.MatMul(), powers, Value(ops.Min(), across, ops.constant(9, 3)))
     check(model_of(again, powers, Value(ops.Reduce("sum", (2,)), mean)), target, threads=3)

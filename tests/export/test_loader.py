@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from intone import Model, Session
+from intone.core.dims import symbol
 from intone.core.encoding import Encoding
 from intone.export import export
-from intone.ir import Open, Program, Value, ops
+from intone.ir import Program, Value, ops
 from intone.model import Port
 from intone.model.ports import Trim
 
@@ -17,7 +18,7 @@ from support.programs import variable
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    shape = (Open("n", 300), 3)
+    shape = (symbol("n", 300), 3)
     x, ids = variable("x", shape), variable("ids", shape[:1], 0, 9)
     y = Value(ops.Mul(), x, ops.constant([[1, -7, 2**40]]))
     encoding = Encoding([[0.25, 0.1, 0.0173]], [[101, 0.5, 123.675]])

@@ -8,9 +8,10 @@ import pytest
 from onnx import TensorProto
 
 import intone
+from intone.core.dims import symbol
 from intone.export import export
 from intone.importers.onnx.runtime import float_session
-from intone.ir import Open, Program, Value, interpret, ops
+from intone.ir import Program, Value, interpret, ops
 
 from support.models import KINDS, STEPS, frames, lstm, small_model
 from support.networks import Net, residual_network
@@ -82,9 +83,9 @@ def test_a_sum_too_long_for_bytes(tmp_path):
 
 
 def test_open_axes_backwards_and_names_that_collide(tmp_path):
-    length = Open("n", 6)
+    length = symbol("n", 6)
     x = variable("t0", [length, 2])
-    backwards = Value(ops.Slice((-1, 0), (length, 2), (-1, 1)), x)
+    backwards = Value(ops.Slice((length - 1, 0), (length, 2), (-1, 1)), x)
     outputs = {
         "t1": backwards,
         "t0": x,

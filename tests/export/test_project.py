@@ -9,8 +9,9 @@ import pytest
 
 from intone import IntoneError
 from intone.codegen import EXPORT_TARGETS
+from intone.core.dims import symbol
 from intone.export import export
-from intone.ir import Open, Origin, Program, Value, ops
+from intone.ir import Origin, Program, Value, ops
 from intone.runtime import runnable_targets
 from intone.runtime.compiler import run_compiler
 
@@ -117,7 +118,7 @@ def test_two_models_link_into_a_cpp_program(tmp_path):
 
 
 def test_errors_have_names_and_write_nothing(tmp_path):
-    export(model_of(Value(ops.Reduce("sum", (0,)), variable("x", [Open("n", 3)], 0, 9))), "c", tmp_path)
+    export(model_of(Value(ops.Reduce("sum", (0,)), variable("x", [symbol("n", 3)], 0, 9))), "c", tmp_path)
     body = """
         uint64_t arena[NET_ARENA_BYTES / 8 + 1];
         uint8_t x[] = {1, 2, NET_INPUT0_MAX + 1}, y = 77;
@@ -165,7 +166,7 @@ NAMES = ['"', "*/ x /*", "a\nb\\", "??/", "名前", "{{ 1 }}", "int", "a b", "a_
 
 
 def _named(names):
-    length = Open(names[-1], 4)
+    length = symbol(names[-1], 4)
     inputs = [variable(name, [length]) for name in names]
     sums = {
         f"{x.op.label}'": Value(ops.Add(), x, x, origin=Origin(x.op.label, "Add", x.op.label)) for x in inputs

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from intone.core.dims import symbol
 from intone.errors import VerificationError
-from intone.ir import Open, Program, Value, ops, trace
+from intone.ir import Program, Value, ops, trace
 
 from support.programs import requantize, samples, variable, window
 from support.random_programs import random_program
@@ -41,10 +42,14 @@ def test_a_long_sum_is_widened(terms, dtype):
 
 
 def test_an_open_sum_uses_the_bound():
-    assert Value(ops.Reduce("sum", (0,)), variable("x", [Open("n", 1000)])).range.most == 255_000
+    assert Value(ops.Reduce("sum", (0,)), variable("x", [symbol("n", 1000)])).range.most == 255_000
 
 
-BIG, SMALL, OPEN = variable("x", [1, 4], 0, 2**62), variable("x", [1, 4], 0, 9), variable("x", [Open("n", 8)])
+BIG, SMALL, OPEN = (
+    variable("x", [1, 4], 0, 2**62),
+    variable("x", [1, 4], 0, 9),
+    variable("x", [symbol("n", 8)]),
+)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +74,7 @@ BIG, SMALL, OPEN = variable("x", [1, 4], 0, 2**62), variable("x", [1, 4], 0, 9),
         (ops.Gather(1), (SMALL, ops.constant([-1])), "out of bounds"),
         (ops.Gather(0), (OPEN, ops.constant([1])), "out of bounds"),  # when the length is 1
         (ops.Slice((0, 2), (1, 3), (1, 1)), (SMALL,), "out of bounds"),
-        (ops.Slice((1,), (Open("n", 8),), (1,)), (OPEN,), "out of bounds"),
+        (ops.Slice((1,), (symbol("n", 8),), (1,)), (OPEN,), "out of bounds"),
         (ops.Reshape((5,)), (SMALL,), "number of elements"),
         (ops.Reshape((8,)), (OPEN,), "number of elements"),
         (ops.Broadcast((2**40, 4)), (SMALL,), "elements"),
@@ -84,4 +89,4 @@ def test_what_cannot_be_proven_is_refused(op, inputs, message):
 
 def test_an_open_dimension_needs_an_input():
     with pytest.raises(VerificationError, match="no input gives"):
-        Program.computing({"y": Value(ops.Broadcast((Open("n", 4), 4)), SMALL)}, [])
+        Program.computing({"y": Value(ops.Broadcast((symbol("n", 4), 4)), SMALL)}, [])

@@ -22,11 +22,11 @@ def gelu_by_tanh(n, x, cube):
 FUNCTIONS = {
     **{
         op: lambda n, x, op=op: getattr(n, op)(x)
-        for op in ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSqconfig", "Softplus", "Mish")
+        for op in ("Sigmoid", "Tanh", "Erf", "Gelu", "HardSwish", "Softplus", "Mish")
     },
     **{
         op: lambda n, x, op=op: getattr(n, op)(x, alpha=0.3)
-        for op in ("HardSigmoid", "LeakyRelu", "Elu", "Sqconfig")
+        for op in ("HardSigmoid", "LeakyRelu", "Elu", "Swish")
     },
     "Gelu by attribute": lambda n, x: n.Gelu(x, approximate="tanh"),
     "Gelu by Erf": lambda n, x: n.Mul(n.Mul(x, n.Add(n.Erf(n.Div(x, math.sqrt(2))), 1.0)), 0.5),

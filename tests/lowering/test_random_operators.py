@@ -20,7 +20,7 @@ COUNT = int(os.environ.get("INTONE_GRAPHS", 0))
 SEEDS = range(max(COUNT, 40))  # fewer would not have every operator
 MOST_REFUSED = 0.03
 # The tests of imports, attention, loops and detection build these.
-NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Sqconfig QuantizeLinear
+NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Swish QuantizeLinear
 DequantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger Quant IntQuant BipolarQuant Trunc
 MultiThreshold""".split()  # noqa: SIM905
 

@@ -9,6 +9,7 @@ import intone
 from intone import IntoneError, Session
 from intone.errors import VerificationError
 from intone.graph.ops.recurrent import Activation
+from intone.importers.onnx.runtime import float_session
 from intone.ir import Value, ops
 from intone.ir.program import in_order
 from intone.lowering.rules import recurrent
@@ -123,7 +124,7 @@ def test_a_stream_runs_on_its_own_codes(net, with_states):
     samples = [{"x": x} | (states if with_states else {}) for x in frames[:100]]
     model = net.quantize(h, c, samples=samples, state={h: "h", c: "c"})
     session, codes = Session(model), model.encode({"x": frames[0]} | states)
-    original = intone.calibrate.float_runtime.float_session(net.path, "the test's model", 1)
+    original = float_session(net.path, "the test's model", 1)
     for x in frames:
         results = session.run_integer(codes | {"x": model.encode({"x": x} | states)["x"]})
         codes, states = (

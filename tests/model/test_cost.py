@@ -3,7 +3,8 @@ import pytest
 
 import intone
 from intone import IntoneError
-from intone.ir import Open, Value, ops
+from intone.core.dims import symbol
+from intone.ir import Value, ops
 
 from support.networks import Net
 from support.programs import model_of, variable
@@ -17,7 +18,7 @@ def model(tmp_path_factory):
 
 
 def test_the_formula_on_a_program_that_sums_along_an_open_axis():
-    x = variable("x", [Open("n", 10), 4], 0, 9)
+    x = variable("x", [symbol("n", 10), 4], 0, 9)
     gram = Value(ops.MatMul(), Value(ops.Transpose((1, 0)), x), x)
     total = Value(ops.Reduce("sum", (0,)), x)
     flat = Value(ops.Reshape((4,)), total)

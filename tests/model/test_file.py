@@ -172,3 +172,18 @@ def test_loading_and_running_import_no_onnx(saved):
         "print([name for name in sys.modules if name.startswith('onnx')])"
     )
     assert subprocess.check_output([sys.executable, "-c", script, saved], text=True) == "[]\n"
+
+
+def test_version_1_keeps_its_task_and_its_slices_from_the_end(tmp_path):
+    document, tensors = container.unseal(next(path for path in KEPT if path.stem == "v1-open-dimension"))
+    last = {"op": "slice", "attributes": {"starts": [-1, 0], "sizes": [1, 4], "strides": [1, 1]}}
+    document["values"].append({**last, "inputs": [0], "origin": {}})
+    embedding = {"pooling": "cls", "normalize": False}
+    document["outputs"][0].update(shape=[1, 4], is_cut=True, embedding=embedding)
+    document.update(results=[len(document["values"]) - 1], classes=list("abcd"))
+    (tmp_path / "old").write_bytes(container.seal(document, tensors))
+    intone.load(tmp_path / "old").save(tmp_path / "new")
+    for model in map(intone.load, (tmp_path / "old", tmp_path / "new")):
+        (port,) = model.outputs
+        assert (model.classes, port.is_cut, port.embedding.pooling) == (tuple("abcd"), True, "cls")
+        assert intone.Session(model).run(np.arange(12).reshape(3, 4))["y0"].tolist() == [[8, 9, 10, 11]]

@@ -15,7 +15,7 @@ from support.random_programs import random_program
 SOURCE = {"answer.c": "int answer(void) { return 42; }"}
 SCRIPT = """
 import sys, intone
-from intone.analysis.made_up import random_codes
+from intone.analysis.random_inputs import random_codes
 model = intone.load(sys.argv[1])
 print(intone.Session(model).run_integer(next(random_codes(model, 1))))
 """

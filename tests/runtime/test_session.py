@@ -9,8 +9,9 @@ import pytest
 
 import intone
 from intone import IntoneError, Model, Session
+from intone.core.dims import symbol
 from intone.core.encoding import Encoding
-from intone.ir import Open, Program, Value, ops
+from intone.ir import Program, Value, ops
 from intone.model import Port
 
 from support.networks import Net
@@ -159,7 +160,7 @@ def test_bad_inputs_are_named(model, backend, feed, message):
 @both_backends
 def test_codes_and_lengths_outside_the_proof_are_refused(backend):
     session = Session(
-        model_of(Value(ops.Lookup(np.arange(10)), variable("x", [Open("n", 3)], 0, 9))), backend=backend
+        model_of(Value(ops.Lookup(np.arange(10)), variable("x", [symbol("n", 3)], 0, 9))), backend=backend
     )
     assert session.run_integer({"x": np.array([9, 1], np.uint8)})["y0"].tolist() == [9, 1]
     for codes, message in (

@@ -78,7 +78,7 @@ class Mutator:
             {"dtype": "float32", "encoding": {"scale": self.pick(REALS), "zero_point": self.pick(REALS)}},
             {"code_axes": self.rng.permutation(self.pick([1, 2, 3, 4])).tolist()},
             {"trim": {"axis": axis, "count": "y1"}},
-            {"embedding": {"pooling": "mean", "normalize": True}},
+            {"calibrated": [self.pick(EDGES), self.pick(EDGES)]},
             {self.pick(["is_mask", "is_count"]): True},
             {"name": self.pick(WORDS)},
         ]

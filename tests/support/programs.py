@@ -4,11 +4,12 @@ import numpy as np
 
 from intone import Model
 from intone.core import dims
+from intone.core.dims import symbol
 from intone.core.encoding import Encoding
-from intone.ir import Open, Program, Value, ops
+from intone.ir import Program, Value, ops
 from intone.model import Port
 
-TOKENS = Open("tokens", 9)
+TOKENS = symbol("tokens", 9)
 
 
 def variable(name, shape, low=0, high=255):
@@ -46,10 +47,8 @@ def samples(program, seed):
     """All lowest, all highest, a random mix of the two, and uniform; at the bound and at other lengths."""
     rng = np.random.default_rng(seed)
     for kind in ("low", "high", "ends", "uniform", "uniform"):
-        lengths = {
-            s: bound if kind == "high" else int(rng.integers(1, bound + 1))
-            for s, bound in program.symbols.items()
-        }
+        wanted = {name: int(rng.integers(1, n + 1)) for name, n in program.symbols.items() if kind != "high"}
+        lengths = program.lengths_near(wanted)
         codes = {}
         for name, value in program.inputs.items():
             shape, low, high = dims.resolve(value.shape, lengths), value.range.least, value.range.most

@@ -4,7 +4,7 @@ import numpy as np
 
 from intone.core import channels, dims
 from intone.errors import VerificationError
-from intone.ir import Open, Program, Value, ops
+from intone.ir import Program, Value, ops
 from intone.ir.program import in_order
 
 from support.programs import TOKENS, requantize, variable, window
@@ -207,7 +207,17 @@ class RandomProgram:
     def slice(self, x):
         axes = []
         for dim in x.shape:
-            if isinstance(dim, Open) or self.rng.random() < 0.5:
+            if not isinstance(dim, int):
+                few, half = dims.minimum(dim, 3), (dim + 1) // 2
+                ways = [
+                    (0, dim, 1),
+                    (dim - 1, dim, -1),
+                    (dim - few, few, 1),
+                    (0, half, 2),
+                    (dim // 2, half, 1),
+                ]
+                axes.append(self.pick([ways[0], self.pick(ways)]))
+            elif self.rng.random() < 0.5:
                 axes.append((0, dim, 1))
             else:
                 start, stride = self.pick(range(dim)), self.pick([1, 2, -1])

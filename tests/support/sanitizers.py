@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from intone.codegen import emit
-from intone.ir import Open, interpret
+from intone.core import dims
+from intone.ir import interpret
 from intone.runtime import runnable_targets
 
 from support.programs import samples
@@ -46,12 +47,9 @@ def run_sanitized(program, target, folder):
     constants = np.zeros(emitted.constant_bytes, np.uint8)
     emitted.write_constants(constants)
     for codes in samples(program, 0):
-        lengths = {
-            dim.symbol: size
-            for name, value in program.inputs.items()
-            for dim, size in zip(value.shape, codes[name].shape, strict=True)
-            if isinstance(dim, Open)
-        }
+        lengths = {}
+        for name, value in program.inputs.items():
+            lengths |= dims.lengths_in(value.shape, codes[name].shape)
         arrays = [
             constants,
             np.array(list(lengths.values()), np.int32),

@@ -5,7 +5,8 @@ import pytest
 
 from intone import Session
 from intone.core import channels
-from intone.ir import Open, Value, interpret, ops
+from intone.core.dims import symbol
+from intone.ir import Value, interpret, ops
 from intone.runtime import runnable_targets
 
 from support.programs import model_of, samples, variable, window
@@ -23,7 +24,7 @@ def check(model, target, threads=1, seed=0, more=()):
 _CONVOLUTIONS = {
     "winograd": [
         ([1, 17, 23, 21], (0, 255), 19, window([3, 3], pad=1), 127),
-        ([Open("images", 3), 14, 10, 32], (-128, 127), 16, window([3, 3]), 127),
+        ([symbol("images", 3), 14, 10, 32], (-128, 127), 16, window([3, 3]), 127),
         ([1, 2, 30, 40], (0, 255), 32, window([3, 3], pad=1), 127),
         ([1, 28, 2, 33], (-3, 300), 24, window([3, 3], pad=1), 127),
         ([1, 7, 9, 20], (-8000, 8000), 16, window([3, 3], pad=2), 50),
@@ -33,14 +34,14 @@ _CONVOLUTIONS = {
     ],
     "staged": [
         ([1, 21, 19, 3], (0, 255), 9, window([7, 7], 2, pad=3), 64),
-        ([Open("images", 3), 30, 41, 1], (-128, 127), 8, window([5, 5], pad=2), 127),
+        ([symbol("images", 3), 30, 41, 1], (-128, 127), 8, window([5, 5], pad=2), 127),
         ([2, 9, 11, 5], (0, 65535), 3, ops.Window((2, 3), (1, 2), (2, 1), (0, 4), (2, 0)), 300),
         ([1, 3001, 3], (0, 255), 17, window([9], 2, pad=4), 127),
         ([1, 5, 1000, 9], (0, 255), 4, window([3, 2], pad=1), 64),
         ([1, 4, 4, 70], (-(2**27), 2**27), 40, window([3, 3], 2, pad=1), 127),
     ],
     "depthwise": [
-        ([Open("images", 3), 19, 23, 21], (0, 255), 0, window([3, 3], pad=1), 127),
+        ([symbol("images", 3), 19, 23, 21], (0, 255), 0, window([3, 3], pad=1), 127),
         ([1, 20, 17, 8], (-128, 127), 0, window([3, 3], 2, pad=1), 127),
         ([1, 9, 14, 35], (-32768, 32767), 0, window([5, 5], 3, 2, pad=4), 127),
         ([1, 2, 1, 3], (0, 255), 0, window([7, 4], pad=3), 32767),
@@ -65,13 +66,13 @@ def transposes():
     cases = [
         ([8, 16], 255, (1, 0)),
         ([1, 197, 3, 32], 2**15, (0, 2, 3, 1)),
-        ([Open("images", 3), 9, 48], 2**20, (0, 2, 1)),
+        ([symbol("images", 3), 9, 48], 2**20, (0, 2, 1)),
         ([1, 11, 64, 65], 127, (0, 2, 3, 1)),
         ([3, 2, 15, 16], 2**40, (1, 0, 3, 2)),
         ([7, 16], 255, (1, 0)),
         ([8, 17], 255, (1, 0)),
         ([4099, 16], 255, (1, 0)),
-        ([Open("tokens", 16), 32], 255, (1, 0)),
+        ([symbol("tokens", 16), 32], 255, (1, 0)),
     ]
     return model_of(
         *(

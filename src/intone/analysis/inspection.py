@@ -68,6 +68,7 @@ class ModelFacts:
     bytes: int  # of every result, as if no operators were fused
     samples: int  # in the call that these figures are for
     lengths: dict[str, int]  # of each open dimension in it
+    guards: list[str]  # what a run needs of those
 
 
 def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
@@ -106,6 +107,7 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
         cost.bytes,
         batch.count,
         dict(batch.lengths),
+        [guard.text for guard in program.guards],
     )
 
 

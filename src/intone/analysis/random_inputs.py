@@ -13,7 +13,7 @@ def random_codes(
     model: Model, count: int, lengths: Mapping[str, int] | None = None
 ) -> Iterator[dict[str, Array]]:
     """Seeded: uniform codes first, then all lowest, all highest, and a mix of both ends."""
-    rng, lengths = np.random.default_rng(0), lengths or model.program.symbols
+    rng, lengths = np.random.default_rng(0), model.program.lengths_near(lengths or {})
     for index in range(count):
         codes = {}
         for port in model.inputs:

@@ -54,7 +54,9 @@ def benchmark(
 ) -> Benchmark:
     session = Session(model, threads)
     samples, lengths = (
-        ([random_inputs(model)], model.program.symbols) if source is None else _typical(model, source)
+        ([random_inputs(model)], model.program.lengths_near({}))
+        if source is None
+        else _typical(model, source)
     )
     engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
     with tempfile.TemporaryDirectory() as scratch:

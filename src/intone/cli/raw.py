@@ -12,7 +12,7 @@ import numpy as np
 from intone.core import dims
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.ir import Open, Value
+from intone.ir import Value
 from intone.model import Model
 
 
@@ -84,7 +84,7 @@ def _read(path: Path) -> bytes:
 def _lengths(values: Sequence[Value], sizes: Sequence[int]) -> dict[str, int]:
     """Each from the size of an input in which it is the only unknown: the least that is large enough."""
     lengths: dict[str, int] = {}
-    bounds = [{dim.symbol: dim.bound for dim in x.shape if isinstance(dim, Open)} for x in values]
+    bounds = [{x.name: x for x in dims.symbols_in(value.shape)} for value in values]
     for value, size, own in list(zip(values, sizes, bounds, strict=True)) * len(values):
         if len(unknown := own.keys() - lengths.keys()) == 1:
             symbol = unknown.pop()
@@ -94,7 +94,8 @@ def _lengths(values: Sequence[Value], sizes: Sequence[int]) -> dict[str, int]:
                     math.prod(dims.resolve(value.shape, {**lengths, symbol: length})) * value.dtype.itemsize
                 )
 
-            lengths[symbol] = 1 + bisect.bisect_left(range(1, own[symbol]), size, key=size_at)
+            least, bound = own[symbol].least, own[symbol].bound
+            lengths[symbol] = least + bisect.bisect_left(range(least, bound), size, key=size_at)
     for symbol in (symbol for own in bounds for symbol in own if symbol not in lengths):
         raise IntoneError(f'the sizes of raw files do not show the length "{symbol}". Use an .npz file.')
     return lengths

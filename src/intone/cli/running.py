@@ -1,7 +1,7 @@
 """Running a model on files."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import class_count, read_samples
 from intone.export.written import staging
-from intone.model import Model
+from intone.model import Batch, Model
 from intone.runtime import Session
 
 if TYPE_CHECKING:  # it imports ONNX
@@ -28,6 +28,7 @@ class Result:
     sample: str
     outputs: dict[str, Array]
     top: list[tuple[int, str, float]]  # of a classifier: each class's number, name and score
+    lengths: dict[str, int] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ class Run:
         names = model.classes if len(model.classes) == count else [""] * (count or 0)
         scores = outputs[end.outputs[0].name].ravel().astype(np.float64)
         best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
-        return Result(self.sample, outputs, [(index, names[index], float(scores[index])) for index in best])
+        ports = [port.as_codes() for port in model.inputs]
+        lengths = Batch.of(ports, [self.inputs[port.name].shape for port in ports]).lengths
+        top = [(index, names[index], float(scores[index])) for index in best]
+        return Result(self.sample, outputs, top, dict(lengths))
 
 
 def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:

@@ -28,9 +28,8 @@ def save_outputs(model: Described, results: Sequence[Result], path: Path) -> Non
         arrays[port.name] = _joined(port, rows)
         if port.trim:
             arrays[port.trim.count] = np.array([row.shape[port.trim.axis] for row in rows])
-        lengths = [dims.lengths_in(port.shape, row.shape) for row in rows]
-        for symbol in lengths[0]:
-            arrays.setdefault(f"{symbol}.lengths", np.array([own[symbol] for own in lengths]))
+        for symbol in dims.symbols_in(port.shape):
+            arrays[f"{symbol.name}.lengths"] = np.array([result.lengths[symbol.name] for result in results])
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:  # savez reserves some names
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -236,6 +236,7 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
                 f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates",
             ),
             *(("lengths", _lengths(own.lengths)),) * bool(own.lengths),
+            *(("runs only if", text) for text in own.guards),
             ("results", f"{size(own.bytes)}, if no operators were fused"),
             ("weights", size(own.constant_bytes)),
             (

@@ -57,7 +57,7 @@ class Emitted:
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
-    program = with_planes(_with_own_outputs(program))
+    guards, program = program.guards, with_planes(_with_own_outputs(program))
     symbols = list(program.symbols)
     chains = link(fuse(program))
     kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]
@@ -75,7 +75,8 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         linked=linked,
         functions=[text.replace(_PLACEHOLDER, name) for text, name in functions.items()],
         steps=steps,
-        symbols=program.symbols.values(),
+        symbols=program.lengths,
+        guards=[(Operands(symbols).size([guard.condition]), guard.text) for guard in guards],
         checks=list(_range_checks(program, Operands(symbols))),
         arena_bytes=places.arena_bytes,
         scratch_bytes=scratch,

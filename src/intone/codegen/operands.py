@@ -1,6 +1,7 @@
 """A kernel's arguments, and the C expressions for sizes and places within them."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from intone.codegen.memory import aligned
 from intone.core.channels import Array
+from intone.core.dims import Symbol, format_dim
 from intone.ir import Dim, Value
 
 
@@ -110,17 +112,14 @@ class Operands:
 
     def size(self, dims: Sequence[Dim]) -> str:
         """The product of dimensions."""
-        number, factors = 1, []
-        for dim in dims:
-            if isinstance(dim, int):
-                number *= dim
-            else:
-                length = f"length[{self._symbols.index(dim.symbol)}]"
-                plain = (dim.factor, dim.offset) == (1, 0)
-                factors.append(length if plain else f"((idx){dim.factor} * {length} + {dim.offset})")
+        number = math.prod(dim for dim in dims if isinstance(dim, int))
+        factors = [self._length(dim) for dim in dims if not isinstance(dim, int)]
         if not factors:
             return str(number)
         return f"({' * '.join(factors if number == 1 else [str(number), *factors])})"
+
+    def _length(self, dim: Dim) -> str:
+        return size_in_c(dim, lambda symbol: f"(idx)length[{self._symbols.index(symbol.name)}]")
 
     def row_start(self, own: Sequence[Dim], rows: Sequence[Dim]) -> str:
         """The offset of `row`, which counts through the axes `rows`, in a tensor of the shape `own`.
@@ -137,6 +136,11 @@ class Operands:
                 term += "" if span[0] == long[0] else f" % {self.size([rows[axis] for axis in span])}"
                 terms.append(term if stride == "1" else f"{term} * {stride}")
         return " + ".join(terms) or "0"
+
+
+def size_in_c(dim: Dim, name: Callable[[Symbol], str]) -> str:
+    spelled = {"//": "({} / {})", "min": "size_min({}, {})", "max": "size_max({}, {})"}
+    return format_dim(dim, name, spelled)
 
 
 def literal(number: int) -> str:

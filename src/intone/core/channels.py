@@ -75,6 +75,16 @@ def transposed(array: Array, order: Sequence[int]) -> Array:
     return array if array.size == 1 else array.transpose(order)
 
 
+def sliced(array: Array, starts: Sequence[Any], sizes: Sequence[Any], strides: Sequence[int]) -> Array | None:
+    """The array of a slice, or None where the lengths decide which channels that has."""
+    axis = axis_of(array)
+    if axis is None:
+        return array
+    if not (isinstance(starts[axis], int) and isinstance(sizes[axis], int)):
+        return None
+    return compact(array.take(starts[axis] + strides[axis] * np.arange(sizes[axis]), axis))
+
+
 def joined(parts: Sequence[Array], sizes: Sequence[Any], axis: int, rank: int) -> Array | None:
     """The array of a concatenation, or None where it would vary along two axes or an open one."""
     first = parts[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dims import Open, Shape
+from intone.core.dims import Shape
 from intone.core.encoding import MASKING
 from intone.data.sources import Item
 from intone.errors import IntoneError
@@ -71,14 +71,14 @@ def _lengths(item: Item, slots: Sequence[Slot]) -> dict[str, int]:
         if slot.batch_axis is not None and len(have) < len(own):
             del own[slot.batch_axis]
         for dim, size in zip(reversed(own), reversed(have), strict=False):
-            if isinstance(dim, Open) and not 1 <= size <= dim.bound:
-                raise dims.too_long(f'{item.name}: input "{slot.name}"', dim, size)
-            if isinstance(dim, Open) and lengths.setdefault(dim.symbol, size) != size:
-                raise IntoneError(
-                    f'{item.name}: input "{slot.name}" has the length {size} along "{dim.symbol}", and '
-                    f"another has {lengths[dim.symbol]}. Give them one length."
-                )
-    return {dim.symbol: dim.bound for slot in slots for dim in slot.shape if isinstance(dim, Open)} | lengths
+            if symbol := dims.length_of(dim):
+                dims.check_length(f'{item.name}: input "{slot.name}"', symbol, size)
+                if lengths.setdefault(symbol.name, size) != size:
+                    raise IntoneError(
+                        f'{item.name}: input "{slot.name}" has the length {size} along "{symbol.name}", and '
+                        f"another has {lengths[symbol.name]}. Give them one length."
+                    )
+    return {x.name: x.bound for slot in slots for x in dims.symbols_in(slot.shape)} | lengths
 
 
 def _pieces(item: Item, slot: Slot, lengths: Mapping[str, int]) -> tuple[int, Iterable[Any]]:

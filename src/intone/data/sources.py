@@ -69,6 +69,21 @@ def read_items(
     return (_item(f"sample {index}", given, inputs) for index, given in enumerate(source))
 
 
+@dataclass(frozen=True)
+class Names:
+    """What calibration samples show of a model's task."""
+
+    classes: tuple[str, ...]
+    columns: tuple[str, ...] = ()
+
+
+def names_in(source: Any, scores: int | None) -> Names:
+    """`scores` is the size of the model's first output, where that is known."""
+    classes = class_names(source)
+    fits = scores in (None, len(classes)) and not all(map(str.isdecimal, classes))
+    return Names(tuple(classes) if fits else ())
+
+
 def class_names(source: Any) -> list[str]:
     """The subfolders that hold samples, in the order of their labels."""
     if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):

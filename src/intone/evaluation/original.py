@@ -50,6 +50,10 @@ def graph_of(model: Model, source: OnnxModel) -> Graph:
 def _declared(port: Port) -> tuple[int | str, ...]:
     """As the option `shapes` would have it."""
     return tuple(
-        "batch" if axis == port.batch_axis else dim if isinstance(dim, int) else f"{dim.symbol}<={dim.bound}"
+        "batch"
+        if axis == port.batch_axis
+        else f"{x.name}<={x.bound}"
+        if (x := dims.length_of(dim))
+        else dims.most(dim)
         for axis, dim in enumerate(port.shape)
     )

@@ -1,6 +1,6 @@
 """The integer program: values, operators, ranges, the proof, the interpreter and the text form."""
 
-from intone.core.dims import Dim, Open, Shape
+from intone.core.dims import Dim, Shape
 from intone.ir.interpreter import interpret, trace
 from intone.ir.interval import Interval
 from intone.ir.origin import Origin
@@ -11,7 +11,6 @@ from intone.ir.value import Operator, Value
 __all__ = [
     "Dim",
     "Interval",
-    "Open",
     "Operator",
     "Origin",
     "Program",

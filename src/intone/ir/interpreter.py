@@ -19,7 +19,8 @@ def trace(program: Program, codes: Mapping[str, Array]) -> Iterator[tuple[Value,
     live: dict[Value, Array] = {}
     for value in program.values:
         arrays = [codes[value.op.label]] if isinstance(value.op, Input) else [live[v] for v in value.inputs]
-        live[value] = np.asarray(value.op.evaluate(arrays, dims.resolve(value.shape, lengths)), np.int64)
+        shape = dims.resolve(value.shape, lengths)
+        live[value] = np.asarray(value.op.at(lengths).evaluate(arrays, shape), np.int64)
         yield value, live[value]
         for source in set(value.inputs):
             if program.users[source][-1] is value:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from intone.core.dims import Open
+from intone.core import dims
+from intone.core.dims import Lengths, Symbol
+from intone.core.guards import Guard, nearest_lengths
 from intone.ir.ops import Constant, Input, Scan
-from intone.ir.value import Value, require
+from intone.ir.value import Value, check_size, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +17,9 @@ class Program:
 
     values: tuple[Value, ...]
     outputs: Mapping[str, Value]
+    guards: tuple[
+        Guard, ...
+    ] = ()  # the proof holds without them, but the results would not be the original's
 
     def __post_init__(self) -> None:
         defined: set[Value] = set()
@@ -22,10 +27,12 @@ class Program:
             require(value not in defined, "a value is defined twice")
             require(defined.issuperset(value.inputs), f"{value.op.name} uses a value before it is defined")
             defined.add(value)
-            for dim in value.shape:
-                if isinstance(dim, Open):
-                    known = self.symbols.get(dim.symbol) == dim.bound
-                    require(known, f"no input gives the open dimension {dim} its length")
+        used = {x for value in self.values for x in value.symbols}
+        for symbol in used.union(dims.symbols_in(guard.condition for guard in self.guards)):
+            require(symbol in self.lengths, f"no input gives the dimension {symbol} its length")
+        require(len(self.symbols) == len(self.lengths), "two dimensions have the same name")
+        for guard in self.guards:
+            check_size(guard.condition)
         require(self.outputs, "the program has no output")
         require(defined.issuperset(self.outputs.values()), "an output is never defined")
         count = sum(isinstance(value.op, Input) for value in self.values)
@@ -41,10 +48,19 @@ class Program:
         return {value.op.label: value for value in self.values if isinstance(value.op, Input)}
 
     @cached_property
+    def lengths(self) -> list[Symbol]:
+        """The symbols, which the inputs' sizes show."""
+        found = (dims.length_of(dim) for value in self.inputs.values() for dim in value.shape)
+        return list(dict.fromkeys(filter(None, found)))
+
+    @cached_property
     def symbols(self) -> dict[str, int]:
-        """The bound of each open dimension's symbol."""
-        every = (dim for value in self.inputs.values() for dim in value.shape)
-        return {d.symbol: d.bound for d in every if isinstance(d, Open) and (d.factor, d.offset) == (1, 0)}
+        """The bound of each."""
+        return {symbol.name: symbol.bound for symbol in self.lengths}
+
+    def lengths_near(self, wanted: Lengths) -> dict[str, int]:
+        """Those that it takes. What is not named goes to its bound."""
+        return nearest_lengths(self.lengths, self.guards, wanted)
 
     @property
     def constants(self) -> list[Value]:

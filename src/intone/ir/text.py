@@ -20,7 +20,8 @@ def type_name(dtype: np.dtype[Any]) -> str:
 
 def format_program(program: Program) -> str:
     """One line a value. Per-channel attributes show their least and greatest entry."""
-    return "\n".join(_lines(program.values, program.outputs))
+    guards = [f"guard {guard.condition}  # {json.dumps(guard.text)}" for guard in program.guards]
+    return "\n".join([*guards, *_lines(program.values, program.outputs)])
 
 
 def _lines(values: Sequence[Value], outputs: Mapping[str, Value]) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dims import Shape
+from intone.core.dims import Dim, Lengths, Shape, Symbol
 from intone.errors import VerificationError
 from intone.ir.interval import Interval
 from intone.ir.origin import NO_ORIGIN, Origin
@@ -26,12 +26,24 @@ def require(condition: object, problem: str) -> None:
         raise VerificationError(problem)
 
 
+def check_size(dim: Dim) -> None:
+    """Generated code works a size out in as few as 32 bits."""
+
+    def apply(function: str, a: int, b: int) -> int:
+        return max(a, b, a * b if function == "*" else a + b if function in "+-" else 1)
+
+    reach = dims.fold(dim, lambda x: abs(x) if isinstance(x, int) else x.bound, apply)
+    require(reach < 2**31, f"the size {dim} can outgrow 32 bits")
+
+
 def check_shape(shape: Shape) -> Shape:
     text = dims.format_shape(shape)
     require(1 <= len(shape) <= MOST_AXES, f"the shape {text} must have 1 to {MOST_AXES} axes")
-    growing = all(isinstance(dim, int) or (dim.factor > 0 and dim.bound > 0) for dim in shape)
-    require(growing and min(map(dims.least, shape)) >= 1, f"the shape {text} can be empty")
+    require(min(map(dims.least, shape)) >= 1, f"the shape {text} can be empty")
     require(dims.capacity(shape) <= MOST_ELEMENTS, f"the shape {text} has over {MOST_ELEMENTS} elements")
+    for dim in shape:
+        if not isinstance(dim, int):
+            check_size(dim)
     return shape
 
 
@@ -54,6 +66,15 @@ class Operator(ABC):
     @abstractmethod
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
         """The reference result, from int64 arrays."""
+
+    @property
+    def offsets(self) -> Shape:
+        """The sizes among its attributes that are not its result's."""
+        return ()
+
+    def at(self, lengths: Lengths) -> "Operator":
+        """With numbers for its `offsets`."""
+        return self
 
     def steps(self, inputs: Sequence["Value"]) -> int:
         """The operations for one element of the result, at most."""
@@ -96,6 +117,10 @@ class Value:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        return dims.symbols_in([*self.shape, *self.op.offsets])
 
     @property
     def dtype(self) -> np.dtype[Any]:

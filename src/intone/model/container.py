@@ -49,7 +49,7 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
         raise IntoneError(
             f"{path} has format version {version}; this intone reads {VERSION}. Upgrade intone."
         )
-    require(version == VERSION, "its format version is unknown")
+    require(type(version) is int and version >= 1, "its format version is unknown")
     return document, tensors
 
 

@@ -51,5 +51,5 @@ def batch_of(program: Program, inputs: Sequence[Port], shapes: Any) -> Batch:
                 f'shapes: "{name}" cannot be {shape!r}: it must be a list of sizes, such as [1, 32].'
             )
     given = [port for port in inputs if port.name in shapes]
-    batch = Batch.of(given, [tuple(map(int, shapes[port.name])) for port in given])
+    batch = Batch.of(given, [tuple(map(int, shapes[port.name])) for port in given], program.guards)
     return Batch(batch.count, {**program.symbols, **batch.lengths})

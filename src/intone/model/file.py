@@ -10,14 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
+from intone.core import dims
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.core.files import PathLike
+from intone.core.guards import Guard
 from intone.core.images import ImagePreparation
 from intone.errors import VerificationError
-from intone.ir import Interval, Open, Origin, Program, Value, ops
+from intone.ir import Interval, Origin, Program, Value, ops
 from intone.ir.value import fingerprint, require
 from intone.model import format as wire
+from intone.model import migration
 from intone.model.container import seal, unseal
 from intone.model.packing import Packed, pack
 from intone.model.ports import Embedding, Port, Trim
@@ -29,12 +32,11 @@ MOST_PACKED_ELEMENTS = 1 << 31  # of all packed constants together
 
 _RECORDS: dict[type, type[wire.Record]] = {
     **{op: wire.ATTRIBUTES[name] for name, op in ops.OPERATORS.items()},
-    Open: wire.Open,
+    Guard: wire.Guard,
     Encoding: wire.Encoding,
     Origin: wire.Origin,
     Packed: wire.Packed,
     ops.Window: wire.Window,
-    Embedding: wire.Embedding,
     Trim: wire.Trim,
     Port: wire.Port,
     ImagePreparation: wire.Images,
@@ -48,6 +50,7 @@ class Contents(NamedTuple):
     outputs: tuple[Port, ...]
     images: ImagePreparation | None
     classes: tuple[str, ...]
+    columns: tuple[str, ...]
 
 
 def dumps(contents: Contents) -> bytes:
@@ -67,10 +70,27 @@ def dumps(contents: Contents) -> bytes:
         _written(contents.inputs),
         _written(contents.outputs),
         tuple(map(program.values.index, program.outputs.values())),
-        _written(contents.images),
-        contents.classes,
+        _written(program.guards),
+        _task(contents),
     )
     return seal(msgspec.to_builtins(document, enc_hook=plain), tensors)
+
+
+def _task(contents: Contents) -> wire.Task:
+    made = (
+        wire.Embedding(y.name, y.embedding.pooling, y.embedding.normalize)
+        for y in contents.outputs
+        if y.embedding
+    )
+    cut = tuple(y.name for y in contents.outputs if y.is_cut)
+    return wire.Task(_written(contents.images), contents.classes, contents.columns, next(made, None), cut)
+
+
+def _output(record: wire.Port, task: wire.Task) -> Port:
+    made = task.embedding
+    embedding = Embedding(made.pooling, made.normalize) if made and made.output == record.name else None
+    port: Port = _restored(record)
+    return dataclasses.replace(port, embedding=embedding, is_cut=record.name in task.cut)
 
 
 def _listed(values: Sequence[Value]) -> tuple[wire.Value, ...]:
@@ -88,12 +108,22 @@ def _listed(values: Sequence[Value]) -> tuple[wire.Value, ...]:
 
 
 def _written(item: Any) -> Any:
-    if type(item) in _RECORDS:
-        return _RECORDS[type(item)](*(_written(getattr(item, own.name)) for own in dataclasses.fields(item)))
+    if record := _RECORDS.get(type(item)):
+        fields = dataclasses.fields(item)[: len(record.__struct_fields__)]
+        return record(*(_written(getattr(item, field.name)) for field in fields))
+    if isinstance(item, dims.Expr):
+        return dims.fold(item, _written, wire.Call)  # type: ignore[arg-type]
+    if isinstance(item, dims.Symbol):
+        return wire.Symbol(item.name, item.bound, item.least)
     return tuple(map(_written, item)) or () if isinstance(item, tuple) else item
 
 
 def _restored(item: Any) -> Any:
+    if isinstance(item, wire.Symbol):
+        require(1 <= item.least <= item.bound, "a dimension has no length")
+        return dims.symbol(item.symbol, item.bound, item.least)
+    if isinstance(item, wire.Call):
+        return dims.FUNCTIONS[item.function](_restored(item.a), _restored(item.b))
     if isinstance(item, wire.Record):
         return _CLASSES[type(item)](*map(_restored, msgspec.structs.astuple(item)))
     if isinstance(item, tuple):
@@ -107,7 +137,7 @@ def read(path: PathLike) -> Contents:
     require(
         isinstance(listed, list) and len(listed) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values"
     )
-    document = _parsed(wire.Document, raw, tensors)
+    document = _parsed(wire.Document, migration.upgraded(raw), tensors)
     scans = (
         _parsed(wire.Scan, own.attributes, tensors) for own in document.values if own.op == ops.Scan.name
     )
@@ -117,13 +147,14 @@ def read(path: PathLike) -> Contents:
     require(len(every) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
     packed = sum(abs(math.prod(own.packed.shape)) for own in every if own.packed)
     require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
-    values = _values(document.values, tensors)
+    values = _values(document.values, tensors, document.version)
     require(len(document.results) == len(document.outputs), "its outputs do not match its program")
     names = (port.name for port in document.outputs)
-    program = Program(tuple(values), dict(zip(names, _pick(values, document.results), strict=True)))
-    return Contents(
-        program, *_restored((document.inputs, document.outputs, document.images, document.classes))
-    )
+    results = dict(zip(names, _pick(values, document.results), strict=True))
+    program, task = Program(tuple(values), results, _restored(document.guards)), document.task
+    inputs = migration.upgraded_inputs(_restored(document.inputs), program, document.version)
+    outputs = tuple(_output(record, task) for record in document.outputs)
+    return Contents(program, inputs, outputs, _restored(task.images), task.classes, task.columns)
 
 
 def _parsed(kind: type[R], item: Any, tensors: Mapping[str, Array]) -> R:
@@ -149,24 +180,25 @@ def invalid(path: PathLike, error: Exception) -> VerificationError:
             f"{path} is not a valid .intone file. Make one from ONNX with `intone quantize`."
         )
     return VerificationError(
-        f"{path} is not a valid .intone file: {error}. Copy it again, or make it again with `intone quantize`."
+        f"{path} is not a valid .intone file: {error}. "
+        "Copy it again, or make it again with `intone quantize`."
     )
 
 
-def _values(records: Sequence[wire.Value], tensors: Mapping[str, Array]) -> list[Value]:
+def _values(records: Sequence[wire.Value], tensors: Mapping[str, Array], version: int) -> list[Value]:
     values: list[Value] = []
     for own in records:
-        require(
-            own.op in ops.OPERATORS, f"it uses the unknown operator {own.op!r}, perhaps of a later intone"
-        )
+        require(own.op in ops.OPERATORS, f"it uses the unknown operator {own.op!r}")
         if own.packed:
             require(own.op == ops.Constant.name, "only a constant can be packed")
             op: Any = ops.Constant(_restored(own.packed).unpack())
         elif isinstance(record := _parsed(wire.ATTRIBUTES[own.op], own.attributes, tensors), wire.Scan):
-            op = ops.Scan(tuple(_values(record.values, tensors)), record.results, record.reverse)
+            op = ops.Scan(tuple(_values(record.values, tensors, version)), record.results, record.reverse)
         else:
             op = _restored(record)
-        values.append(value := Value(op, *_pick(values, own.inputs), origin=_restored(own.origin)))
+        inputs = _pick(values, own.inputs)
+        op = migration.upgraded_operator(op, inputs, version)
+        values.append(value := Value(op, *inputs, origin=_restored(own.origin)))
         encoding, axes = value.origin.encoding, value.origin.axes
         described = encoding is None or encoding.describes(value.shape)
         require(

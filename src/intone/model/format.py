@@ -1,16 +1,17 @@
 """The records of a .intone file. docs/file-format.md describes them.
 
 Their names, fields and defaults are the format, so a change here needs a new version and a migration.
-Each stands for one class in memory, field by field in order. That class is free to have other names.
+Each stands for one class in memory, field by field in order. That class is free to have other names,
+and further fields at its end.
 """
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-VERSION = 1
+VERSION = 2
 
 Int = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Real = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -36,14 +37,25 @@ def _record(name: str, /, **fields: Any) -> type[Record]:
     return msgspec.defstruct(name, listed, bases=(Record,), module=__name__)  # type: ignore[return-value]
 
 
-class Open(Record, frozen=True):
+class Symbol(Record, frozen=True):
     symbol: str
     bound: Int
-    factor: Int = 1
-    offset: Int = 0
+    least: Int = 1
 
 
-Shape = tuple[Int | Open, ...]
+class Call(NamedTuple):
+    function: Literal["+", "-", "*", "//", "min", "max", "<", "=="]
+    a: "Size"
+    b: "Size"
+
+
+Size = Int | Symbol | Call
+Shape = tuple[Size, ...]
+
+
+class Guard(Record, frozen=True):
+    condition: Size
+    text: str
 
 
 class Encoding(Record, frozen=True):
@@ -112,7 +124,7 @@ ATTRIBUTES: dict[str, type[Record]] = {
     "scan": Scan,
     "reshape": _record("reshape", dims=Shape),
     "transpose": _record("transpose", order=Ints),
-    "slice": _record("slice", starts=Ints, sizes=Shape, strides=Ints),
+    "slice": _record("slice", starts=Shape, sizes=Shape, strides=Ints),
     "concat": _record("concat", axis=Int),
     "pad": _record("pad", before=Ints, after=Ints, value=IntArray),
     "gather": _record("gather", axis=Int),
@@ -121,6 +133,7 @@ ATTRIBUTES: dict[str, type[Record]] = {
 
 
 class Embedding(Record, frozen=True):
+    output: str
     pooling: Literal["mean", "cls"] | None
     normalize: bool
 
@@ -140,10 +153,9 @@ class Port(Record, frozen=True):
     encoding: Encoding
     code_axes: Ints | None = None
     is_mask: bool = False
-    embedding: Embedding | None = None
     trim: Trim | None = None
     is_count: bool = False
-    is_cut: bool = False
+    calibrated: tuple[Int, Int] | None = None
 
 
 class Images(Record, frozen=True):
@@ -153,11 +165,21 @@ class Images(Record, frozen=True):
     resize: Literal["crop", "stretch", "letterbox"]
 
 
+class Task(Record, frozen=True):
+    """How samples are read and outputs judged. Running a program needs none of it."""
+
+    images: Images | None = None
+    classes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    embedding: Embedding | None = None
+    cut: tuple[str, ...] = ()
+
+
 class Document(Record, frozen=True):
     version: Int
     values: tuple[Value, ...]
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     results: Ints  # the value of each output
-    images: Images | None = None
-    classes: tuple[str, ...] = ()
+    guards: tuple[Guard, ...] = ()
+    task: Task = Task()

@@ -27,6 +27,7 @@ class Model:
     outputs: tuple[Port, ...]
     images: ImagePreparation | None = None
     classes: tuple[str, ...] = ()  # names for the first output's positions, where they are known
+    columns: tuple[str, ...] = ()  # names for the input's positions, where a table's header gave them
 
     def __post_init__(self) -> None:
         for own, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
@@ -51,7 +52,7 @@ class Model:
         """The codes of real inputs. Values beyond an encoding's range saturate."""
         given = ports.select(self.inputs, inputs)
         arrays = [port.coerce(x, not port.is_real) for port, x in zip(self.inputs, given, strict=True)]
-        Batch.of(self.inputs, [array.shape for array in arrays])
+        Batch.of(self.inputs, [array.shape for array in arrays], self.program.guards)
         codes = {}
         for port, array in zip(self.inputs, arrays, strict=True):
             value = self.program.inputs[port.name]
@@ -91,7 +92,9 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a .intone file. An earlier file at `path` stays whole unless this succeeds."""
-        data = file.dumps(file.Contents(self.program, self.inputs, self.outputs, self.images, self.classes))
+        data = file.dumps(
+            file.Contents(self.program, self.inputs, self.outputs, self.images, self.classes, self.columns)
+        )
         with replacing(path) as out:
             out.write(data)
 
@@ -110,7 +113,7 @@ def load(path: PathLike, max_cost: float | None = None) -> Model:
     is_count = isinstance(max_cost, Real) and not isinstance(max_cost, bool) and max_cost >= 0
     if max_cost is not None and not is_count:
         raise IntoneError(f"max_cost cannot be {max_cost!r}: it must be a number of operations.")
-    with reading(path, (VerificationError,), lambda error: file.invalid(path, error)):
+    with reading(path, (VerificationError, RecursionError), lambda error: file.invalid(path, error)):
         model = Model(*file.read(as_path(path)))
     if max_cost is not None and (worst := model.cost().operations) > max_cost:
         advice = ", or quantize it with a lower bound in the option shapes" * bool(model.program.symbols)

@@ -9,8 +9,9 @@ import numpy as np
 from intone.core import dims
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
+from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
-from intone.ir import Interval, Open, Shape, Value
+from intone.ir import Interval, Shape, Value
 from intone.ir.value import require
 
 DType = Literal["float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"]
@@ -44,9 +45,10 @@ class Port:
     encoding: Encoding
     code_axes: tuple[int, ...] | None = None  # the codes are the tensor transposed so; None: as it is
     is_mask: bool = False  # a real input that is added to logits, where any huge negative number masks
-    embedding: Embedding | None = None
     trim: Trim | None = None
     is_count: bool = False  # an output that the original lacks, which says where others end
+    calibrated: tuple[int, int] | None = None  # of an input: the least and greatest code that it was made for
+    embedding: Embedding | None = None
     is_cut: bool = False  # an output that lies inside the original
 
     @property
@@ -73,6 +75,8 @@ class Port:
         ordered = self.code_axes is None or (is_input and sorted(self.code_axes) == list(axes))
         require(ordered, f"{where} has a malformed layout")
         require((self.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
+        low, high = self.calibrated or (value.range.least, value.range.most)
+        require(value.range.least <= low <= high <= value.range.most, f"{where} has a malformed range")
         scale, zero_point = self.encoding.scale, self.encoding.zero_point
         if not self.is_real:
             holds = Interval(0, 1) if self.dtype == "bool" else Interval(*_limits(self.dtype))
@@ -146,20 +150,21 @@ class Batch:
     lengths: Mapping[str, int]
 
     @staticmethod
-    def of(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]]) -> "Batch":
+    def of(ports: Sequence[Port], shapes: Sequence[tuple[int, ...]], guards: Sequence[Guard] = ()) -> "Batch":
         counts: list[int] = []
         lengths: dict[str, int] = {}
         for port, shape in zip(ports, shapes, strict=True):
             for axis, (dim, size) in enumerate(zip(port.shape, shape, strict=False)):
                 if axis == port.batch_axis:
                     counts.append(size // dims.most(dim))
-                elif isinstance(dim, Open) and len(shape) == len(port.shape):
-                    if not dims.least(dim) <= size <= dims.most(dim):
-                        raise dims.too_long(f'input "{port.name}"', dim, size)
-                    lengths.setdefault(dim.symbol, (size - dim.offset) // dim.factor)
+                elif (symbol := dims.length_of(dim)) and len(shape) == len(port.shape):
+                    dims.check_length(f'input "{port.name}"', symbol, size)
+                    lengths.setdefault(symbol.name, size)
+        known = (own for own in guards if all(x.name in lengths for x in dims.symbols_in([own.condition])))
+        check_guards(known, lengths)
         batch = Batch(counts[0] if counts else 1, lengths)
         for port, shape in zip(ports, shapes, strict=True):
-            bound = all(dim.symbol in lengths for dim in port.shape if isinstance(dim, Open))
+            bound = all(symbol.name in lengths for symbol in dims.symbols_in(port.shape))
             if not bound or batch.shape(port) != shape:
                 agree = ", with the same sizes as the other inputs" if len(ports) > 1 else ""
                 is_bare = port.batch_axis is not None and len(shape) == len(port.shape) - 1

@@ -110,10 +110,8 @@ def quantize_file(
             raise IntoneError("state needs samples: the frames of a stream, in their order.")
         else:
             plan, count, probes = plan_without_samples(graph, find_points(graph), options), 0, []
-    classes = data.class_names(calibration)
-    may_fit = bool(options.cut) or len(classes) == math.prod(graph.outputs[0].tensor.shape)
-    named = may_fit and not all(map(str.isdecimal, classes))
-    model = _described(lower(graph, plan), graph, options, tuple(classes) * named, trims)
+    names = data.names_in(calibration, None if options.cut else math.prod(graph.outputs[0].tensor.shape))
+    model = _described(lower(graph, plan), graph, options, names, trims)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
     return Outcome(model, source.files, count, probes, fixed, list(plan.widened), rest)
@@ -147,10 +145,18 @@ def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan,
     return plan, [_probe(graph, measured, samples, statistics, at) for at in probed]
 
 
-def _described(model: Model, graph: Graph, options: Options, classes: tuple[str, ...], trims: Trims) -> Model:
+def _described(model: Model, graph: Graph, options: Options, names: data.Names, trims: Trims) -> Model:
     """With what the other commands need to read samples, and to compare it with the original."""
     pairs, counts = zip(model.inputs, graph.inputs, strict=True), {count for _, count in trims.values()}
     inputs = tuple(dataclasses.replace(port, is_mask=is_mask(graph, x)) for port, x in pairs)
+    if not graph.is_quantized:
+        ranges = (x.range for x in model.program.inputs.values())
+        inputs = tuple(
+            dataclasses.replace(port, calibrated=(codes.least, codes.most))
+            if port.is_real and not port.is_mask
+            else port
+            for port, codes in zip(inputs, ranges, strict=True)
+        )
     embedding = (
         Embedding(options.pooling, options.normalize) if options.pooling or options.normalize else None
     )
@@ -164,7 +170,7 @@ def _described(model: Model, graph: Graph, options: Options, classes: tuple[str,
         )
         for port in model.outputs
     )
-    return Model(model.program, inputs, outputs, options.images, classes)
+    return Model(model.program, inputs, outputs, options.images, names.classes, names.columns)
 
 
 def _probe(

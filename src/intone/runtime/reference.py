@@ -16,7 +16,7 @@ def run_reference(model: Model, inputs: Mapping[str, Any]) -> dict[str, Array]:
         ports.checked_codes(port.name, port.coerce(given, integers=True), program.inputs[port.name])
         for port, given in zip(coded, ports.select(coded, inputs), strict=True)
     ]
-    batch = Batch.of(coded, [array.shape for array in arrays])
+    batch = Batch.of(coded, [array.shape for array in arrays], program.guards)
     outputs = {
         port.name: np.empty(batch.shape(port), program.outputs[port.name].dtype) for port in model.outputs
     }

@@ -35,7 +35,7 @@ class Runner:
     """Calls a network on reals, or on codes. Small models take microseconds, so the usual path is short."""
 
     def __init__(self, model: Model, native: Native, reals: bool) -> None:
-        self._native = native
+        self._native, self._guards = native, model.program.guards
         self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
         values = (*model.program.inputs.values(), *model.program.outputs.values())
         wide = [port for port in model.inputs if port.dtype == "int64"]
@@ -112,7 +112,7 @@ class Runner:
         return call
 
     def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
-        native, batch = self._native, Batch.of(self._ports, shapes)
+        native, batch = self._native, Batch.of(self._ports, shapes, self._guards)
         edges, kept = describe(self._edges, batch)
         lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
         record = ffi().new("intone_call *")

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from intone.core.dims import Open
+from intone.core.dims import Symbol
 from intone.graph import Tensor
 from intone.quantization.calibration.length_augmentation import splices
 
 
 def test_splices_span_the_lengths_and_keep_the_ends():
     ids, texts = Tensor((1, 100)), [[1, 5, 6, 2], [1, 7, 2], [1, 8, 8, 9, 2]]
-    made = list(splices(Open("tokens", 100), {ids: 1}, 3, lambda at: {ids: np.array([texts[at]])}))
+    made = list(splices(Symbol("tokens", 100), {ids: 1}, 3, lambda at: {ids: np.array([texts[at]])}))
     assert {length for length, _ in made} >= {1, 2, 3, 100}
     for length, pieces in made:
         (row,) = pieces[ids].tolist()

@@ -82,9 +82,9 @@ def _copies(value: Value, target: Target, operands: Operands) -> list[Copy]:
             return [fill, copy(operands.read(x), x.shape, strides(x.shape), corner=before)]
         case ops.Transpose(order):
             return [copy(operands.read(x), shape, [strides(x.shape)[axis] for axis in order])]
-        case ops.Slice(_, _, by):
+        case ops.Slice(first, _, by):
             steps = [operands.size([n, *x.shape[axis + 1 :]]) for axis, n in enumerate(by)]
-            return [copy(operands.read(x), shape, steps, at(op.corner(x.shape), x.shape))]
+            return [copy(operands.read(x), shape, steps, at(first, x.shape))]
         case ops.Gather(axis):
             source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
             outer, picks, inner = map(

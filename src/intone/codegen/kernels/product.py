@@ -86,7 +86,7 @@ def product_kernel(anchor: Value, group: Group, target: Target, operands: Operan
     dot, bias = product.dot(target)
     weights = product.weights(dot.depth)
     groups, outputs, terms = weights.shape
-    rows, open_rows = dims.capacity(anchor.shape[:-1]), any(isinstance(d, dims.Open) for d in anchor.shape)
+    rows, open_rows = dims.capacity(anchor.shape[:-1]), not dims.is_fixed(anchor.shape)
     tile = choose_tile(rows, outputs, dot, target)
     columns, steps = tile.vectors * target.lanes, -(-terms // dot.depth)
     cycles = groups * tile.work(rows, outputs, target) * steps * dot.cycles_on(target)

@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 from intone.codegen import EXPORT_TARGETS, Target
-from intone.codegen.operands import literal
+from intone.codegen.operands import literal, size_in_c
 from intone.core import dims
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError, suggestion
-from intone.ir import Dim, Value
+from intone.ir import Value
 from intone.model import Model
 from intone.model.ports import Trim
 
@@ -64,17 +64,14 @@ class Buffer:
     @property
     def sizes(self) -> list[str]:
         """Of each axis, as expressions in length0, length1 and so on."""
-        return [self._size(dim) for dim in self.value.shape]
+        return [
+            size_in_c(dim, lambda symbol: f"length{self.symbols.index(symbol.name)}")
+            for dim in self.value.shape
+        ]
 
     @property
     def ends(self) -> tuple[str, str]:
         return literal(self.value.range.least), literal(self.value.range.most)
-
-    def _size(self, dim: Dim) -> str:
-        if isinstance(dim, int):
-            return str(dim)
-        text = f"{dim.factor} * " * (dim.factor != 1) + f"length{self.symbols.index(dim.symbol)}"
-        return f"({text} {'+' if dim.offset > 0 else '-'} {abs(dim.offset)})" if dim.offset else text
 
 
 def buffers(model: Model) -> tuple[list[Buffer], list[Buffer]]:

@@ -51,10 +51,10 @@ def _kinds(program: Program) -> Iterator[tuple[int | None, Mapping[str, int]]]:
     Loud noise can saturate a classifier's outputs, and so hide a fault. Quieter inputs do not.
     """
     bounds = program.symbols
-    yield 1, {symbol: bound // 2 + 1 for symbol, bound in bounds.items()}
-    yield 4, {symbol: min(bound, 7) for symbol, bound in bounds.items()}
-    yield 32, dict.fromkeys(bounds, 1)
-    yield None, bounds
+    yield 1, program.lengths_near({symbol: bound // 2 + 1 for symbol, bound in bounds.items()})
+    yield 4, program.lengths_near(dict.fromkeys(bounds, 7))
+    yield 32, program.lengths_near(dict.fromkeys(bounds, 1))
+    yield None, program.lengths_near(bounds)
 
 
 def _case(program: Program, index: int, part: int | None, lengths: Mapping[str, int]) -> Case:

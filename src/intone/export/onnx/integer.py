@@ -156,8 +156,8 @@ class Translator(Arithmetic):
                 return nms(self, op, value, inputs[0], self.at(inputs[1], lanes(value.inputs[1].range)))
         x, *rest = (self.at(own, lanes(value.range, *(v.range for v in value.inputs))) for own in inputs)
         match op:
-            case ops.Slice(_, sizes, strides):
-                return Codes(writer.slice(x.name, op.corner(source.shape), sizes, strides), x.dtype)
+            case ops.Slice(starts, sizes, strides):
+                return Codes(writer.slice(x.name, starts, sizes, strides), x.dtype)
             case ops.Broadcast(shape):
                 return same("Expand", x, writer.sizes(shape))
             case ops.Concat(axis):

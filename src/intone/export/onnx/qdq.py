@@ -22,7 +22,7 @@ from intone.export.written import Figures, Written
 from intone.graph import Graph, Node, Tensor
 from intone.graph.graph import PRODUCTS
 from intone.importers.onnx.to_onnx import node_model
-from intone.ir import Interval, Open
+from intone.ir import Interval
 from intone.model import Model
 from intone.quantization.calibration.im2col import from_weight_matrix
 from intone.quantization.plan import QParams, for_matrix
@@ -199,9 +199,7 @@ class _Builder:
             return writer.node(node.op, inputs[0], writer.sizes(shape))
         if node.op == "Slice":
             pairs = zip(node.attributes["starts"], node.inputs[0].dims, strict=True)
-            starts = tuple(
-                dim + start if start < 0 and isinstance(dim, Open) else start for start, dim in pairs
-            )
+            starts = tuple(dim + start if start < 0 else start for start, dim in pairs)
             return writer.slice(inputs[0], starts, shape, node.attributes["steps"])
         if node.op == "TopK":
             count, largest = writer.sizes(shape[-1:]), int(node.attributes["largest"])

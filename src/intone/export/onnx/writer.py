@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from intone.core import dims
-from intone.core.dims import Open, Shape
+from intone.core.dims import Dim, Shape, Symbol
 from intone.core.files import replacing
 from intone.errors import IntoneError
 from intone.export.written import Figures
@@ -19,6 +19,16 @@ from intone.ir.value import fingerprint
 
 _OPSET, _IR_VERSION = 21, 10
 _MOST_BYTES = 2_100_000_000  # of a protobuf message, less room for its framing
+_FUNCTIONS = {
+    "+": "Add",
+    "-": "Sub",
+    "*": "Mul",
+    "//": "Div",
+    "min": "Min",
+    "max": "Max",
+    "<": "Less",
+    "==": "Equal",
+}
 _BEFORE_THE_START = np.iinfo(np.int64).min
 
 
@@ -27,10 +37,7 @@ def element_type(dtype: DTypeLike) -> int:
 
 
 def described(name: str, dtype: DTypeLike, shape: Shape) -> onnx.ValueInfoProto:
-    sizes = [
-        dim if isinstance(dim, int) else dim.symbol if (dim.factor, dim.offset) == (1, 0) else None
-        for dim in shape
-    ]
+    sizes = [dim if isinstance(dim, int) else x.name if (x := dims.length_of(dim)) else None for dim in shape]
     return helper.make_tensor_value_info(name, element_type(dtype), sizes)
 
 
@@ -51,8 +58,8 @@ class Writer:
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
         self.inputs.append(described(name, dtype, shape))
         for axis, dim in enumerate(shape):
-            if isinstance(dim, Open) and (dim.factor, dim.offset) == (1, 0):
-                self._axes.setdefault(dim.symbol, (name, axis))
+            if symbol := dims.length_of(dim):
+                self._axes.setdefault(symbol.name, (name, axis))
         return name
 
     def output(self, name: str, x: str, dtype: DTypeLike, shape: Shape) -> None:
@@ -106,23 +113,29 @@ class Writer:
         """Dimensions, as a vector."""
         if dims.is_fixed(shape):
             return self.constant(dims.fixed(shape))
-        parts = [self.constant([dim]) if isinstance(dim, int) else self._size(dim) for dim in shape]
-        return self.node("Concat", *parts, axis=0)
+        return self.node("Concat", *map(self._size, shape), axis=0)
 
-    def _size(self, dim: Open) -> str:
-        name, axis = self._axes[dim.symbol]
-        size = self.node("Shape", name, start=axis, end=axis + 1)
-        size = self.node("Mul", size, self.constant([dim.factor])) if dim.factor != 1 else size
-        return self.node("Add", size, self.constant([dim.offset])) if dim.offset else size
+    def _size(self, dim: Dim) -> str:
+        def leaf(part: int | Symbol) -> str:
+            if isinstance(part, int):
+                return self.constant([part])
+            name, axis = self._axes[part.name]
+            return self.node("Shape", name, start=axis, end=axis + 1)
+
+        def apply(function: str, a: str, b: str) -> str:
+            result = self.node(_FUNCTIONS[function], a, b)
+            return self.cast(result, np.int64) if function in ("<", "==") else result
+
+        return dims.fold(dim, leaf, apply)
 
     def slice(self, x: str, starts: Shape, sizes: Shape, strides: Sequence[int]) -> str:
         """Starts are not negative. To ONNX an end of -1 is the last element, so it is spelled otherwise."""
         ends = tuple(
-            (size + -1) * stride + start + (1 if stride > 0 else -1)
+            (size - 1) * stride + start + (1 if stride > 0 else -1)
             for start, size, stride in zip(starts, sizes, strides, strict=True)
         )
         stops = self.sizes(tuple(_BEFORE_THE_START if end == -1 else end for end in ends))
-        if any(isinstance(end, Open) and dims.least(end) < 0 for end in ends):
+        if any(not isinstance(end, int) and dims.least(end) < 0 for end in ends):
             is_before = self.node("Less", stops, self.constant(0))
             stops = self.node("Where", is_before, self.constant(_BEFORE_THE_START), stops)
         axes = self.constant(range(len(sizes)))

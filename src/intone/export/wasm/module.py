@@ -45,7 +45,7 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
         facts = {
             "inputs": list(map(_described, inputs)),
             "outputs": list(map(_described, outputs)),
-            "lengths": [{"name": symbol, "most": most} for symbol, most in model.program.symbols.items()],
+            "lengths": [{"name": x.name, "least": x.least, "most": x.bound} for x in model.program.lengths],
             "classes": model.classes,
         }
         quoted = {key: json.dumps(value) for key, value in facts.items()}
@@ -53,17 +53,16 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
     return Written([str(module), str(loader)], target.name, library.flash_bytes, library.arena_bytes)
 
 
+def _leaf(part: int | dims.Symbol) -> Any:
+    return part if isinstance(part, int) else {"length": part.name}
+
+
 def _described(buffer: Buffer) -> dict[str, Any]:
     value, encoding = buffer.value, buffer.encoding
     return {
         "name": buffer.name,
         "type": value.dtype.name,
-        "shape": [
-            dim
-            if isinstance(dim, int)
-            else {"length": dim.symbol, "factor": dim.factor, "offset": dim.offset}
-            for dim in value.shape
-        ],
+        "shape": [dims.fold(dim, _leaf, lambda *call: call) for dim in value.shape],
         "capacity": dims.capacity(value.shape),
         "min": value.range.least,
         "max": value.range.most,

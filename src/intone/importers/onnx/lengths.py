@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from intone.core import dims
-from intone.core.dims import Dim, Open
+from intone.core.dims import Dim, Expr, Symbol
 from intone.errors import IntoneError
 from intone.graph.graph import Graph, Node, Tensor
 
@@ -39,7 +39,7 @@ def open_graph(whole: Graph, bounds: Mapping[str, int], read: Callable[[Mapping[
                 shorter = read({**bounds, symbol: length})
             except IntoneError as error:
                 raise NotOpenError(symbol, f"the model fails at the length {length}: {error}") from None
-            fit = _Fit(Open(symbol, bound), length, shapes, from_end, length == max(lengths, default=1))
+            fit = _Fit(Symbol(symbol, bound), length, shapes, from_end, length == max(lengths, default=1))
             fit.compare(whole, shorter)
 
     @functools.cache
@@ -51,14 +51,17 @@ def open_graph(whole: Graph, bounds: Mapping[str, int], read: Callable[[Mapping[
     graph = Graph(whole.inputs, nodes, whole.outputs).with_tensors(opened)
     for node in graph.nodes:
         for dim in _must_be_fixed(node):
-            if isinstance(dim, Open):
-                raise NotOpenError(dim.symbol, f'node "{node.name}" ({node.source_op}) needs a fixed size')
+            if isinstance(dim, Expr):
+                raise NotOpenError(
+                    dims.symbols_in([dim])[0].name,
+                    f'node "{node.name}" ({node.source_op}) needs a fixed size',
+                )
     return graph
 
 
 @dataclasses.dataclass(frozen=True)
 class _Fit:
-    symbol: Open
+    symbol: Symbol
     length: int
     shapes: dict[Tensor, list[Dim]]
     from_end: dict[Node, set[int]]  # the axes along which a Slice keeps its distance from the end
@@ -83,7 +86,7 @@ class _Fit:
                 raise self._refusal(f'"{x.name}"')
 
     def _refusal(self, what: str) -> NotOpenError:
-        return NotOpenError(self.symbol.symbol, f"{what} does different things at different lengths")
+        return NotOpenError(self.symbol.name, f"{what} does different things at different lengths")
 
     def _fits(self, whole: Tensor, shorter: Tensor) -> bool:
         if whole.rank != shorter.rank or (whole.data is None) != (shorter.data is None):
@@ -92,10 +95,10 @@ class _Fit:
         for axis, (most, size) in enumerate(zip(whole.shape, shorter.shape, strict=True)):
             if self.is_first and size < most and isinstance(own[axis], int):
                 factor = (most - size) // (symbol.bound - self.length)
-                own[axis] = symbol * factor + (most - factor * symbol.bound)
+                own[axis] = dims.symbol(symbol.name, symbol.bound) * factor + (most - factor * symbol.bound)
             dim = own[axis]
-            moves = isinstance(dim, Open) and dim.symbol == symbol.symbol
-            expected = dims.resolve([dim], {symbol.symbol: self.length})[0] if moves else most
+            moves = symbol in dims.symbols_in([dim])
+            expected = dims.resolve([dim], {symbol.name: self.length})[0] if moves else most
             if size != expected or dims.least(dim) < 1:
                 return False
         return whole.data is None or np.array_equal(whole.data[*map(slice, shorter.shape)], shorter.constant)

@@ -8,10 +8,10 @@ import numpy as np
 
 from intone.core import channels, dims
 from intone.core.channels import Array, Ints
-from intone.core.dims import Dim, Open, Shape
+from intone.core.dims import Lengths, Shape
 from intone.ir.interval import MOST_CHANNELS, Interval
 from intone.ir.ops.leaves import data_of
-from intone.ir.value import Operator, Value, require
+from intone.ir.value import Operator, Value, check_size, require
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Reshape(Movement):
     dims: Shape
 
     def shape(self, inputs: Sequence[Value]) -> Shape:
-        require(dims.same_size(inputs[0].shape, self.dims), "it changes the number of elements")
+        require(dims.size(inputs[0].shape) == dims.size(self.dims), "it changes the number of elements")
         return self.dims
 
     def forward(self, array: Array, inputs: Sequence[Value]) -> Array | None:
@@ -88,13 +88,10 @@ class Transpose(Movement):
 
 @dataclass(frozen=True, eq=False)
 class Slice(Movement):
-    """Along each axis, `size` elements from `start`, `stride` apart.
-
-    A stride may be negative. So may a start on an open axis, which then counts from its end.
-    """
+    """Along each axis, `size` elements from `start`, `stride` apart. A stride may be negative."""
 
     name = "slice"
-    starts: tuple[int, ...]
+    starts: Shape
     sizes: Shape
     strides: tuple[int, ...]
 
@@ -104,40 +101,39 @@ class Slice(Movement):
         require(
             {len(x) for x in lists} == {len(shape)}, "it needs a start, a size and a stride for each axis"
         )
-        for dim, start, size, stride in zip(shape, self.corner(shape), *lists[1:], strict=True):
+        for dim, start, size, stride in zip(shape, *lists, strict=True):
             require(0 < abs(stride) <= dims.most(dim), "a stride is out of range")
-            ends: tuple[Dim, Dim] = (start, (size + -1) * stride + start)
-            inside = all(dims.least(end) >= 0 and dims.least(dim + end * -1) >= 1 for end in ends)
-            require(inside, "it can index out of bounds")
+            ends = start, (size - 1) * stride + start
+            require(
+                all(dims.least(end) >= 0 and dims.least(dim - end) >= 1 for end in ends),
+                "it can index out of bounds",
+            )
+            check_size(start)
         return self.sizes
 
-    def corner(self, shape: Shape) -> Shape:
-        """Where it starts in an input of this shape."""
-        pairs = zip(shape, self.starts, strict=True)
-        return tuple(dim + start if start < 0 and isinstance(dim, Open) else start for dim, start in pairs)
+    @property
+    def offsets(self) -> Shape:
+        return self.starts
 
-    def _picks(self, axis: int, size: int) -> Array:
-        return self.starts[axis] + self.strides[axis] * np.arange(size)
+    def at(self, lengths: Lengths) -> "Slice":
+        return Slice(dims.resolve(self.starts, lengths), self.sizes, self.strides)
 
     def forward(self, array: Array, inputs: Sequence[Value]) -> Array | None:
-        axis = channels.axis_of(array)
-        if axis is None:
-            return array
-        size = self.sizes[axis]
-        return channels.compact(array.take(self._picks(axis, size), axis)) if isinstance(size, int) else None
+        return channels.sliced(array, self.starts, self.sizes, self.strides)
 
     def backward(self, array: Array, inputs: Sequence[Value]) -> Array | None:
         axis = channels.axis_of(array)
         if axis is None:
             return array
-        size = inputs[0].shape[axis]
-        if not isinstance(size, int):
+        size, start = inputs[0].shape[axis], self.starts[axis]
+        if not (isinstance(size, int) and isinstance(start, int)):
             return None
         # A channel that the slice skips takes a neighbour's entry: nothing reads its result.
-        return array.take((np.arange(size) - self.starts[axis]) // self.strides[axis], axis, mode="clip")
+        return array.take((np.arange(size) - start) // self.strides[axis], axis, mode="clip")
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
-        return arrays[0][np.ix_(*(self._picks(axis, size) for axis, size in enumerate(shape)))]
+        axes = zip(dims.fixed(self.starts), shape, self.strides, strict=True)
+        return arrays[0][np.ix_(*(start + stride * np.arange(size) for start, size, stride in axes))]
 
 
 @dataclass(frozen=True, eq=False)

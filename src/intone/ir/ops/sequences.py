@@ -42,7 +42,7 @@ class Scan(Operator):
             known and len(inputs) == len(self.parameters) > len(self.results) > 0,
             "its body does not match it",
         )
-        require(all(dims.is_fixed(value.shape) for value in self.body), "its body has an open dimension")
+        require(not any(value.symbols for value in self.body), "its body has a symbolic dimension")
         length, count = inputs[0].shape[0], len(inputs) - len(self.results)
         for index, (x, own) in enumerate(zip(inputs, self.parameters, strict=True)):
             matches = own.shape[0] == 1 and x.shape == (length if index < count else 1, *own.shape[1:])

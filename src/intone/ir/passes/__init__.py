@@ -18,6 +18,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
 
 
 def optimize(program: Program) -> Program:
+    guards = program.guards
     for run in PASSES:
         program = run(program)
-    return program
+    return Program(program.values, program.outputs, guards)

@@ -59,7 +59,7 @@ def _groups(old: Shape, new: Shape) -> list[tuple[range, range]]:
     while i < len(old) and j < len(new):
         stops = itertools.product(range(i + 1, len(old) + 1), range(j + 1, len(new) + 1))
         ends = (pair for pair in stops if (pair[0] == len(old)) == (pair[1] == len(new)))
-        m, n = next(pair for pair in ends if dims.same_size(old[i : pair[0]], new[j : pair[1]]))
+        m, n = next(pair for pair in ends if dims.size(old[i : pair[0]]) == dims.size(new[j : pair[1]]))
         groups.append((range(i, m), range(j, n)))
         i, j = m, n
     return groups
@@ -136,6 +136,6 @@ def _before(op: Operator, order: tuple[int, ...]) -> Operator | None:
             before, after = (tuple(amounts[axis] for axis in order) for amounts in (before, after))
             return ops.Pad(before, after, channels.transposed(value, order))
         case ops.Slice(starts, sizes, strides):
-            starts, strides = (tuple(numbers[axis] for axis in order) for numbers in (starts, strides))
-            return ops.Slice(starts, tuple(sizes[axis] for axis in order), strides)
+            starts, sizes = (tuple(numbers[axis] for axis in order) for numbers in (starts, sizes))
+            return ops.Slice(starts, sizes, tuple(strides[axis] for axis in order))
     return None

@@ -30,7 +30,8 @@ def transpose(build: Builder, node: Node, x: Quantized) -> Quantized:
 
 @lowers("Slice")
 def slice_(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Slice(node.attributes["starts"], node.output.dims, node.attributes["steps"]), x)
+    starts = tuple(n + dim * (n < 0) for n, dim in zip(node.attributes["starts"], x.codes.shape, strict=True))
+    return build.move(ops.Slice(starts, node.output.dims, node.attributes["steps"]), x)
 
 
 @lowers("Gather")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.dims import Open
+from intone.core.dims import Symbol, length_of
 from intone.graph import Graph, Tensor
 
 _COUNT = 48
@@ -18,20 +18,20 @@ _LONGEST = 1024  # attention's memory grows with the square of this
 Pieces = Mapping[Tensor, Array]
 
 
-def open_axes(graph: Graph) -> tuple[Open, dict[Tensor, int]] | None:
+def open_axes(graph: Graph) -> tuple[Symbol, dict[Tensor, int]] | None:
     """The one open dimension, and its axis in each input that has it."""
     found = [
-        (x.tensor, axis, dim)
+        (x.tensor, axis, symbol)
         for x in graph.inputs
         for axis, dim in enumerate(x.tensor.dims)
-        if isinstance(dim, Open)
+        if (symbol := length_of(dim))
     ]
     axes = {tensor: axis for tensor, axis, _ in found}
     return (found[0][2], axes) if len({dim for *_, dim in found}) == 1 and len(axes) == len(found) else None
 
 
 def splices(
-    dim: Open, axes: Mapping[Tensor, int], count: int, take: Callable[[int], Pieces]
+    dim: Symbol, axes: Mapping[Tensor, int], count: int, take: Callable[[int], Pieces]
 ) -> Iterator[tuple[int, Pieces]]:
     """Each with its length. It keeps one sample's first and last element, which mark the ends of a text."""
     rng, (first, axis) = np.random.default_rng(0), next(iter(axes.items()))

@@ -74,7 +74,7 @@ class SampleSet:
             if found := open_axes(graph):
                 for length, pieces in splices(*found, self.given, self._without_padding):
                     chunk = {tensor: x[None] for tensor, x in pieces.items()}
-                    self._append(f"a splice of the length {length}", chunk, {found[0].symbol: length})
+                    self._append(f"a splice of the length {length}", chunk, {found[0].name: length})
         except BaseException:
             self.close()
             raise

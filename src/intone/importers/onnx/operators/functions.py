@@ -8,9 +8,7 @@ from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant
 _MOST_POWER = 4  # of those that an even table holds
 
 
-@imports(
-    "Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSqconfig", "LeakyRelu", "Elu", "Softplus", "Mish"
-)
+@imports("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Softplus", "Mish")
 @imports("Selu", "Celu", "Softsign", "Sin", "Cos", "Atan", "Asinh")
 @imports("Exp", "Sinh", "Cosh", limits="Saturates at 64 times the largest result in the samples.")
 def function(node: OnnxNode) -> Operand:
@@ -29,7 +27,7 @@ def magnitude(node: OnnxNode, x: Operand) -> Operand:
     return node.function("Abs", x)
 
 
-@imports("Sqconfig")
+@imports("Swish")
 def swish(node: OnnxNode) -> Operand:
     x = node.input(0)
     gate = node.function("Sigmoid", node.binary("Mul", x, constant(node.get("alpha", 1.0))))
