@@ -8,6 +8,7 @@ import pytest
 from intone import Session
 from intone.core.encoding import Encoding
 from intone.graph import Graph, Node, Tensor
+from intone.graph import ops as real
 from intone.ir import Origin, interpret
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.rules import singular, softmax
@@ -114,8 +115,8 @@ def test_gelu_at_every_code(net, form, reach):
 def test_the_logarithm_and_the_root_at_every_magnitude():
     codes = np.r_[1 : 2**17, np.geomspace(2**17, 2**40, 200_000).astype(np.int64)]
     x, tensor = Quantized(variable("x", [len(codes)], 0, 2**40), Encoding(1.0)), Tensor(codes.shape)
-    log = singular.logarithm(BUILD, Node("Log", (tensor,), tensor), x)
-    root = singular.power(BUILD, Node("Sqrt", (tensor,), tensor), x)
+    log = singular.logarithm(BUILD, Node(real.Log(), (tensor,), tensor), x)
+    root = singular.power(BUILD, Node(real.Power(0.5), (tensor,), tensor), x)
     logs, roots = results([log.codes, root.codes], x=codes)
     assert np.abs(logs * log.scale - np.log(codes)).max() <= 4.7e-5
     assert (np.abs(roots * root.scale - np.sqrt(codes)) <= 1.6e-5 * np.sqrt(codes) + 2**20 * 2**-28).all()

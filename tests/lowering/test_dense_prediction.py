@@ -126,7 +126,7 @@ def test_branches_that_shapes_decide_are_folded(net):
     assert net.sqnr(model) > 60
 
 
-def test_a_branch_that_data_decides_is_refused(net):
+def test_both_branches_must_be_supported_if_data_decides(net):
     x = net.input([1, 4])
-    with pytest.raises(IntoneError, match=r'If: its condition depends on the data.*"if0"'):
+    with pytest.raises(IntoneError, match=r'If: at node .*Tan.* not supported.*"if0"'):
         net.quantize(branches(net, net.Less(net.ReduceSum(x, keepdims=0), 0.0), x, 1))

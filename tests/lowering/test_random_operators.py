@@ -19,10 +19,11 @@ from support.networks import Net, assert_same_bits
 COUNT = int(os.environ.get("INTONE_GRAPHS", 0))
 SEEDS = range(max(COUNT, 40))  # fewer would not have every operator
 MOST_REFUSED = 0.03
-# The tests of imports, attention, loops and detection build these.
+# The tests of imports, attention, loops, sizes and detection build these.
 NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalization Swish QuantizeLinear
 DequantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger Quant IntQuant BipolarQuant Trunc
-MultiThreshold""".split()  # noqa: SIM905
+MultiThreshold Einsum Shape Size Range ConstantOfShape SequenceAt SequenceConstruct SequenceEmpty
+SequenceInsert SequenceLength SplitToSequence ConcatFromSequence""".split()  # noqa: SIM905
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

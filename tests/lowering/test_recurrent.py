@@ -8,7 +8,7 @@ from onnx import helper
 import intone
 from intone import IntoneError, Session
 from intone.errors import VerificationError
-from intone.graph.ops.recurrent import Activation
+from intone.graph import ops as real
 from intone.importers.onnx.runtime import float_session
 from intone.ir import Value, ops
 from intone.ir.program import in_order
@@ -153,9 +153,9 @@ def test_bad_states(net, state, message):
 
 @pytest.mark.parametrize(("name", "bound"), [("Sigmoid", 4e-6), ("Tanh", 2.5e-5), ("HardSigmoid", 1e-6)])
 def test_the_error_of_a_gate_at_every_code(name, bound):
-    codes, function = np.arange((2 * recurrent.FARTHEST << recurrent.SUM_BITS) + 1), Activation(name)
+    codes, function = np.arange((2 * recurrent.FARTHEST << recurrent.SUM_BITS) + 1), getattr(real, name)()
     got = recurrent.gate_table(function).evaluate([codes], codes.shape) / 2**recurrent.GATE_BITS
-    assert np.abs(got - function(codes / 2**recurrent.SUM_BITS - recurrent.FARTHEST)).max() <= bound
+    assert np.abs(got - function.of(codes / 2**recurrent.SUM_BITS - recurrent.FARTHEST)).max() <= bound
 
 
 def test_a_step_must_keep_the_range_of_its_state():

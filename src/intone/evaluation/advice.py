@@ -102,7 +102,7 @@ def _wider(found: Diagnosis, steps: Sequence[Promotion], total: float) -> Iterat
 
 
 def _narrower(found: Diagnosis, total: float) -> Iterator[Advice]:
-    sizes = {x: math.prod(x.source.node.inputs[1].shape) for x in found.effects if x.source.weights}
+    sizes = {x: math.prod(x.source.node.inputs[1].largest) for x in found.effects if x.source.weights}
     savings = {
         x: size * (x.source.bits - _NARROW_BITS) for x, size in sizes.items() if x.source.bits > _NARROW_BITS
     }

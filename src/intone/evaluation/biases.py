@@ -14,9 +14,9 @@ import numpy as np
 from intone.core.channels import Array
 from intone.data import Sample
 from intone.evaluation.simulated import NoiseSource, Simulated
-from intone.graph import Node, Tensor
+from intone.graph import AnyNode, Tensor
 from intone.graph.executor import Chunk, in_parallel
-from intone.graph.passes.gemm_fusion import channel_axis
+from intone.quantization.calibration.im2col import channel_axis
 from intone.quantization.simulate import Simulation
 
 Shifts = dict[int, Array]  # each channel's mean error, by the position of its product in the graph
@@ -43,7 +43,7 @@ class Case:
 
 def corrected(
     simulated: Simulated,
-    cases: Sequence[tuple[Case, Collection[Node]]],
+    cases: Sequence[tuple[Case, Collection[AnyNode]]],
     probes: Sequence[Sample],
     executor: futures.Executor | None,
 ) -> list[Case]:
@@ -65,7 +65,7 @@ def corrected(
     return [Case(case.sources, case.shifts | own) for case, own in zip(before, means, strict=True)]
 
 
-def _is_corrected(simulated: Simulated, node: Node) -> bool:
+def _is_corrected(simulated: Simulated, node: AnyNode) -> bool:
     own = simulated.weights.get(node)
     return own is not None and bool(
         (np.abs(own.bias - node.inputs[2].constant) > own.scales.sum(-1).ravel()).any()
@@ -85,11 +85,11 @@ class _Errors:
     def __call__(self, sample: Sample) -> list[dict[int, Array]]:
         nodes, (part, exact) = self.simulated.graph.nodes, self.simulated.exact(sample)
 
-        def sums(node: Node, actual: Chunk) -> Array:
+        def sums(node: AnyNode, actual: Chunk) -> Array:
             """Of each channel's errors, and then their count."""
             error, axis = (
                 part.real(node.output, actual[node.output] - exact[node.output])[0],
-                channel_axis(node),
+                channel_axis(node),  # type: ignore[arg-type]
             )
             rows = np.moveaxis(error, axis, 0).reshape(error.shape[axis], -1)
             return np.append(rows.sum(1, np.float64), rows.shape[1])

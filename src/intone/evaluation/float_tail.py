@@ -11,7 +11,7 @@ from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError
 from intone.evaluation.original import original_outputs
-from intone.importers.onnx.cut import tail_of
+from intone.importers.onnx.cut import outputs_at, tail_of
 from intone.importers.onnx.model import OnnxModel
 from intone.importers.onnx.runtime import float_session
 from intone.model import Model, Port
@@ -60,7 +60,7 @@ class Tail:
         shapes = {
             port.name: Batch(self._batch, lengths).shape(port) for port in self._inputs if not port.trim
         }
-        return list(self._source.folded(shapes).graph.outputs)
+        return outputs_at(self._source, shapes)
 
     def _port(self, name: str, value: onnx_ir.Value, shorter: onnx_ir.Value) -> Port:
         """An axis whose size depends on the sample is described as one with spare rows."""

@@ -47,7 +47,7 @@ def _shares(model: Model, sources: Sequence[NoiseSource]) -> dict[NoiseSource, f
     work = Counter[str]()
     for value in model.program.values:
         work[value.origin.node] += value.cost * value.op.is_product
-    sizes = {own: math.prod((own.tensor or own.node.inputs[1]).shape) for own in sources}
+    sizes = {own: math.prod((own.tensor or own.node.inputs[1]).largest) for own in sources}
     totals = Counter[str]()
     for source, size in sizes.items():
         totals[source.kind] += size

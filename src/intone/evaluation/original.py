@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from intone.core import dims
 from intone.errors import IntoneError
 from intone.graph import Graph
 from intone.graph.passes.counts import with_counts
 from intone.graph.passes.sentence_embedding import with_embedding
 from intone.importers.onnx.cut import body_of, tensors_of
-from intone.importers.onnx.load import load_graph, requested_shapes
+from intone.importers.onnx.load import graph_at
 from intone.importers.onnx.model import OnnxModel, read_model
 from intone.model import Model, Port
+from intone.model.ports import batch_axes
 
 
 def original_outputs(model: Model) -> list[Port]:
@@ -39,21 +39,13 @@ def _check_names(model: Model, source: OnnxModel) -> None:
 
 
 def graph_of(model: Model, source: OnnxModel) -> Graph:
-    shapes = requested_shapes(source, {port.name: _declared(port) for port in model.inputs})
-    largest = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
-    graph = load_graph(source, shapes, [largest])
+    shapes, batches = {x.name: x.shape for x in model.inputs}, batch_axes(model.inputs)
+    graph = graph_at(
+        source,
+        shapes,
+        {name: axis for name, axis in batches.items() if axis is not None},
+        model.program.lengths_near(model.program.symbols),
+    )
     embedding = model.outputs[-1].embedding
     graph = with_embedding(graph, embedding.pooling, embedding.normalize) if embedding else graph
     return with_counts(graph)[0]
-
-
-def _declared(port: Port) -> tuple[int | str, ...]:
-    """As the option `shapes` would have it."""
-    return tuple(
-        "batch"
-        if axis == port.batch_axis
-        else f"{x.name}<={x.bound}"
-        if (x := dims.length_of(dim))
-        else dims.most(dim)
-        for axis, dim in enumerate(port.shape)
-    )

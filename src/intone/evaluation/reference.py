@@ -13,7 +13,7 @@ from intone.errors import IntoneError
 from intone.evaluation.original import graph_of, original_outputs, source_of
 from intone.evaluation.tokens import Tokens, has_tokens
 from intone.graph import Graph
-from intone.graph.executor import Executor, forward
+from intone.graph.executor import Extent, forward
 from intone.importers.onnx.runtime import float_session
 from intone.model import Model
 from intone.model.ports import batch_axes
@@ -42,8 +42,8 @@ class Original:
         return Tokens(self._model, self.source) if has_tokens(self._model, self.source) else None
 
     @functools.cached_property
-    def _graph(self) -> tuple[Graph, Executor]:
-        return graph_of(self._model, self.source), Executor()
+    def _graph(self) -> Graph:
+        return graph_of(self._model, self.source)
 
     def _by_runtime(self, session: Any, sample: Sample) -> dict[str, Array]:
         try:
@@ -54,13 +54,15 @@ class Original:
 
     def _by_nodes(self, sample: Sample) -> dict[str, Array]:
         """In float, a node at a time. ONNX Runtime lacks QONNX, and its own int8 kernels can saturate."""
-        graph, executor = self._graph
-        ends, step = graph.outputs, functools.partial(executor.run, lengths=sample.lengths)
+        graph, ends = self._graph, self._graph.outputs
         live = forward(
-            graph.nodes, chunk_of(graph, sample), [y.tensor for y in ends if y.tensor.data is None], step
+            graph.nodes,
+            chunk_of(graph, sample),
+            Extent(1, sample.lengths),
+            [y.tensor for y in ends if y.tensor.data is None],
         )
         outputs = {
-            y.name: (live[y.tensor][0] if y.tensor in live else y.tensor.at(sample.lengths).constant).reshape(
+            y.name: (live[y.tensor][0] if y.tensor in live else y.tensor.at(sample.lengths)).reshape(
                 dims.resolve(y.shape, sample.lengths)
             )
             for y in ends

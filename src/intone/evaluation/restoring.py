@@ -18,9 +18,8 @@ from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.metrics import Fidelity, Meter
 from intone.evaluation.probes import pick, probe_count, rereadable
 from intone.evaluation.simulated import Simulated
-from intone.graph import Graph, Node, Tensor
+from intone.graph import AnyNode, Graph, Tensor, ops
 from intone.graph.executor import in_parallel
-from intone.graph.graph import PRODUCTS
 from intone.model import Model
 from intone.quantization.options import matches
 from intone.quantization.simulate import Simulation
@@ -68,8 +67,8 @@ def restore(
     return Restoration(program, before, after, list(dict.fromkeys(node.name for node in restored)))
 
 
-def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[Node]:
-    nodes, rounding = set[Node](), {node for own in simulated.sources for node in own.nodes}
+def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[AnyNode]:
+    nodes, rounding = set[AnyNode](), {node for own in simulated.sources for node in own.nodes}
     for pattern in patterns:
         own = {node for node in simulated.graph.nodes if matches(pattern, node.names)}
         if not own:
@@ -85,14 +84,14 @@ def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[Node]:
     return nodes
 
 
-def _later_products(graph: Graph, restored: Collection[Node]) -> list[list[Node]]:
+def _later_products(graph: Graph, restored: Collection[AnyNode]) -> list[list[AnyNode]]:
     """Those that the restored nodes reach, in stages: none reads what another of its stage gives."""
-    depths, stages = dict[Tensor, int](), list[list[Node]]()
+    depths, stages = dict[Tensor, int](), list[list[AnyNode]]()
     for node in graph.nodes:
         reached = [depths[x] for x in node.variables if x in depths]
         if reached or node in restored:
             depth = max(reached, default=0)
-            is_later = node.op in PRODUCTS and node not in restored
+            is_later = isinstance(node.op, ops.Gemm) and node not in restored
             if is_later:
                 stages += [[]] if depth == len(stages) else []
                 stages[depth].append(node)

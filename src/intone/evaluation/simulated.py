@@ -1,7 +1,7 @@
 """A model as the original's float graph with sources of noise, each of which can be left out."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -11,9 +11,8 @@ import numpy as np
 from intone.data import Sample
 from intone.evaluation.original import graph_of, source_of
 from intone.export.onnx.recovered import Recovered, recover
-from intone.graph import Graph, Node, Tensor
-from intone.graph.executor import Chunk, Executor
-from intone.graph.graph import PRODUCTS
+from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph.executor import Chunk
 from intone.model import Model
 from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of
 from intone.quantization.calibration.sample_set import Part
@@ -31,14 +30,14 @@ class NoiseSource:
     """Of noise: a layer's rounded weights, the rounding of a tensor that it reads, or that of an output."""
 
     kind: Kind
-    nodes: tuple[Node, ...]  # whose options decide it. It counts as the first one's.
+    nodes: tuple[AnyNode, ...]  # whose options decide it. It counts as the first one's.
     bits: int
     weights: Weights | Embedding | None = None
     tensor: Tensor | None = None
     rounding: QParams | None = None
 
     @property
-    def node(self) -> Node:
+    def node(self) -> AnyNode:
         return self.nodes[0]
 
     @property
@@ -51,8 +50,7 @@ class NoiseSource:
 class Simulated:
     graph: Graph
     sources: tuple[NoiseSource, ...]  # in the order of their nodes
-    weights: dict[Node, Weights]
-    run: Executor = field(default_factory=Executor)
+    weights: dict[AnyNode, Weights]
 
     @staticmethod
     def of(model: Model, against: Path) -> "Simulated":
@@ -77,18 +75,21 @@ class Simulated:
     def left_out(self) -> list[str]:
         """The nodes with weights or tables that stay in float here, though the program rounds them."""
         rounded = {source.node for source in self.sources if source.weights}
-        kinds = (*PRODUCTS, "Embedding")
         nodes = (
             node
             for node in self.graph.nodes
-            if node.op == "Recur"
-            or (node.op in kinds and node.inputs[1].grid is None and node not in rounded)
+            if isinstance(node.op, ops.Recurrent)
+            or (
+                isinstance(node.op, ops.Gemm | ops.Embedding)
+                and node.inputs[1].grid is None
+                and node not in rounded
+            )
         )
         return list(dict.fromkeys(node.name for node in nodes))
 
     def simulation(self, sources: Iterable[NoiseSource]) -> Simulation:
         """With these sources alone."""
-        roundings, reads, replaced = {}, dict[Node, QParams](), {}
+        roundings, reads, replaced = {}, dict[AnyNode, QParams](), {}
         for source in sources:
             if source.weights:
                 replaced[source.node] = with_weights(source.node, source.weights)
@@ -96,7 +97,7 @@ class Simulated:
                 roundings[source.tensor] = source.rounding
             if source.kind == "input":
                 reads |= {node: self.weights[node].reads for node in source.nodes if node in self.weights}
-        return Simulation(self.run, roundings, reads, replaced)
+        return Simulation(roundings, reads, replaced)
 
     def inputs(self, sample: Sample) -> tuple[Part, Chunk]:
         chunk = chunk_of(self.graph, sample)
@@ -108,11 +109,11 @@ class Simulated:
     def exact(self, sample: Sample) -> tuple[Part, Chunk]:
         """Every tensor of the float model."""
         part, inputs = self.inputs(sample)
-        return part, Simulation(self.run).forward(self.graph.nodes, part, inputs, self.graph.users)
+        return part, Simulation().forward(self.graph.nodes, part, inputs, self.graph.users)
 
     @cached_property
     def _real(self) -> PaddingMask:
-        return PaddingMask(self.graph, self.run)
+        return PaddingMask(self.graph)
 
 
 def _of_point(graph: Graph, point: QuantPoint, found: Recovered) -> NoiseSource | None:

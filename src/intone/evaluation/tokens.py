@@ -1,6 +1,5 @@
 """What a comparison with the original needs of its graph: the padding, and an appended embedding."""
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from intone.core.channels import Array
 from intone.data import Sample
 from intone.evaluation.original import graph_of
-from intone.graph.executor import Executor, forward
+from intone.graph.executor import Extent, forward
 from intone.graph.graph import needed
 from intone.importers.onnx.model import OnnxModel
 from intone.model import Model
@@ -30,16 +29,16 @@ def _has_rows(model: Model) -> bool:
 
 class Tokens:
     def __init__(self, model: Model, source: OnnxModel) -> None:
-        self._graph, self._run = graph_of(model, source), Executor()
-        self._positions = PaddingMask(self._graph, self._run)
+        self._graph = graph_of(model, source)
+        self._positions = PaddingMask(self._graph)
 
     def embedding(self, sample: Sample, first: Array) -> Array:
         """In float, from the original's first output."""
-        graph, step = self._graph, functools.partial(self._run.run, lengths=sample.lengths)
+        graph = self._graph
         start, end = graph.outputs[0].tensor, graph.outputs[-1].tensor
         nodes = needed([node for node in graph.nodes if node.output is not start], [end])
         live = chunk_of(graph, sample) | {start: first.astype(np.float32)[None]}
-        return np.asarray(forward(nodes, live, [end], step)[end][0])
+        return np.asarray(forward(nodes, live, Extent(1, sample.lengths), [end])[end][0])
 
     def without_padding(self, sample: Sample, outputs: Mapping[str, Array]) -> dict[str, Array]:
         found = self._positions.of(chunk_of(self._graph, sample), sample.lengths)

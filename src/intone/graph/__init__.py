@@ -1,5 +1,5 @@
 """The float graph, which belongs to no file format."""
 
-from intone.graph.graph import Graph, Node, Tensor, Terminal
+from intone.graph.graph import AnyNode, Graph, Node, Tensor, Terminal, matching
 
-__all__ = ["Graph", "Node", "Tensor", "Terminal"]
+__all__ = ["AnyNode", "Graph", "Node", "Tensor", "Terminal", "matching"]

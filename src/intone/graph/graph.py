@@ -1,101 +1,48 @@
-"""The canonical float graph: one sample, known shapes, and few operators with one output each.
-
-| operator | inputs | attributes |
-|---|---|---|
-| Conv | x, constant weights, constant bias | strides, dilations, pads, group |
-| Dense | x [..., k], constant weights [k, n], constant bias | |
-| Embedding | ids, a constant table [rows, n] | |
-| MatMul, Add, Sub, Mul | two of one rank; of Add and Mul the second may be constant | |
-| Div, Max, Min | two of one rank | |
-| Quotient, Remainder | two of one rank, which hold whole numbers | truncates: else the quotient rounds down |
-| Floor, Round | x | |
-| Log, Sqrt | x | |
-| Power | x | exponent |
-| Equal, Less | two of one rank; the result is 1 or 0 | |
-| Where | a condition of 1 and 0, and two choices, all of one rank | |
-| Normalize | x; gives d / sqrt(mean(d * d) + epsilon) | axes, epsilon, centred: d is x less its mean |
-| Softmax | x, keep: where that is 0 the result is 0, and x does not count | axis |
-| Attend | x, keep, v; the result is that softmax along the last axis, times the matrix v | |
-| Clip | x | min, max |
-| Quantize | x, and constants along one axis; the result is the codes | quantizer |
-| Function | x | steps: any function of one number, as ONNX operators |
-| MaxPool, AveragePool | x | kernel_shape, strides, dilations, pads, ceil_mode, count_include_pad |
-| ReduceSum, ReduceMean, ReduceMax, ReduceMin | x | axes, which stay with size 1 |
-| Concat, Gather | as in ONNX; Gather's indices are constant | axis |
-| Pick | x and indices of one rank, which broadcast along the other axes: ONNX's GatherElements | axis |
-| Resample | x; each result is a weighted sum along the axis | axis; indices and weights, [taps][results] |
-| Interleave | x [rows, phases * channels, *space]: see `interleaving.py` | blocks, starts, phases_first |
-| Reshape, Expand | x | none: the output's shape says all |
-| Transpose | x | perm |
-| Slice | x | starts and steps, for every axis; on an open axis a negative start counts from the end |
-| Pad | x | pads, value |
-| Recur | see `cells.py` | cell, axes |
-| TopK | x; the result is the positions of its extremes | axis, which is the last; largest |
-| Suppress | boxes, scores; gives rows of image, class, box and 1, then zeros | count, overlap, floor |
-
-Axes are never negative, and a scalar has the shape (1,).
-"""
+"""The float graph: one sample, derived shapes, and few operators with one result each."""
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from intone.core import channels, dims
 from intone.core.channels import Array
-from intone.core.dims import Shape
-from intone.core.encoding import MASKING as MASKING
+from intone.core.dims import Lengths, Shape
+from intone.core.guards import Guard
+from intone.graph import ops
 
-PRODUCTS = ("Conv", "Dense")
-MOVEMENTS = ("Reshape", "Expand", "Transpose", "Slice", "Gather")
-STEEP = ("Log", "Sqrt", "Power", "Div")  # without a bound on the slope, as their last input nears zero
-ELEMENTWISE = (
-    *("Add", "Sub", "Mul", "Max", "Min", "Quotient", "Remainder", "Floor", "Round"),
-    *("Equal", "Less", "Where", "Clip", "Function", "Quantize"),
-    *STEEP,
-)
-
-_KEEP_WHOLE = (
-    *MOVEMENTS,
-    "Add",
-    "Sub",
-    "Mul",
-    "MatMul",
-    "Clip",
-    "Concat",
-    "ReduceSum",
-    "ReduceMax",
-    "ReduceMin",
-    "Max",
-    "Min",
-    "Pick",
-)
-_NEARLY = 1e-6  # counts are kept from zero by constants such as 1e-9, which no code can hold
+OpT = TypeVar("OpT", bound=ops.Op, covariant=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    shape: tuple[int, ...]  # at the bound of each open dimension
+    """A scalar has the shape (1,).
+
+    A constant may have open axes, as a table of positions has. Its data is then made for the bound, and a
+    shorter length takes the start of it. Where nothing changes along such an axis, the data may have size 1.
+    """
+
+    shape: Shape
     name: str = ""  # in the original model, where it has one there
-    data: Array | None = None  # of a constant; at a shorter length it is the start of this
-    open: Shape | None = None  # the shape, if it has open dimensions
+    data: Array | None = None
     grid: Array | None = None  # of a constant that came quantized: each element's scale
 
     @staticmethod
     def of(data: Array, name: str = "", grid: Array | None = None) -> "Tensor":
         shape = data.shape or (1,)
-        return Tensor(shape, name, data.reshape(shape), grid=None if grid is None else grid.reshape(shape))
+        return Tensor(shape, name, data.reshape(shape), None if grid is None else grid.reshape(shape))
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     @property
-    def dims(self) -> Shape:
-        return self.open or self.shape
+    def largest(self) -> tuple[int, ...]:
+        """Its shape at the bounds."""
+        return tuple(map(dims.most, self.shape))
 
     @property
     def constant(self) -> Array:
@@ -103,49 +50,55 @@ class Tensor:
         return self.data
 
     @property
+    def number(self) -> float | None:
+        """Of a constant whose elements are all the same."""
+        is_uniform = self.data is not None and self.data.size and channels.compact(self.data).size == 1
+        return float(self.constant.flat[0]) if is_uniform else None
+
+    @property
     def varies_with_length(self) -> bool:
-        """Whether a constant changes along an open axis, as positions do."""
-        return not dims.is_fixed([self.dims[i] for i in channels.long_axes(channels.compact(self.constant))])
+        """Whether a constant changes along an open axis."""
+        return not dims.is_fixed([self.shape[i] for i in channels.long_axes(channels.compact(self.constant))])
 
-    def at(self, lengths: Mapping[str, int]) -> "Tensor":
-        """With its open dimensions fixed."""
-        if self.open is None:
-            return self
-        shape = dims.resolve(self.open, lengths)
-        return Tensor(shape, self.name, None if self.data is None else self.data[*map(slice, shape)])
-
-
-@dataclass(frozen=True)
-class Step:
-    """Of a Function. A float argument is itself; the int 0 is the input, and 1 and up are earlier steps."""
-
-    op: str
-    arguments: tuple[int | float, ...]
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    def at(self, lengths: Lengths) -> Array:
+        """A constant's data."""
+        if dims.is_fixed(self.shape):
+            return self.constant
+        shape = dims.resolve(self.shape, lengths)
+        return np.broadcast_to(self.constant[*map(slice, shape)], shape)
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    op: str
+class Node(Generic[OpT]):
+    op: OpT
     inputs: tuple[Tensor, ...]
     output: Tensor
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    name: str = ""  # of the ONNX node that it came from
+    name: str = ""  # of the original's node that it came from
     source_op: str = ""  # and that node's operator
+    aliases: tuple[str, ...] = ()  # other operators that could have been written there
 
     @property
     def names(self) -> tuple[str, ...]:
-        """What a pattern in `layers` can match. Exporters write one dense layer as Gemm or as MatMul."""
-        return (self.name, self.source_op, *["MatMul"] * (self.source_op == "Gemm"))
+        """What a pattern in `layers` can match."""
+        return (self.name, self.source_op, *self.aliases)
 
     @property
     def variables(self) -> list[Tensor]:
         return [tensor for tensor in self.inputs if tensor.data is None]
 
-    def at(self, lengths: Mapping[str, int]) -> "Node":
-        """With its open dimensions fixed. Its tensors are then no longer those of the graph."""
-        inputs = tuple(tensor.at(lengths) for tensor in self.inputs)
-        return dataclasses.replace(self, inputs=inputs, output=self.output.at(lengths))
+    @property
+    def shapes(self) -> list[Shape]:
+        return [tensor.shape for tensor in self.inputs]
+
+    @cached_property
+    def axes(self) -> ops.AxisMap:
+        return self.op.axes(*self.shapes)
+
+    def __str__(self) -> str:
+        return f'node "{self.name}" ({self.source_op})'
+
+
+AnyNode = Node[ops.Op]
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,26 +111,34 @@ class Terminal:
     is_scalar: bool = False
     batch_axis: int | None = None
     was_open: bool = False  # the file left a dimension open that is now fixed
+    masked: float | None = (
+        None  # of an output that an `ops.Hide` gives: the original's number where that hides
+    )
 
     @property
     def shape(self) -> Shape:
-        return () if self.is_scalar else self.tensor.dims
+        return () if self.is_scalar else self.tensor.shape
+
+    @property
+    def is_real(self) -> bool:
+        return self.dtype.startswith("float")
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     inputs: tuple[Terminal, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[AnyNode, ...]
     outputs: tuple[Terminal, ...]
+    guards: tuple[Guard, ...] = ()
 
     @cached_property
-    def producers(self) -> dict[Tensor, Node]:
+    def producers(self) -> dict[Tensor, AnyNode]:
         return {node.output: node for node in self.nodes}
 
     @cached_property
-    def users(self) -> dict[Tensor, list[Node]]:
+    def users(self) -> dict[Tensor, list[AnyNode]]:
         """Of each variable tensor, inputs first and then in the order of the nodes."""
-        users: dict[Tensor, list[Node]] = {terminal.tensor: [] for terminal in self.inputs}
+        users: dict[Tensor, list[AnyNode]] = {terminal.tensor: [] for terminal in self.inputs}
         for node in self.nodes:
             users[node.output] = []
             for tensor in node.variables:
@@ -190,48 +151,74 @@ class Graph:
         return {tensor: index for index, tensor in enumerate(self.users)}
 
     @cached_property
+    def results(self) -> set[Tensor]:
+        return {terminal.tensor for terminal in self.outputs}
+
+    @cached_property
+    def symbols(self) -> list[dims.Symbol]:
+        return dims.symbols_in(dim for terminal in self.inputs for dim in terminal.shape)
+
+    @cached_property
     def integers(self) -> set[Tensor]:
         """The variables that hold whole numbers for every input, such as ids, masks and counts."""
-        found = {terminal.tensor for terminal in self.inputs if not terminal.dtype.startswith("float")}
+        found = {terminal.tensor for terminal in self.inputs if not terminal.is_real}
         for node in self.nodes:
-            if gives_integers(node, found):
+            slack = ops.NEARLY if isinstance(node.op, ops.Add) else 0
+            # Large constants are looked at only where they could decide it.
+            hopeful = [x in found or x.data is not None for x in node.inputs]
+            if node.op.is_whole(hopeful) and node.op.is_whole(
+                [x in found if x.data is None else is_whole(x.data, slack) for x in node.inputs]
+            ):
                 found.add(node.output)
         return found
 
     @cached_property
     def is_quantized(self) -> bool:
         """Whether any of it came with codes and scales of its own."""
-        has_codes = any(x.grid is not None for node in self.nodes for x in node.inputs)
-        return has_codes or any(node.op == "Quantize" for node in self.nodes)
+        return any(x.grid is not None for node in self.nodes for x in node.inputs) or bool(
+            self.of(ops.Quantize)
+        )
 
-    def ancestors(self, tensor: Tensor) -> list[Node]:
+    def of(self, kind: type[OpT]) -> list[Node[OpT]]:
+        """The nodes with such an operator."""
+        return [found for node in self.nodes if (found := matching(node, kind))]
+
+    def producer(self, tensor: Tensor, kind: type[OpT]) -> Node[OpT] | None:
+        return matching(self.producers.get(tensor), kind)
+
+    def ancestors(self, tensor: Tensor) -> list[AnyNode]:
         """The nodes that compute it, in order."""
         return needed(self.nodes, [tensor])
 
-    def sole_user(self, tensor: Tensor) -> Node | None:
+    def sole_user(self, tensor: Tensor) -> AnyNode | None:
         """The one node that needs this tensor, if nothing else does."""
         users = self.users[tensor]
-        is_output = any(terminal.tensor is tensor for terminal in self.outputs)
-        return users[0] if len(users) == 1 and not is_output else None
+        return users[0] if len(users) == 1 and tensor not in self.results else None
 
-    def with_nodes(self, nodes: Sequence[Node]) -> "Graph":
+    def with_nodes(self, nodes: Iterable[AnyNode]) -> "Graph":
         """The graph of those of these nodes that an output needs."""
-        return Graph(self.inputs, tuple(needed(nodes, [y.tensor for y in self.outputs])), self.outputs)
+        return dataclasses.replace(self, nodes=tuple(needed(list(nodes), self.results)))
 
-    def with_tensors(self, replace: Callable[[Tensor], Tensor]) -> "Graph":
-        """`replace` must give the same tensor each time that it is asked for one."""
+    def with_tensors(self, replace: Callable[[Tensor], Tensor] | Mapping[Tensor, Tensor]) -> "Graph":
+        """A function must give the same tensor each time that it is asked for one."""
+        new = replace if callable(replace) else lambda tensor: replace.get(tensor, tensor)
         inputs, outputs = (
-            tuple(dataclasses.replace(terminal, tensor=replace(terminal.tensor)) for terminal in own)
-            for own in (self.inputs, self.outputs)
+            tuple(dataclasses.replace(terminal, tensor=new(terminal.tensor)) for terminal in terminals)
+            for terminals in (self.inputs, self.outputs)
         )
         nodes = (
-            dataclasses.replace(node, inputs=tuple(map(replace, node.inputs)), output=replace(node.output))
+            dataclasses.replace(node, inputs=tuple(map(new, node.inputs)), output=new(node.output))
             for node in self.nodes
         )
-        return Graph(inputs, tuple(nodes), outputs)
+        return Graph(inputs, tuple(nodes), outputs, self.guards)
 
 
-def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
+def matching(node: AnyNode | None, kind: type[OpT]) -> Node[OpT] | None:
+    """The node, if it has such an operator."""
+    return node if node and isinstance(node.op, kind) else None  # type: ignore[return-value]
+
+
+def needed(nodes: Sequence[AnyNode], results: Iterable[Tensor]) -> list[AnyNode]:
     live, kept = set(results), []
     for node in reversed(nodes):
         if node.output in live:
@@ -240,26 +227,6 @@ def needed(nodes: Sequence[Node], results: Iterable[Tensor]) -> list[Node]:
     return kept[::-1]
 
 
-def gives_integers(node: Node, integers: Container[Tensor]) -> bool:
-    """Whether the node's output is whole, given that these variables are."""
-    if node.op in (
-        "Equal",
-        "Less",
-        "Quantize",
-        "Quotient",
-        "Remainder",
-        "Floor",
-        "Round",
-        "TopK",
-        "Suppress",
-    ):
-        return True
-    operands = (
-        node.inputs[1:] if node.op == "Where" else node.inputs[:1] if node.op == "Pick" else node.inputs
-    )
-    if node.op not in (*_KEEP_WHOLE, "Where") or any(x.data is None and x not in integers for x in operands):
-        return False
-    limits = [np.array(x) for x in node.attributes.values() if abs(x) < 2**31] if node.op == "Clip" else []
-    constants = [*limits, *(x.data.astype(np.float64) for x in operands if x.data is not None)]
-    nearly = _NEARLY if node.op in ("Add", "Clip") else 0
-    return all(np.abs(x).max() < 2**31 and np.abs(x - np.rint(x)).max() <= nearly for x in constants)
+def is_whole(data: Array, slack: float = 0) -> bool:
+    reals = channels.compact(data).astype(np.float64)
+    return bool(np.abs(reals).max() < 2**31 and np.abs(reals - np.rint(reals)).max() <= slack)

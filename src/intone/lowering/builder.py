@@ -11,7 +11,7 @@ from intone.core.channels import Array
 from intone.core.encoding import Encoding, binary_scale
 from intone.errors import IntoneError
 from intone.graph import Graph, Tensor
-from intone.ir import Operator, Origin, Shape, Value, ops
+from intone.ir import Dim, Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
 from intone.quantization.options import RequantizeMode
 from intone.quantization.plan import Plan, QParams
@@ -20,6 +20,16 @@ CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise fac
 _FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale
 _GIVEN_BITS = 28  # the same, between a model's own quantizers: finer than float32
 _FACTOR_BITS = 15  # of the explicit factor that stands in for a multiplier in the mode "shift"
+_ON_SIZES: dict[str, Operator] = {
+    "+": ops.Add(),
+    "-": ops.Sub(),
+    "*": ops.Mul(),
+    "//": ops.Div(),
+    "min": ops.Min(),
+    "max": ops.Max(),
+    "<": ops.Compare("less"),
+    "==": ops.Compare("equal"),
+}
 
 
 @dataclass(frozen=True)
@@ -120,7 +130,27 @@ class Builder:
         if 1 < scale <= 2**CONSTANT_BITS and not (reals % 1).any():
             scale, limit = 1.0, 2**31
         codes = self.integers(np.clip(reals / scale, -limit, limit))
-        return Quantized(self.cut(codes, tensor.dims), Encoding(scale))
+        codes = self.cut(codes, tensor.shape)
+        return Quantized(self.filled(codes, tensor.shape), Encoding(scale))
+
+    def filled(self, x: Value, shape: Shape) -> Value:
+        return x if x.shape == shape else self.apply(ops.Broadcast(shape), x)
+
+    def size(self, dim: Dim) -> Value:
+        """As a value. A length is a sum of ones, so programs need no operator for it."""
+
+        def leaf(part: int | dims.Symbol) -> Value:
+            if isinstance(part, int):
+                return self.integers(part)
+            ones = self.filled(self.integers(1), (dims.symbol(part.name, part.bound, part.least),))
+            return self.clamp(self.apply(ops.Reduce("sum", (0,)), ones), part.least, part.bound)
+
+        def apply(function: str, a: Value, b: Value) -> Value:
+            return self.apply(
+                _ON_SIZES[function], a, self.clamp(b, 1, b.range.most) if function == "//" else b
+            )
+
+        return self.clamp(dims.fold(dim, leaf, apply), *dims.bounds(dim))
 
     def round(self, x: Quantized, rounding: QParams) -> Quantized:
         """Every requantize is made here, but for those that follow a model's own rule of rounding."""

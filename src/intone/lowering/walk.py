@@ -8,18 +8,21 @@ from typing import cast
 import numpy as np
 
 from intone.core.encoding import Encoding
-from intone.graph import Graph, Node, Tensor, Terminal
+from intone.graph import AnyNode, Graph, Tensor, Terminal
+from intone.graph import ops as real
 from intone.ir import Origin, Program, Value, ops, passes
 from intone.lowering import rules  # noqa: F401  (registers them)
 from intone.lowering.builder import Builder, Quantized
-from intone.lowering.registry import RULES
+from intone.lowering.registry import rule_for
 from intone.model import Model, Port
 from intone.model.ports import DType
 from intone.quantization.plan import Plan
 
 log = logging.getLogger(__name__)
 
-_ALIGNING = ("Add", "Sub", "Max", "Min", "Where")  # bring two operands to one scale, exactly if both have 1
+_ALIGNING = (
+    real.Add | real.Sub | real.Max | real.Min | real.Where
+)  # bring two operands to one scale, exactly if both have 1
 
 
 def lower(graph: Graph, plan: Plan) -> Model:
@@ -30,29 +33,38 @@ def lower(graph: Graph, plan: Plan) -> Model:
         build = _builder(plan, node, tensors)
         variables = [tensors[x] for x in node.variables]
         is_whole = node.output in graph.integers and not build.is_given
-        if is_whole and node.op in _ALIGNING and len(variables) > 1:
+        if is_whole and isinstance(node.op, _ALIGNING) and len(variables) > 1:
             variables = [Quantized(build.whole(x), Encoding(1.0)) for x in variables]
-        y = unrounded[node.output] = _labelled(RULES[node.op](build, node, *variables), node, variables)
+        y = unrounded[node.output] = _labelled(rule_for(node.op)(build, node, *variables), node, variables)
         if node.output in plan.roundings:
             y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])
         tensors[node.output] = y
         log.debug(
-            'node "%s" (%s): %s in %s, %s', node.name, node.op, y.codes.dtype, y.codes.range, y.encoding
+            'node "%s" (%s): %s in %s, %s',
+            node.name,
+            node.source_op,
+            y.codes.dtype,
+            y.codes.range,
+            y.encoding,
         )
         order.append(y.codes)
     results = [_output(terminal, graph, plan, unrounded) for terminal in graph.outputs]
     program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)
     outputs = tuple(_port(terminal, y) for terminal, y in zip(graph.outputs, results, strict=True))
-    return Model(passes.optimize(program), tuple(port for port, _, _ in inputs), outputs)
+    return Model(
+        passes.optimize(dataclasses.replace(program, guards=graph.guards)),
+        tuple(port for port, _, _ in inputs),
+        outputs,
+    )
 
 
-def _builder(plan: Plan, node: Node, lowered: Mapping[Tensor, Quantized]) -> Builder:
+def _builder(plan: Plan, node: AnyNode, lowered: Mapping[Tensor, Quantized]) -> Builder:
     return Builder(
         plan, Origin(node.name, node.source_op), plan.modes[node], lowered, node.output in plan.given
     )
 
 
-def _labelled(y: Quantized, node: Node, earlier: list[Quantized]) -> Quantized:
+def _labelled(y: Quantized, node: AnyNode, earlier: list[Quantized]) -> Quantized:
     """Record what a new value stands for."""
     if any(y.codes is x.codes for x in earlier):
         own = y.codes.origin
@@ -62,7 +74,9 @@ def _labelled(y: Quantized, node: Node, earlier: list[Quantized]) -> Quantized:
         return y
     origin = Origin(node.name, node.source_op, node.output.name, None, y.encoding)
     op, sources = y.codes.op, y.codes.inputs
-    if isinstance(op, ops.Transpose) and node.op != "Transpose":  # the layout pass will keep only its input
+    if isinstance(op, ops.Transpose) and not isinstance(
+        node.op, real.Transpose
+    ):  # the layout pass will keep only its input
         return Quantized(
             Value(op, sources[0].annotated(origin.transposed(op.inverse)), origin=origin), y.encoding
         )
@@ -75,7 +89,7 @@ def _port(terminal: Terminal, x: Quantized) -> Port:
 
 def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
     """The port, the program's input, and the same codes in the float graph's layout."""
-    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.dims
+    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.shape
     layout = ops.Transpose(plan.code_axes.get(terminal.name, tuple(range(len(shape)))))
     origin = Origin(tensor=terminal.name, encoding=rounding.encoding)
     op = ops.Input(terminal.name, tuple(shape[axis] for axis in layout.order), rounding.low, rounding.high)

@@ -14,7 +14,7 @@ import numpy as np
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
-from intone.graph import Graph, Tensor
+from intone.graph import Graph, Tensor, ops
 from intone.quantization.calibration import calibrators
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
@@ -122,13 +122,9 @@ def power_of_two(scale: Array) -> Array:
 
 def _hard_limits(graph: Graph, tensor: Tensor) -> tuple[float, float]:
     node = graph.producers.get(tensor)
-    if node and node.op == "Softmax":
+    if node and isinstance(node.op, ops.Softmax):
         return 0, 1
-    return (
-        (node.attributes["min"], node.attributes["max"])
-        if node and node.op == "Clip"
-        else (-math.inf, math.inf)
-    )
+    return (node.op.low, node.op.high) if node and isinstance(node.op, ops.Clip) else (-math.inf, math.inf)
 
 
 def _enough(limits: tuple[float, float], below: Array, above: Array) -> Array:
@@ -144,11 +140,9 @@ def _slices(point: QuantPoint, count: int, granularity: str | int) -> Array:
     """A number for each channel; those with the same one share a range."""
     slices = np.zeros(count, np.int64)
     if isinstance(granularity, int) and count > 1:
-        arriving, depth = (
-            point.uses[0].channels(point.tensor, point.axis),
-            weight_matrix(point.uses[0].node).shape[-1],
-        )
-        assert arriving is not None
+        gemm, arriving = point.uses[0].gemm, point.uses[0].channels(point.tensor, point.axis)
+        assert gemm and arriving
+        depth = weight_matrix(gemm).shape[-1]
         position = np.arange(len(arriving[0]))
         slices[arriving[0]] = position - position % depth % granularity
     return slices

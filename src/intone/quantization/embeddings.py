@@ -3,7 +3,7 @@
 import numpy as np
 
 from intone.core.channels import Array
-from intone.graph import Node
+from intone.graph import AnyNode
 from intone.quantization.activations import power_of_two
 from intone.quantization.options import LayerOptions
 from intone.quantization.plan import Embedding
@@ -12,11 +12,11 @@ _SMALL = 1 << 19  # elements, up to which 16 bits cost little: tables of positio
 _MOST_FACTOR = 4095
 
 
-def table_bits(node: Node, options: LayerOptions) -> int:
+def table_bits(node: AnyNode, options: LayerOptions) -> int:
     return options.weight_bits or (16 if node.inputs[1].constant.size <= _SMALL else 8)
 
 
-def round_table(node: Node, options: LayerOptions, bits: int) -> Embedding:
+def round_table(node: AnyNode, options: LayerOptions, bits: int) -> Embedding:
     """Each channel has a scale, and each row a whole factor, so a rare large token harms no other."""
     table, top = node.inputs[1].constant, 2 ** (bits - 1) - 1
     units, factors = np.ones(table.shape[1], np.float32), np.ones((1, 1))

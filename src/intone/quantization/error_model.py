@@ -4,7 +4,6 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.graph import Graph
-from intone.graph.graph import PRODUCTS
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.points import QuantPoint
@@ -22,8 +21,8 @@ class Noise:
         self._rows: list[tuple[Array, Array, int]] = []
         reach = np.zeros(count)
         for use in point.uses:
-            if use.node.op in PRODUCTS and (arriving := use.channels(point.tensor, point.axis)):
-                matrix = weight_matrix(use.node)
+            if use.gemm and (arriving := use.channels(point.tensor, point.axis)):
+                matrix = weight_matrix(use.gemm)
                 own, gain = (x.reshape(len(matrix), 1, -1) for x in arriving)
                 np.add.at(reach, own, np.square(matrix).sum((1, 2), np.float64)[:, None] * gain**2)
                 self._rows.append((own, (np.abs(matrix).max(2) * gain).astype(np.float32), matrix.shape[2]))

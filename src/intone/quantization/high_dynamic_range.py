@@ -8,8 +8,7 @@ import math
 import numpy as np
 
 from intone.core.encoding import Encoding
-from intone.graph import Graph, Tensor
-from intone.graph.graph import MOVEMENTS
+from intone.graph import Graph, Tensor, ops
 from intone.quantization.activations import power_of_two
 from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.statistics import Observed
@@ -24,12 +23,12 @@ _TERMS_BITS = 46  # of a sum of codes, which leaves 64 bits room for the weights
 
 def hdr_qparams(graph: Graph, point: QuantPoint, observed: Observed) -> QParams:
     bits, headroom = (_FACTOR_BITS, 2) if _is_factor(graph, point.tensor) else (_POWER_BITS, 4)
-    for use in point.uses:
-        bits = min(bits, _TERMS_BITS - math.prod(weight_matrix(use.node).shape[2:]).bit_length())
+    for gemm in filter(None, (use.gemm for use in point.uses)):
+        bits = min(bits, _TERMS_BITS - math.prod(weight_matrix(gemm).shape[2:]).bit_length())
     for node in graph.users[point.tensor]:
-        if node.op in ("ReduceSum", "ReduceMean"):
+        if isinstance(node.op, ops.ReduceSum | ops.ReduceMean):
             bits = min(
-                bits, 60 - (math.prod(point.tensor.shape) // math.prod(node.output.shape)).bit_length()
+                bits, 60 - (math.prod(point.tensor.largest) // math.prod(node.output.largest)).bit_length()
             )
     if point.tensor not in graph.producers and bits < _LONG_INPUT_BITS:
         bits = _SHORT_INPUT_BITS if point.uses else _LONG_INPUT_BITS
@@ -40,11 +39,13 @@ def hdr_qparams(graph: Graph, point: QuantPoint, observed: Observed) -> QParams:
 def _is_factor(graph: Graph, tensor: Tensor) -> bool:
     """Whether anything but a sum, a filter bank or a steep function reads it, before it is rounded again."""
     return any(
-        (node.op == "Mul" and len(node.variables) == 2)
-        or (node.op == "Div" and node.inputs[0] is tensor)
-        or node.op in ("Function", "Normalize")
+        (isinstance(node.op, ops.Mul) and len(node.variables) == 2)
+        or (isinstance(node.op, ops.Div) and node.inputs[0] is tensor)
+        or isinstance(node.op, ops.Function | ops.Normalize)
         or (
-            node.op in (*MOVEMENTS, "Add", "Sub", "Mul", "Clip", "Concat", "Where")
+            isinstance(
+                node.op, ops.Movement | ops.Add | ops.Sub | ops.Mul | ops.Clip | ops.Concat | ops.Where
+            )
             and _is_factor(graph, node.output)
         )
         for node in graph.users[tensor]

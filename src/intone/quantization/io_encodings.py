@@ -5,10 +5,9 @@ import dataclasses
 import numpy as np
 
 from intone.core import channels
-from intone.core.encoding import Encoding
+from intone.core.encoding import MASKING, Encoding
 from intone.errors import IntoneError
 from intone.graph import Graph, Terminal
-from intone.graph.graph import MASKING
 from intone.graph.input_roles import integer_limit, is_additive_mask, picked_among
 from intone.quantization.activations import covering, point_qparams
 from intone.quantization.calibration.lattice import find_lattice
@@ -115,7 +114,7 @@ def _integers(
 
 def _given_encoding(terminal: Terminal, point: QuantPoint, given: InputOptions) -> Encoding:
     numbers = given.scale or (), given.zero_point or (0.0,)
-    count = 1 if point.axis is None else terminal.tensor.shape[point.axis]
+    count = 1 if point.axis is None else terminal.tensor.largest[point.axis]
     if any(len(own) not in (1, count) for own in numbers):
         several = f", or one for each of its {count} channels" * (count > 1)
         raise IntoneError(

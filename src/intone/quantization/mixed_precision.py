@@ -12,9 +12,8 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.progress import track
-from intone.graph import Node, Tensor
+from intone.graph import AnyNode, Node, Tensor, ops
 from intone.graph.executor import Chunk, in_parallel
-from intone.quantization.calibration.im2col import weight_matrix
 from intone.quantization.calibration.sample_set import Part
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
@@ -23,7 +22,7 @@ from intone.quantization.unused_options import warn_of_unused_options
 
 log = logging.getLogger(__name__)
 
-Source = Tensor | Node  # of noise: a point, or a product's weights
+Source = Tensor | AnyNode  # of noise: a point, or a product's weights
 
 # Noise as a share of the variance of the worst output.
 _FAILING = 10**-2.0  # 20 dB: widen whatever it takes
@@ -93,7 +92,7 @@ def _with_more_probes(planner: Planner, own: Array) -> tuple[Planner, Array]:
     more = others[np.arange(count) * len(others) // count]
     expected = {y: dict(rows) for y, rows in statistics.expected.items()}
     for part, inputs in samples.chunks(more):
-        for y, rows in Simulation(planner.run).forward(planner.graph.nodes, part, inputs, expected).items():
+        for y, rows in Simulation().forward(planner.graph.nodes, part, inputs, expected).items():
             expected[y] |= zip(part.positions.tolist(), rows, strict=True)
     statistics = dataclasses.replace(statistics, expected=expected)
     return dataclasses.replace(planner, statistics=statistics), np.union1d(own, more)
@@ -180,7 +179,7 @@ def _noise_by_sample(planner: Planner, plan: Plan, probes: Array) -> Array:
         return np.zeros(len(probes))
     rounded = {node: with_weights(node, own) for node, own in plan.rounded.items()}
     reads = {node: weights.reads for node, weights in plan.weights.items()}
-    simulation = Simulation(planner.run, plan.roundings, reads, rounded)
+    simulation = Simulation(plan.roundings, reads, rounded)
 
     def errors(work: tuple[Part, Chunk]) -> Array:
         part, inputs = work
@@ -208,7 +207,7 @@ def _own_noise(
     total, seen = np.zeros((len(sources), len(outputs))), np.zeros((len(sources), 1))
     suspects = np.arange(len(sources))
     for part in track(samples.parts(probes), "Measuring each layer"):
-        exact = Simulation(planner.run).forward(graph.nodes, part, samples.take(part), graph.users)
+        exact = Simulation().forward(graph.nodes, part, samples.take(part), graph.users)
 
         def measure(source: Source, part: Part = part, exact: Chunk = exact) -> Array:
             actual = simulations[source].rerun(graph.nodes, part, exact, outputs)
@@ -226,17 +225,16 @@ def _only(planner: Planner, plan: Plan, source: Source) -> Simulation:
     if isinstance(source, Node):
         table = plan.embeddings.get(source)
         rounded = with_weights(source, table) if table else _alone(planner, plan, source)
-        return Simulation(planner.run, replaced={source: rounded})
+        return Simulation(replaced={source: rounded})
     readers = (use.node for use in planner.points[source].uses if use.node in plan.weights)
-    return Simulation(
-        planner.run, {source: plan.roundings[source]}, {x: plan.weights[x].reads for x in readers}
-    )
+    return Simulation({source: plan.roundings[source]}, {x: plan.weights[x].reads for x in readers})
 
 
-def _alone(planner: Planner, plan: Plan, node: Node) -> Node:
+def _alone(planner: Planner, plan: Plan, node: AnyNode) -> AnyNode:
     """The product with its rounded weights, and a bias that corrects for those alone."""
     weights = plan.weights[node]
-    error = weight_matrix(node) - weight_matrix(with_weights(node, weights))
+    assert isinstance(node.op, ops.Gemm)
+    error = node.op.matrix(node.inputs[1].constant - with_weights(node, weights).inputs[1].constant)
     shift = (
         (error * planner.statistics.means[node].reshape(len(error), 1, *error.shape[2:])).sum((2, 3)).ravel()
     )

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core.channels import Array
-from intone.graph import Node
-from intone.quantization.calibration.im2col import NOTHING, Total, patches, positions, weight_matrix
+from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total, patches, positions, weight_matrix
 
 _MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
 _ROWS_PER_TERM = 8  # more positions than this barely improve the estimate
@@ -23,7 +22,7 @@ class Moments:
     rows: int  # from which the covariance was estimated
 
 
-def measure(node: Node, chunks: Iterable[Array], count: int, covariance: bool, centred: bool) -> Moments:
+def measure(node: GemmNode, chunks: Iterable[Array], count: int, covariance: bool, centred: bool) -> Moments:
     """`chunks` hold the input's codes less their zero points, for `count` positions in all.
 
     A bias that is corrected takes the mean.
@@ -52,7 +51,7 @@ def measure(node: Node, chunks: Iterable[Array], count: int, covariance: bool, c
         for block, span in zip(blocks, spans, strict=True):
             for own, x in zip(block, batch[..., span], strict=True):
                 own += x.T @ x
-    mean = total.mean_patch(node)
+    mean = total.mean
     for block, span in zip(blocks, spans, strict=True):
         block /= max(rows, 1)
         rest = sums[:, span] / max(rows, 1)

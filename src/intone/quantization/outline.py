@@ -2,11 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-import numpy as np
-
 from intone.errors import IntoneError
-from intone.graph import Graph, Node, Tensor
-from intone.graph.graph import MASKING
+from intone.graph import AnyNode, Graph, Tensor, ops
 from intone.quantization import io_encodings
 from intone.quantization.embeddings import round_table, table_bits
 from intone.quantization.options import Options
@@ -24,7 +21,7 @@ def outline(
     points: Mapping[Tensor, QuantPoint],
     options: Options,
     roundings: Mapping[Tensor, QParams],
-    widened: Collection[Tensor | Node] = (),
+    widened: Collection[Tensor | AnyNode] = (),
 ) -> Plan:
     code_axes = {
         terminal.name: io_encodings.code_axes(terminal, points[terminal.tensor], layout)
@@ -32,7 +29,7 @@ def outline(
         if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
     }
     embeddings = {}
-    for node in (node for node in graph.nodes if node.op == "Embedding"):
+    for node in (node for node in graph.nodes if isinstance(node.op, ops.Embedding)):
         own = options.for_layer(node.names)
         bits = 16 if node in widened else table_bits(node, own)
         embeddings[node] = given_table(node) or round_table(node, own, bits)
@@ -46,7 +43,6 @@ def outline(
             x: "wide" if x.output in given else output_mode(graph, x.output, options) for x in graph.nodes
         },
         embeddings=embeddings,
-        masks={node for node in graph.nodes if node.op == "Where" and _hides(graph, node)},
         options=options,
         given=given,
     )
@@ -72,10 +68,3 @@ def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], opti
             "Give about 100 typical inputs (--data on the command line)."
         )
     return outline(graph, points, options, roundings)
-
-
-def _hides(graph: Graph, where: Node) -> bool:
-    user = graph.sole_user(where.output)
-    sign = {"ReduceMax": -1, "ReduceMin": 1}.get(user.op if user else "", 0)
-    constants = (x.data.astype(np.float64) for x in where.inputs[1:] if x.data is not None)
-    return any((x * sign >= MASKING).all() for x in constants)

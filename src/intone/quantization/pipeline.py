@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Callable, Mapping
 from concurrent import futures
 from contextlib import ExitStack, closing
@@ -21,7 +20,7 @@ from intone.core.images import ImagePreparation
 from intone.core.progress import track
 from intone.errors import IntoneError, suggestion
 from intone.graph import Graph, Terminal
-from intone.graph.executor import Executor
+from intone.graph.input_roles import is_additive_mask
 from intone.graph.passes.counts import Trims, with_counts
 from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
 from intone.importers.onnx.cut import body_of, body_outputs, tail_bytes, tail_of
@@ -30,7 +29,7 @@ from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.model.ports import Trim
 from intone.quantization.calibration.cache import saved_statistics
-from intone.quantization.calibration.intake import frames_of, graph_and_items, is_mask
+from intone.quantization.calibration.intake import frames_of, graph_and_items
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics, gather_statistics
 from intone.quantization.calibration.streams import fed_back
@@ -100,17 +99,16 @@ def quantize_file(
         if first and first.is_picture and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
         if first:
-            run = Executor()
-            frames = enumerate(track(frames_of(graph, first, items, options, run), "Reading samples"))
+            frames = enumerate(track(frames_of(graph, first, items, options), "Reading samples"))
             picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
-            samples = stack.enter_context(closing(SampleSet(graph, picked, run)))
-            plan, probes = _calibrated(Visitor(graph, samples, run, executor), options, trims)
+            samples = stack.enter_context(closing(SampleSet(graph, picked)))
+            plan, probes = _calibrated(Visitor(graph, samples, executor), options, trims)
             count = samples.given
         elif options.state:
             raise IntoneError("state needs samples: the frames of a stream, in their order.")
         else:
             plan, count, probes = plan_without_samples(graph, find_points(graph), options), 0, []
-    names = data.names_in(calibration, None if options.cut else math.prod(graph.outputs[0].tensor.shape))
+    names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
     model = _described(lower(graph, plan), graph, options, names, trims)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
@@ -136,7 +134,7 @@ def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan,
     else:
         statistics = gather_statistics(visitor, points)
     shared = state_qparams(pairs, points, statistics.observed)
-    plan = make_plan(Planner(graph, points, statistics, samples, visitor.run, options, shared))
+    plan = make_plan(Planner(graph, points, statistics, samples, options, shared))
     outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
     plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
     uneven = {*trims, *(count for _, count in trims.values())}
@@ -148,7 +146,7 @@ def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan,
 def _described(model: Model, graph: Graph, options: Options, names: data.Names, trims: Trims) -> Model:
     """With what the other commands need to read samples, and to compare it with the original."""
     pairs, counts = zip(model.inputs, graph.inputs, strict=True), {count for _, count in trims.values()}
-    inputs = tuple(dataclasses.replace(port, is_mask=is_mask(graph, x)) for port, x in pairs)
+    inputs = tuple(dataclasses.replace(port, is_mask=is_additive_mask(graph, x.tensor)) for port, x in pairs)
     if not graph.is_quantized:
         ranges = (x.range for x in model.program.inputs.values())
         inputs = tuple(

@@ -9,7 +9,7 @@ import numpy as np
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
-from intone.graph import Graph, Node, Tensor
+from intone.graph import AnyNode, Graph, Tensor
 from intone.quantization.options import Options, RequantizeMode
 
 
@@ -131,18 +131,17 @@ class Table:
 class Plan:
     graph: Graph
     roundings: Mapping[Tensor, QParams]
-    weights: Mapping[Node, Weights]
+    weights: Mapping[AnyNode, Weights]
     outputs: Mapping[str, QParams] = field(default_factory=dict)  # those that are not left wide
     code_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # inputs in a device's layout
-    modes: Mapping[Node, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
-    tables: Mapping[Node, Table] = field(default_factory=dict)
-    embeddings: Mapping[Node, Embedding] = field(default_factory=dict)
-    masks: Collection[Node] = ()  # each Where that hides values from a maximum or a minimum
+    modes: Mapping[AnyNode, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
+    tables: Mapping[AnyNode, Table] = field(default_factory=dict)
+    embeddings: Mapping[AnyNode, Embedding] = field(default_factory=dict)
     options: Options = field(default_factory=Options)
     given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
     reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
     widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
 
     @property
-    def rounded(self) -> dict[Node, Weights | Embedding]:
+    def rounded(self) -> dict[AnyNode, Weights | Embedding]:
         return {**self.weights, **self.embeddings}

@@ -10,12 +10,11 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.progress import track
-from intone.graph import Graph, Node, Tensor
-from intone.graph.executor import Executor, in_parallel
-from intone.graph.graph import PRODUCTS
-from intone.graph.passes.gemm_fusion import channel_axis
+from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph.executor import in_parallel
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
+from intone.quantization.calibration.im2col import channel_axis
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics
 from intone.quantization.high_dynamic_range import hdr_qparams
@@ -30,7 +29,7 @@ from intone.quantization.simulate import Simulation, Sweep
 from intone.quantization.tables import MOST_INDEX_BITS, index_bits, tabulate
 from intone.quantization.weights import Layer, round_weights
 
-Widened = Collection[Tensor | Node]  # points, and products whose weights, that get 16 bits
+Widened = Collection[Tensor | AnyNode]  # points, and products whose weights, that get 16 bits
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,6 @@ class Planner:
     points: Mapping[Tensor, QuantPoint]
     statistics: Statistics
     samples: SampleSet
-    run: Executor
     options: Options
     fixed: Mapping[Tensor, QParams] = dataclasses.field(default_factory=dict)  # inputs that are fed back
 
@@ -67,7 +65,7 @@ class Planner:
         point, observed = self.points[tensor], self.statistics.observed[tensor]
         if point.is_hdr and not (qconfig.is_given and point.uses):
             return hdr_qparams(self.graph, point, observed)
-        is_index = any(node.op == "Function" for node in self.graph.users[tensor])
+        is_index = any(isinstance(node.op, ops.Function) for node in self.graph.users[tensor])
         if is_index and not point.uses and not qconfig.is_given:
             qconfig = dataclasses.replace(qconfig, bits=index_bits(observed, qconfig.bits))
         return (per_token_qparams if point.per_token else point_qparams)(self.graph, point, observed, qconfig)
@@ -92,12 +90,16 @@ class Planner:
         }
         layers = self._layers(roundings, results | roundings, widened)
         untouched = (layer for layer in layers if not self._is_changed(layer, widened))
-        kept = {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
+        kept: dict[AnyNode, Weights] = (
+            {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
+        )
         plan = outline(graph, self.points, options, roundings, widened)
         weights = self._weights(layers, roundings, kept, plan.embeddings)
-        functions = [node for node in graph.nodes if node.op == "Function" and node.inputs[0] in roundings]
+        functions = [
+            node for node in graph.nodes if isinstance(node.op, ops.Function) and node.inputs[0] in roundings
+        ]
         tables = {
-            node: tabulate(node, self._index(node.inputs[0], roundings), self.run, observed[node.inputs[0]])
+            node: tabulate(node, self._index(node.inputs[0], roundings), observed[node.inputs[0]])
             for node in functions
         }
         return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
@@ -116,10 +118,10 @@ class Planner:
     ) -> list[Layer]:
         layers = {}
         for tensor, point in self.points.items():
-            for use in (
-                use for use in point.uses if use.node.op in PRODUCTS and not has_prequantized_weights([use])
+            for use, node in (
+                (use, use.gemm) for use in point.uses if use.gemm and not has_prequantized_weights([use])
             ):
-                encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(use.node.names)
+                encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
                 reads = dataclasses.replace(roundings[tensor], encoding=encoding)
                 bits = 16 if use.node in widened else own.weight_bits or (16 if point.is_hdr else 8)
@@ -127,19 +129,21 @@ class Planner:
                     own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
-                writes = writes if writes and writes.encoding.axis in (None, channel_axis(use.node)) else None
-                is_rectified = any(node.op == "Clip" for node in chain) or any(
-                    node.op == "Function" for node in self.graph.users[chain[-1].output]
+                writes = writes if writes and writes.encoding.axis in (None, channel_axis(node)) else None
+                is_rectified = any(isinstance(node.op, ops.Clip) for node in chain) or any(
+                    isinstance(node.op, ops.Function) for node in self.graph.users[chain[-1].output]
                 )
-                layers[use.node] = Layer(use.node, own, bits, reads, writes, is_rectified)
+                layers[use.node] = Layer(node, own, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
-    def _fused(self, product: Node, roundings: Mapping[Tensor, QParams]) -> list[Node]:
+    def _fused(self, product: AnyNode, roundings: Mapping[Tensor, QParams]) -> list[AnyNode]:
         """The product, and the nodes that its sums pass at their own scale before they are rounded."""
         chain = [product]
         while (tensor := chain[-1].output) not in roundings and (user := self.graph.sole_user(tensor)):
-            same = user.op == "MaxPool" or user.output.shape == tensor.shape
-            if not same or not (user.op in ("Clip", "MaxPool") or accumulates(self.graph, tensor, user)):
+            same = isinstance(user.op, ops.MaxPool) or user.output.shape == tensor.shape
+            if not same or not (
+                isinstance(user.op, ops.Clip | ops.MaxPool) or accumulates(self.graph, tensor, user)
+            ):
                 break
             chain.append(user)
         return chain
@@ -154,14 +158,14 @@ class Planner:
         self,
         layers: list[Layer],
         roundings: Mapping[Tensor, QParams],
-        kept: Mapping[Node, Weights],
-        embeddings: Mapping[Node, Embedding],
-    ) -> dict[Node, Weights]:
+        kept: Mapping[AnyNode, Weights],
+        embeddings: Mapping[AnyNode, Embedding],
+    ) -> dict[AnyNode, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
         weights = dict(kept)
-        simulation = Simulation(self.run, roundings, {layer.node: layer.reads for layer in layers})
+        simulation = Simulation(roundings, {layer.node: layer.reads for layer in layers})
         with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
-            done: dict[Node, Weights | Embedding] = {**kept, **embeddings}
+            done: dict[AnyNode, Weights | Embedding] = {**kept, **embeddings}
             for node, own in done.items():
                 sweep.replace(node, own)
             for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):

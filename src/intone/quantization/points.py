@@ -13,23 +13,26 @@ import numpy as np
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
-from intone.graph import Graph, Node, Tensor
+from intone.graph import AnyNode, Graph, Tensor, matching, ops
 from intone.graph.dynamic_range import find_hdr, is_filter_bank, is_singular
-from intone.graph.graph import MOVEMENTS, PRODUCTS
-from intone.graph.passes.gemm_fusion import channel_axis
+from intone.quantization.calibration.im2col import GemmNode, channel_axis
 from intone.quantization.prequantized import find_prequantized
 
 _MOST_CHANNELS = 8192  # each has a histogram
-_GIVE_TOKENS = ("Embedding", "Normalize", "Attend")
-_NEED_NARROW_INPUTS = ("AveragePool", "ReduceSum", "ReduceMean", "Resample")
+_GIVE_TOKENS = ops.Embedding | ops.Normalize | ops.Attend
+_NEED_NARROW_INPUTS = ops.AveragePool | ops.ReduceSum | ops.ReduceMean | ops.Resample
 
 
 @dataclass(frozen=True, eq=False)
 class Use:
     """A product that reads a point, through `path`."""
 
-    node: Node
-    path: tuple[Node, ...]
+    node: AnyNode
+    path: tuple[AnyNode, ...]
+
+    @property
+    def gemm(self) -> GemmNode | None:
+        return matching(self.node, ops.Gemm)
 
     def carry(self, encoding: Encoding) -> Encoding | None:
         """The encoding with which the point's codes arrive, if the product can take it."""
@@ -38,17 +41,17 @@ class Use:
             if moved is None:
                 return None
             encoding = moved
-        allowed = (None, channel_axis(self.node)) if self.node.op in PRODUCTS else (None,)
+        allowed = (None, channel_axis(self.gemm)) if self.gemm else (None,)
         return encoding if encoding.axis in allowed else None
 
     def channels(self, point: Tensor, axis: int | None) -> tuple[Array, Array] | None:
         """For each channel that arrives: which of the point's it is, and by what it was multiplied."""
-        count = 1 if axis is None else point.shape[axis]
+        count = 1 if axis is None else point.largest[axis]
         unit = self.carry(Encoding(1.0))
         numbered = self.carry(Encoding(channels.along(np.arange(count) + 1, axis or 0, point.rank)))
-        if unit is None or numbered is None:
+        if unit is None or numbered is None or not self.gemm:
             return None
-        size = self.node.inputs[0].shape[channel_axis(self.node)]
+        size = self.node.inputs[0].largest[channel_axis(self.gemm)]
         numbers = np.rint(numbered.scale / unit.scale).astype(np.int64) - 1
         return channels.spread(numbers, size), channels.spread(unit.scale, size)
 
@@ -72,14 +75,14 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
     for node, chain in chains:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
-    points, narrow, tokens = {}, set(), set[Tensor]()
+    points, narrow, tokens = {}, set[Tensor](), set[Tensor]()
     fine, joined = find_hdr(graph), _joined(graph)
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
-        follows = producer and producer.inputs[0] in narrow and _carried(producer, Encoding(1.0))
-        if producer and (producer.op in _GIVE_TOKENS or tokens.intersection(producer.inputs)):
+        follows = producer and narrow.intersection(producer.inputs[:1]) and _carried(producer, Encoding(1.0))
+        if producer and (isinstance(producer.op, _GIVE_TOKENS) or tokens.intersection(producer.inputs)):
             tokens.add(tensor)
-        is_read = any(user.op in ("Function", "Normalize") for user in graph.users[tensor])
+        is_read = any(isinstance(user.op, ops.Function | ops.Normalize) for user in graph.users[tensor])
         is_exact = follows or tensor in joined or (tensor in fine and _is_term_of_power(graph, tensor))
         is_stored = not is_exact and _goes_to_memory(graph, tensor)
         # The proof gives what a steep function returns no useful range.
@@ -88,7 +91,7 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
             own = tuple(uses.get(tensor, ()))
             per_token = (
                 tensor in tokens
-                and {use.node.op for use in own} == {"Dense"}
+                and {type(use.node.op) for use in own} == {ops.Dense}
                 and not has_prequantized_weights(own)
             )
             is_hdr = tensor in fine and all(x.node.output in fine and is_filter_bank(x.node) for x in own)
@@ -106,7 +109,9 @@ def _joined(graph: Graph) -> set[Tensor]:
     """Concatenations, as they move on. Their parts keep their own scales, as boxes and scores need to."""
     joined: set[Tensor] = set()
     for node in graph.nodes:
-        if node.op == "Concat" or (node.op in (*MOVEMENTS, "Pick") and node.inputs[0] in joined):
+        if isinstance(node.op, ops.Concat) or (
+            isinstance(node.op, ops.Movement | ops.Pick) and node.inputs[0] in joined
+        ):
             joined.add(node.output)
     return joined
 
@@ -115,33 +120,41 @@ def _is_term_of_power(graph: Graph, tensor: Tensor) -> bool:
     """Whether it is a product of two points that is only added, as in `re * re + im * im`."""
     producer, user = graph.producers.get(tensor), graph.sole_user(tensor)
     return bool(
-        producer and producer.op == "Mul" and len(producer.variables) == 2 and user and user.op == "Add"
+        producer
+        and isinstance(producer.op, ops.Mul)
+        and len(producer.variables) == 2
+        and user
+        and isinstance(user.op, ops.Add)
     )
 
 
 def has_prequantized_weights(uses: Sequence[Use]) -> bool:
     """Those can take up no differences between channels."""
-    return any(use.node.op in PRODUCTS and use.node.inputs[1].grid is not None for use in uses)
+    return any(isinstance(use.node.op, ops.Gemm) and use.node.inputs[1].grid is not None for use in uses)
 
 
-def accumulates(graph: Graph, tensor: Tensor, node: Node) -> bool:
+def accumulates(graph: Graph, tensor: Tensor, node: AnyNode) -> bool:
     """Whether the other operand of a sum can be added to `tensor` while that is still in registers."""
-    if node.op not in ("Add", "Sub") or graph.sole_user(tensor) is not node:
+    if not isinstance(node.op, ops.Add | ops.Sub) or graph.sole_user(tensor) is not node:
         return False
     return tensor is max(node.variables, key=graph.order.__getitem__)
 
 
-def _multiplied(graph: Graph, node: Node) -> list[Tensor]:
+def _multiplied(graph: Graph, node: AnyNode) -> list[Tensor]:
     """The variables that a product reads. One of whole numbers, such as a running count, rounds nothing."""
-    if node.op == "Attend":
+    if isinstance(node.op, ops.Attend):
         return [x for x in node.inputs[2:] if x.data is None]
-    return node.variables if node.op in (*PRODUCTS, "MatMul") and node.output not in graph.integers else []
+    return (
+        node.variables
+        if isinstance(node.op, ops.Gemm | ops.MatMul) and node.output not in graph.integers
+        else []
+    )
 
 
-_Link = tuple[Tensor, tuple[Node, ...]]
+_Link = tuple[Tensor, tuple[AnyNode, ...]]
 
 
-def _sources(graph: Graph, node: Node, tensor: Tensor) -> list[_Link]:
+def _sources(graph: Graph, node: AnyNode, tensor: Tensor) -> list[_Link]:
     """The tensor, then each earlier one whose codes the product could read as well, with the path."""
     chain: list[_Link] = [(tensor, ())]
     while producer := graph.producers.get(chain[-1][0]):
@@ -152,29 +165,29 @@ def _sources(graph: Graph, node: Node, tensor: Tensor) -> list[_Link]:
     return chain
 
 
-def _relabelled(reader: Node, chain: Sequence[_Link]) -> _Link:
+def _relabelled(reader: AnyNode, chain: Sequence[_Link]) -> _Link:
     """The earliest link that holds the very same numbers. Its channels are the producer's own.
 
     Queries and keys are scaled after their heads are split, which changes no code either.
     """
-    passed = ("Reshape", "Transpose") if reader.op in PRODUCTS else ("Reshape", "Transpose", "Mul")
-    return [link for link in chain if all(node.op in passed for node in link[1])][-1]
+    passed = (ops.Reshape, ops.Transpose, *([] if isinstance(reader.op, ops.Gemm) else [ops.Mul]))
+    return [link for link in chain if all(isinstance(node.op, passed) for node in link[1])][-1]
 
 
 def _axis(tensor: Tensor, uses: Sequence[Use]) -> int | None:
-    if not uses or any(use.node.op not in PRODUCTS for use in uses):
+    if not uses or any(not isinstance(use.node.op, ops.Gemm) for use in uses):
         return None
     long = [
-        axis for axis, size in enumerate(tensor.dims) if isinstance(size, int) and 1 < size <= _MOST_CHANNELS
+        axis for axis, size in enumerate(tensor.shape) if isinstance(size, int) and 1 < size <= _MOST_CHANNELS
     ]
     return next((axis for axis in long if all(use.channels(tensor, axis) for use in uses)), None)
 
 
 def _holds_states(graph: Graph, tensor: Tensor) -> bool:
     """A recurrence has rounded those already, each at a scale that suits it."""
-    while (node := graph.producers.get(tensor)) and node.op == "Slice":
+    while (node := graph.producers.get(tensor)) and isinstance(node.op, ops.Slice):
         tensor = node.inputs[0]
-    return node is not None and node.op == "Recur"
+    return node is not None and isinstance(node.op, ops.Recurrent)
 
 
 def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
@@ -186,29 +199,23 @@ def _goes_to_memory(graph: Graph, tensor: Tensor) -> bool:
     if len(users) != 1:
         return len(users) > 1
     (user,) = users
-    paired = user.op in ("Add", "Sub", "Mul", "Max", "Min") and len(user.variables) == 2
-    return user.op in _NEED_NARROW_INPUTS or (paired and not accumulates(graph, tensor, user))
+    paired = isinstance(user.op, ops.Add | ops.Sub | ops.Mul | ops.Max | ops.Min) and len(user.variables) == 2
+    return isinstance(user.op, _NEED_NARROW_INPUTS) or (paired and not accumulates(graph, tensor, user))
 
 
-def _carried(node: Node, encoding: Encoding) -> Encoding | None:
+def _carried(node: AnyNode, encoding: Encoding) -> Encoding | None:
     """The encoding of the node's output, where it only moves its input's codes or rereads them."""
-    x, y, attributes, axis = node.inputs[0], node.output, node.attributes, encoding.axis
-    match node.op:
-        case "Reshape":
-            return encoding.moved(lambda array: channels.reshaped(array, x.dims, y.dims))
-        case "Transpose":
-            return encoding.moved(lambda array: channels.transposed(array, attributes["perm"]))
-        case "Gather":
-            return encoding if axis != attributes["axis"] else None
-        case "MaxPool":
-            return encoding if axis in (None, 1) else None
-        case "Slice" if axis is not None:
-            picks = attributes["starts"][axis] + attributes["steps"][axis] * np.arange(y.shape[axis])
-            return encoding.moved(lambda array: array.take(picks, axis) if array.size > 1 else array)
-        case "Slice":
-            return encoding
-        case "Add" | "Mul" if (
-            node.inputs[1].data is not None and x.shape == y.shape and not node.inputs[1].varies_with_length
-        ):
-            return (encoding.plus if node.op == "Add" else encoding.times)(node.inputs[1].data)
+    op, x = node.op, node.inputs[0] if node.inputs else None
+    if isinstance(op, ops.Movement) and not isinstance(op, ops.Expand):
+        return encoding.moved(lambda array: op.carry(array, *node.shapes))
+    if isinstance(op, ops.MaxPool):
+        return encoding if encoding.axis in (None, 1) else None
+    if (
+        isinstance(op, ops.Add | ops.Mul)
+        and node.variables == [x]
+        and node.inputs[0].shape == node.output.shape
+    ):
+        numbers = node.inputs[1]
+        if not numbers.varies_with_length:
+            return (encoding.plus if isinstance(op, ops.Add) else encoding.times)(numbers.constant)
     return None

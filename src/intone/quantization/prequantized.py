@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from intone.graph import Graph, Node, Tensor
-from intone.graph.graph import MOVEMENTS, PRODUCTS
+from intone.graph import AnyNode, Graph, Tensor, ops
 
-_SUMS = (*PRODUCTS, "MatMul")
+_SUMS = ops.Gemm | ops.MatMul
 _MOST_TIGHT_BITS = 16
 
 
@@ -22,35 +21,40 @@ def find_prequantized(graph: Graph) -> Given:
     tight = {x for x in inputs if x in graph.integers or quantizers_of(graph, x)}
     known = set(tight)
     for node in graph.nodes:
-        needed = tight if node.op in _SUMS else known
-        if node.op == "Quantize" or needed.issuperset(node.variables):
+        needed = tight if isinstance(node.op, _SUMS) else known
+        if isinstance(node.op, ops.Quantize) or needed.issuperset(node.variables):
             known.add(node.output)
             if _is_tight(node, tight):
                 tight.add(node.output)
     return Given(known, tight)
 
 
-def _is_tight(node: Node, tight: set[Tensor]) -> bool:
-    if node.op == "Quantize":
-        quantizer = node.attributes["quantizer"]
-        return quantizer.high - quantizer.low < 2**_MOST_TIGHT_BITS or node.inputs[0] in tight
-    if node.op in ("Normalize", "Softmax", "Equal", "Less"):
+def _is_tight(node: AnyNode, tight: set[Tensor]) -> bool:
+    if isinstance(node.op, ops.Quantize):
+        return node.op.high - node.op.low < 2**_MOST_TIGHT_BITS or node.inputs[0] in tight
+    if isinstance(node.op, ops.Normalize | ops.Softmax | ops.Comparison):
         return True
-    return node.op not in _SUMS and tight.issuperset(
-        node.variables[-1:] if node.op == "Attend" else node.variables
+    return not isinstance(node.op, _SUMS) and tight.issuperset(
+        node.variables[-1:] if isinstance(node.op, ops.Attend) else node.variables
     )
 
 
-def quantizers_of(graph: Graph, tensor: Tensor) -> list[list[Node]]:
+def quantizers_of(graph: Graph, tensor: Tensor) -> list[list[AnyNode]]:
     """Each path from a tensor to a quantizer, if all of its uses are such and only scale and move it."""
     paths = []
     for node in graph.users[tensor]:
-        is_scaling = node.op in ("Add", "Mul") and node.inputs[1].data is not None
-        is_passed = node.op in (*MOVEMENTS, "Clip", "MaxPool") or (
+        is_scaling = isinstance(node.op, ops.Add | ops.Mul) and node.inputs[1].data is not None
+        is_passed = isinstance(node.op, ops.Movement | ops.Clip | ops.MaxPool) or (
             is_scaling and node.output.shape == tensor.shape
         )
-        rest = [[]] if node.op == "Quantize" else quantizers_of(graph, node.output) if is_passed else []
-        if not rest or (node.op == "Mul" and not node.inputs[1].constant.all()):
+        rest = (
+            [[]]
+            if isinstance(node.op, ops.Quantize)
+            else quantizers_of(graph, node.output)
+            if is_passed
+            else []
+        )
+        if not rest or (isinstance(node.op, ops.Mul) and not node.inputs[1].constant.all()):
             return []
         paths += [[node, *path] for path in rest]
-    return [] if any(y.tensor is tensor for y in graph.outputs) else paths
+    return [] if tensor in graph.results else paths

@@ -7,7 +7,7 @@ import numpy as np
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding, binary_scale
-from intone.graph import Node
+from intone.graph import AnyNode, ops
 from intone.graph.ops.quantizers import COUNT, SIGN
 from intone.quantization.plan import QParams
 
@@ -15,7 +15,7 @@ _FINE = 2**20  # codes on each side of zero that `encode` can tell apart in floa
 _FINEST_SCALE = 2.0**-119
 
 
-def quantized_input(paths: Sequence[Sequence[Node]]) -> QParams:
+def quantized_input(paths: Sequence[Sequence[AnyNode]]) -> QParams:
     """The quantizer's own codes, if `encode` can give them. Else codes so fine that the program can."""
     first, *others = map(_own_codes, paths)
     if first and all(other and _is_same(first, other) for other in others):
@@ -24,25 +24,33 @@ def quantized_input(paths: Sequence[Sequence[Node]]) -> QParams:
     return QParams(Encoding(binary_scale(reach, 0) / _FINE), -_FINE, _FINE)
 
 
+def _quantizer(path: Sequence[AnyNode]) -> ops.Quantize:
+    op = path[-1].op
+    assert isinstance(op, ops.Quantize)
+    return op
+
+
 def _is_same(a: QParams, b: QParams) -> bool:
     pairs = ((a.encoding.scale, b.encoding.scale), (a.encoding.zero_point, b.encoding.zero_point))
     return (a.low, a.high) == (b.low, b.high) and all(np.array_equal(*pair) for pair in pairs)
 
 
-def _back(path: Sequence[Node], slope: Array, point: Array) -> tuple[Array, Array] | None:
+def _back(path: Sequence[AnyNode], slope: Array, point: Array) -> tuple[Array, Array] | None:
     """A distance and a place at the quantizer, at the input. None if they would vary along two axes."""
     for node in reversed(path[:-1]):
         moved: list[Array | None] = [slope, point]
-        if node.op in ("Add", "Mul"):
+        if isinstance(node.op, ops.Add | ops.Mul):
             numbers = channels.compact(node.inputs[1].constant).astype(np.float64)
-            moved = [slope, point - numbers] if node.op == "Add" else [slope / numbers, point / numbers]
-        elif node.op == "Reshape":
-            moved = [channels.reshaped(x, node.output.dims, node.inputs[0].dims) for x in (slope, point)]
-        elif node.op == "Transpose":
-            moved = [
-                channels.transposed(x, np.argsort(node.attributes["perm"]).tolist()) for x in (slope, point)
-            ]
-        elif node.op != "Clip" and channels.long_axes(slope, point):
+            moved = (
+                [slope, point - numbers]
+                if isinstance(node.op, ops.Add)
+                else [slope / numbers, point / numbers]
+            )
+        elif isinstance(node.op, ops.Reshape):
+            moved = [channels.reshaped(x, node.output.shape, node.inputs[0].shape) for x in (slope, point)]
+        elif isinstance(node.op, ops.Transpose):
+            moved = [channels.transposed(x, node.op.inverse) for x in (slope, point)]
+        elif not isinstance(node.op, ops.Clip) and channels.long_axes(slope, point):
             return None
         if moved[0] is None or moved[1] is None or len(channels.long_axes(moved[0], moved[1])) > 1:
             return None
@@ -50,8 +58,8 @@ def _back(path: Sequence[Node], slope: Array, point: Array) -> tuple[Array, Arra
     return slope, point
 
 
-def _own_codes(path: Sequence[Node]) -> QParams | None:
-    quantizer = path[-1].attributes["quantizer"]
+def _own_codes(path: Sequence[AnyNode]) -> QParams | None:
+    quantizer = _quantizer(path)
     if quantizer.mode not in ("HALF_EVEN", SIGN) or max(-quantizer.low, quantizer.high) > _FINE:
         return None
     scale, zero_point = (channels.compact(x.constant).astype(np.float64) for x in path[-1].inputs[1:])
@@ -66,7 +74,7 @@ def _own_codes(path: Sequence[Node]) -> QParams | None:
     zero = -origin / step
     is_whole = np.abs(zero - np.rint(zero)) < 1e-9
     zero = np.where(is_whole, np.rint(zero), zero)
-    if quantizer.zero_first or any(node.op == "Add" for node in path):
+    if quantizer.zero_first or any(isinstance(node.op, ops.Add) for node in path):
         # `encode` adds a whole zero point after it rounds, and an odd one would turn the ties round.
         before = zero if quantizer.zero_first else zero - zero_point.flat[0]
         zero = np.where(is_whole & (before % 2 == 1) & (before == zero), np.nextafter(zero, np.inf), zero)
@@ -75,16 +83,18 @@ def _own_codes(path: Sequence[Node]) -> QParams | None:
     )
 
 
-def _reach(path: Sequence[Node]) -> float:
+def _reach(path: Sequence[AnyNode]) -> float:
     """A magnitude beyond which no input changes a code."""
     quantizer, constants = (
-        path[-1].attributes["quantizer"],
+        _quantizer(path),
         [np.abs(x.constant).max() for x in path[-1].inputs[1:]],
     )
     steps = max(-quantizer.low, quantizer.high) + 1
     reach = float(max(constants) if quantizer.mode == COUNT else constants[0] * (constants[1] + steps))
     for node in reversed(path[:-1]):
-        if node.op in ("Add", "Mul"):
+        if isinstance(node.op, ops.Add | ops.Mul):
             numbers = np.abs(node.inputs[1].constant)
-            reach = reach + float(numbers.max()) if node.op == "Add" else reach / float(numbers.min())
+            reach = (
+                reach + float(numbers.max()) if isinstance(node.op, ops.Add) else reach / float(numbers.min())
+            )
     return reach or 1.0

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from intone.core.channels import Array
-from intone.graph import Node, Tensor
-from intone.quantization.calibration.im2col import weight_matrix
+from intone.graph import AnyNode
+from intone.quantization.calibration.im2col import GemmNode, weight_matrix
 from intone.quantization.options import LayerOptions
 from intone.quantization.plan import Embedding, QParams, Weights, input_scale
 from intone.quantization.weights import Layer, round_weights
@@ -16,7 +16,7 @@ _FLOAT_TOP = 2**24  # a code this large has all of a float32's precision
 _FEW_SLICES, _LEAST_WIDTH = 8, 4  # each slice costs a kernel
 
 
-def weights_without_samples(node: Node, options: LayerOptions, reads: QParams) -> Weights:
+def weights_without_samples(node: GemmNode, options: LayerOptions, reads: QParams) -> Weights:
     weights = node.inputs[1]
     if weights.grid is None:
         own = dataclasses.replace(options, bias_correction="none")
@@ -24,7 +24,7 @@ def weights_without_samples(node: Node, options: LayerOptions, reads: QParams) -
             Layer(node, own, options.weight_bits or 16, reads, None, False), np.zeros(1), None
         )
     reals = weight_matrix(node).astype(np.float64)
-    grid = weight_matrix(dataclasses.replace(node, inputs=(node.inputs[0], Tensor.of(weights.grid))))
+    grid = node.op.matrix(weights.grid)
     codes, scales = _codes(reals, grid), grid * input_scale(reads, reals)
     depth, width = reals.shape[-1], _block(scales)
     is_sliced = (scales == scales[:, :, :1]).all() and (width >= _LEAST_WIDTH or depth <= _FEW_SLICES * width)
@@ -43,7 +43,7 @@ def _block(scales: Array) -> int:
     return math.gcd(*changes.tolist()) or scales.shape[-1]
 
 
-def given_table(node: Node) -> Embedding | None:
+def given_table(node: AnyNode) -> Embedding | None:
     table, grid = node.inputs[1].constant.astype(np.float64), node.inputs[1].grid
     if grid is None:
         return None

@@ -8,20 +8,21 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.data import Spool
-from intone.graph import Graph, Node, Tensor
-from intone.graph.executor import Chunk, Executor, forward, in_parallel
-from intone.graph.graph import STEEP, needed
-from intone.quantization.calibration.im2col import from_weight_matrix, positions
+from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
+from intone.graph.graph import needed
+from intone.quantization.calibration.im2col import GemmNode, positions
 from intone.quantization.calibration.sample_set import Part, SampleSet
 from intone.quantization.plan import Embedding, QParams, Weights
 
 
-def with_weights(node: Node, weights: Weights | Embedding) -> Node:
+def with_weights(node: AnyNode, weights: Weights | Embedding) -> AnyNode:
     """The node with the real numbers that its rounded weights stand for."""
     if isinstance(weights, Embedding):
         constants = [weights.codes * (weights.factors * weights.scales.astype(np.float32))]
     else:
-        constants = [from_weight_matrix(node, weights.per_code() / weights.input_scale), weights.bias]
+        assert isinstance(node.op, ops.Gemm)
+        constants = [node.op.weights(weights.per_code() / weights.input_scale), weights.bias]
     tensors = (Tensor.of(x.astype(np.float32, copy=False)) for x in constants)
     return dataclasses.replace(node, inputs=(node.inputs[0], *tensors))
 
@@ -30,28 +31,27 @@ def with_weights(node: Node, weights: Weights | Embedding) -> Node:
 class Simulation:
     """Whatever is not listed here stays exact."""
 
-    run: Executor
     roundings: Mapping[Tensor, QParams] = field(default_factory=dict)
-    reads: Mapping[Node, QParams] = field(default_factory=dict)  # what each product's input arrives as
-    replaced: dict[Node, Node] = field(default_factory=dict)
+    reads: Mapping[AnyNode, QParams] = field(default_factory=dict)  # what each product's input arrives as
+    replaced: dict[AnyNode, AnyNode] = field(default_factory=dict)
 
     def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:
         return {x: self.roundings[x].apply(own) if x in self.roundings else own for x, own in chunk.items()}
 
     def forward(
-        self, nodes: Sequence[Node], part: Part, live: Chunk, keep: Collection[Tensor]
+        self, nodes: Sequence[AnyNode], part: Part, live: Chunk, keep: Collection[Tensor]
     ) -> dict[Tensor, Array]:
-        def step(node: Node, live: Chunk) -> Array:
+        def step(node: AnyNode, live: Chunk, extent: Extent) -> Array:
             if node in self.reads:
                 live = {x: self.reads[node].by_rows(live[x])[0] for x in node.variables}
-            result = self.run.run(self.replaced.get(node, node), live, part.lengths)
-            result = _finite(result) if node.op in (*STEEP, "Function") else result
+            result = run(self.replaced.get(node, node), live, extent)
+            result = _finite(result) if isinstance(node.op, ops.Singular | ops.Function) else result
             return self.rounded({node.output: result})[node.output]
 
-        return forward(nodes, live, keep, step)
+        return forward(nodes, live, part.extent, keep, step)
 
     def rerun(
-        self, nodes: Sequence[Node], part: Part, exact: Chunk, keep: Collection[Tensor]
+        self, nodes: Sequence[AnyNode], part: Part, exact: Chunk, keep: Collection[Tensor]
     ) -> dict[Tensor, Array]:
         """From every tensor of the float model, running only the nodes whose results change."""
         changed, later = set(self.roundings), []
@@ -85,15 +85,15 @@ class Sweep:
             for tensor, x in simulation.rounded(samples.take(part)).items():
                 self._live[tensor].append(x)
 
-    def replace(self, node: Node, weights: Weights | Embedding) -> None:
+    def replace(self, node: AnyNode, weights: Weights | Embedding) -> None:
         self._simulation.replaced[node] = with_weights(node, weights)
 
-    def count(self, node: Node) -> int:
+    def count(self, node: GemmNode) -> int:
         """The positions at which a product sums, in all samples and without their padding."""
         x = node.inputs[0]
         return sum(positions(node, part.real_shape(x)) for part in self._parts)
 
-    def inputs_of(self, node: Node) -> Iterator[Array]:
+    def inputs_of(self, node: AnyNode) -> Iterator[Array]:
         """Run everything before `node`, and give the chunks of its first input without their padding."""
         nodes, stop = self._graph.nodes, self._graph.nodes.index(node)
         stretch, wanted = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}

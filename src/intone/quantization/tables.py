@@ -4,10 +4,8 @@ import dataclasses
 
 import numpy as np
 
-from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.graph import Node, Tensor
-from intone.graph.executor import Executor
+from intone.graph import AnyNode
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.plan import QParams, Table
 
@@ -22,17 +20,11 @@ def index_bits(observed: Observed, least: int) -> int:
     return max(least, min(int(np.frexp(span)[1]) + _STEP_BITS, MOST_INDEX_BITS))
 
 
-def function_of(node: Node, reals: Array, run: Executor) -> Array:
-    """A Function node's results for reals of any shape."""
-    x, y = Tensor((reals.size,)), Tensor((reals.size,))
-    flat = dataclasses.replace(node, inputs=(x,), output=y)
-    return run.run(flat, {x: reals.reshape(1, -1)}, {}).reshape(reals.shape)
-
-
-def tabulate(node: Node, reads: QParams, run: Executor, observed: Observed | None = None) -> Table:
+def tabulate(node: AnyNode, reads: QParams, observed: Observed | None = None) -> Table:
     """`reads` has one scale for the whole tensor."""
     codes = np.arange(reads.low, reads.high + Table.MOST_SPACING + 1)
-    reals = function_of(node, reads.encoding.decode(codes), run)
+    with np.errstate(all="ignore"):
+        reals = node.op.evaluate(reads.encoding.decode(codes).astype(np.float64)).astype(np.float32)
     ends = np.array([observed.low.min(), observed.high.max(), 0] if observed else [-np.inf, np.inf, 0])
     first, last, zero = (reads.codes(ends).astype(np.int64) - reads.low).tolist()
     if not np.isfinite(reals[first : last + 1]).all():

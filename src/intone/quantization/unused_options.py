@@ -3,8 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from intone.graph import Graph, Tensor
-from intone.graph.graph import PRODUCTS
+from intone.graph import Graph, Tensor, ops
 from intone.quantization.options import LayerOptions, Options, matches
 from intone.quantization.points import QuantPoint
 from intone.quantization.qconfig import readers
@@ -21,7 +20,7 @@ def warn_of_unused_options(graph: Graph, points: Mapping[Tensor, QuantPoint], op
         setting = [own for own in everyone if getattr(own, parameter) != getattr(LayerOptions(), parameter)]
         if setting and all(own.calibrator != calibrator for own in setting):
             log.warning('%s has no effect without calibrator="%s"', parameter, calibrator)
-    products = [node for node in graph.nodes if node.op in (*PRODUCTS, "Embedding")]
+    products = [node for node in graph.nodes if isinstance(node.op, ops.Gemm | ops.Embedding)]
     reading = [node for point in points.values() for node in readers(graph, point)]
     for pattern, own in options.layers.items():
         for name in sorted(own.keys() - {"requantize"}):

@@ -7,9 +7,8 @@ import numpy as np
 
 from intone.core import channels
 from intone.core.channels import Array
-from intone.graph import Node
 from intone.quantization.activations import power_of_two
-from intone.quantization.calibration.im2col import weight_matrix
+from intone.quantization.calibration.im2col import GemmNode, weight_matrix
 from intone.quantization.gptq import PAIR_LIMIT, Grid, gptq
 from intone.quantization.moments import Moments
 from intone.quantization.options import LayerOptions
@@ -26,7 +25,7 @@ _NARROW_PRODUCT_BITS = 30
 
 @dataclass(frozen=True)
 class Layer:
-    node: Node
+    node: GemmNode
     options: LayerOptions
     bits: int
     reads: QParams

@@ -68,13 +68,19 @@ def flattened(net, x):
     return net.Reshape(dense(net, net.Reshape(x, [-1, 4]), 4, 4), net.Shape(x))
 
 
+def divided_by_the_length(net, x):
+    return net.Div(x, net.Cast(size(net, x, 1), to=1))
+
+
 def causal(net, x):
     n = size(net, x, 1)
     mask = net.Trilu(net.Expand(-np.inf, net.Concat(n, n, axis=0)), 1)
     return net.MatMul(net.Softmax(net.Add(net.MatMul(x, net.Transpose(x, perm=[0, 2, 1])), mask)), x)
 
 
-@pytest.mark.parametrize("layer", [last_row, last_rows, mean_row, with_a_class_token, flattened, causal])
+@pytest.mark.parametrize(
+    "layer", [last_row, last_rows, mean_row, with_a_class_token, flattened, divided_by_the_length, causal]
+)
 def test_every_length_up_to_the_bound(net, layer):
     y = layer(net, net.input(["batch", "n", 4]))
     samples = rows(net, [*range(1, 10)] * 3)
@@ -92,21 +98,19 @@ def test_two_open_dimensions(net):
     assert net.sqnr(model) > 30
 
 
-def divided_by_the_length(net, x):
-    return net.Div(x, net.Cast(size(net, x, 1), to=1), name="culprit")
-
-
 def convolved(net, x):
     return net.Conv(net.Transpose(x, perm=[0, 2, 1]), net.weights(2, 4, 1), name="culprit")
 
 
-def third_row(net, x):
-    return net.Gather(x, 2, axis=1, name="culprit")
+def test_an_index_sets_the_least_length(net):
+    model = net.quantize(net.Gather(net.input(["batch", "n", 4]), 2, axis=1), samples=rows(net, [4, 6] * 8))
+    assert net.sqnr(model, rows(net, [3, 8])) > 30
+    with pytest.raises(IntoneError, match="3 to 8"):
+        net.sqnr(model, rows(net, [2]))
 
 
-@pytest.mark.parametrize("layer", [divided_by_the_length, convolved, third_row])
-def test_a_length_that_cannot_stay_open_is_refused(net, layer):
-    y = layer(net, net.input(["batch", "n", 4]))
+def test_a_length_that_cannot_stay_open_is_refused(net):
+    y = convolved(net, net.input(["batch", "n", 4]))
     with pytest.raises(
         IntoneError, match=r'(?s)axis 1 of input "x" cannot stay open.*culprit.*option shapes'
     ):

@@ -5,7 +5,7 @@ import pytest
 
 import intone
 from intone import IntoneError
-from intone.graph.executor import Executor
+from intone.quantization.calibration.visit import Visitor
 
 from support.networks import residual_network
 
@@ -59,7 +59,7 @@ def test_saved_statistics_spare_the_float_model(net, tmp_path, monkeypatch):
     intone.quantize(path, samples, statistics=kept).save(tmp_path / "first")
     intone.quantize(path, samples, statistics=kept).save(tmp_path / "again")
     intone.quantize(path, samples, **plain).save(tmp_path / "fresh")
-    monkeypatch.setattr(Executor, "run", pytest.fail)
+    monkeypatch.setattr(Visitor, "visit", pytest.fail)
     intone.quantize(path, samples, statistics=kept, **plain).save(tmp_path / "reused")
     assert (tmp_path / "first").read_bytes() == (tmp_path / "again").read_bytes()
     assert (tmp_path / "fresh").read_bytes() == (tmp_path / "reused").read_bytes()

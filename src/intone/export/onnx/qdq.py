@@ -9,22 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.errors import IntoneError
 from intone.evaluation.original import graph_of, source_of
+from intone.export.onnx import float_ops
 from intone.export.onnx.recovered import Recovered, recover
 from intone.export.onnx.writer import Writer
 from intone.export.written import Figures, Written
-from intone.graph import Graph, Node, Tensor
-from intone.graph.graph import PRODUCTS
-from intone.importers.onnx.to_onnx import node_model
+from intone.graph import AnyNode, Graph, Tensor, ops
 from intone.ir import Interval
 from intone.model import Model
-from intone.quantization.calibration.im2col import from_weight_matrix
 from intone.quantization.plan import QParams, for_matrix
 
 _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales and rounds in its own way."
@@ -38,7 +34,7 @@ def write_qdq(model: Model, original: Path, path: Path, measure: Callable[[], Fi
             "file, or use --to onnx for intone's own bits."
         )
     graph = graph_of(model, source)
-    for node in (node for node in graph.nodes if node.op in ("Recur", "Suppress")):
+    for node in (node for node in graph.nodes if isinstance(node.op, ops.Recurrent | ops.Suppress)):
         raise IntoneError(
             f'--to qdq cannot write node "{node.name}" ({node.source_op}). Quantize the model up to its '
             "inputs, or use --to onnx."
@@ -102,7 +98,11 @@ class _Builder:
             )
         if any(own.reads.rows for own in self.products.values()):
             yield "It has no scale for each row, so those products read 16-bit codes."
-        kept = [n for n in self.graph.nodes if n.op in (*PRODUCTS, "Embedding") and n not in self.products]
+        kept = [
+            n
+            for n in self.graph.nodes
+            if isinstance(n.op, ops.Gemm | ops.Embedding) and n not in self.products
+        ]
         if kept:
             yield (
                 f'It has no form for the weights of {len(kept)} of the nodes, from "{kept[0].name}", such as '
@@ -132,8 +132,12 @@ class _Builder:
     def _read(self, x: Tensor) -> str:
         """The real numbers, rounded if intone rounds them."""
         if x.data is not None:
-            whole, zeros = self._reals(x.data), (0,) * x.rank
-            return self.writer.slice(whole, zeros, x.dims, (1,) * x.rank) if x.open else whole
+            sizes = tuple(1 if n == 1 else dim for n, dim in zip(x.data.shape, x.shape, strict=True))
+            name = self._reals(x.data)
+            name = (
+                name if dims.is_fixed(sizes) else self.writer.slice(name, (0,) * x.rank, sizes, (1,) * x.rank)
+            )
+            return name if sizes == x.shape else self.writer.node("Expand", name, self.writer.sizes(x.shape))
         if x not in self.roundings or x in self.gains:
             return self.exact[x]
         grid = _Grid.of(self.roundings[x])
@@ -141,12 +145,17 @@ class _Builder:
         name = self.writer.node("Sub", name, self._reals(grid.shift)) if grid.shift.any() else name
         return self.writer.node("Mul", name, self._reals(1 / grid.gain)) if (grid.gain != 1).any() else name
 
-    def _absorbed_gain(self, node: Node) -> Array:
+    def _absorbed_gain(self, node: AnyNode) -> Array:
         """Where only products read the result, after any ReLU or max pool, weights can apply their gain."""
         passed = [node.output]
-        while (user := self.graph.sole_user(passed[-1])) and (_is_relu(user) or user.op == "MaxPool"):
+        while (user := self.graph.sole_user(passed[-1])) and (
+            (isinstance(user.op, ops.Clip) and user.op.is_relu) or isinstance(user.op, ops.MaxPool)
+        ):
             passed.append(user.output)
-        users, axis = self.graph.users[passed[-1]], 1 if node.op == "Conv" else node.output.rank - 1
+        users, axis = (
+            self.graph.users[passed[-1]],
+            1 if isinstance(node.op, ops.Conv) else node.output.rank - 1,
+        )
         is_output = any(y.tensor is passed[-1] for y in self.graph.outputs)
         if not users or is_output or any(user not in self.products for user in users):
             return np.ones(1)
@@ -156,20 +165,22 @@ class _Builder:
         self.gains |= dict.fromkeys(passed, gain)
         return gain.ravel()
 
-    def _product(self, node: Node) -> str:
-        own, write, is_conv = self.products[node], self.writer.node, node.op == "Conv"
+    def _product(self, node: AnyNode) -> str:
+        own, write, op = self.products[node], self.writer.node, node.op
+        assert isinstance(op, ops.Gemm)
         grid, gain = _Grid.of(own.reads), self._absorbed_gain(node)
         x, shift = self._on_grid(node.inputs[0], grid), grid.shift
-        if shift.any() and any(node.attributes.get("pads", ())):  # padding must mean real zero
+        if shift.any() and isinstance(op, ops.Conv) and op.window.is_padded:  # padding must mean real zero
             x, shift = write("Sub", x, self._reals(shift)), np.zeros(1)
         surplus = (own.codes * for_matrix(shift / grid.scale, own.codes)).sum((2, 3)).ravel()
         scale = own.scales.ravel() * gain
         bias = self._bias(own.bias / own.scales.ravel() - surplus, scale)
         dtype = next(filter(Interval(own.codes.min(), own.codes.max()).fits, ("int8", "int16", "int32")))
-        codes = from_weight_matrix(node, own.codes)
-        weights = self._dequantized(codes, dtype, scale / grid.scale, int(not is_conv))
-        if is_conv:
-            return write("Conv", x, weights, bias, **node.attributes)
+        weights = self._dequantized(
+            op.weights(own.codes), dtype, scale / grid.scale, int(isinstance(op, ops.Dense))
+        )
+        if isinstance(op, ops.Conv):
+            return float_ops.write(self.writer, op, [x, weights, bias], node.shapes)
         if node.output.rank == 2:
             return write("Gemm", x, weights, bias)
         return write("Add", write("MatMul", x, weights), bias)
@@ -186,40 +197,7 @@ class _Builder:
         names = self.writer.constant(codes, dtype), self._reals(scale), self.writer.constant(0 * scale, dtype)
         return self.writer.node("DequantizeLinear", *names, axis=axis)
 
-    def _float(self, node: Node) -> str:
-        writer, shape = self.writer, node.output.dims
-        if node.op == "Gather":
-            indices = writer.cast(self._read(node.inputs[1]), np.int64)
-            return writer.node("Gather", self._read(node.inputs[0]), indices, **node.attributes)
-        keep = node.inputs[1].data if node.op == "Softmax" else None
-        if keep is not None and keep.all():
-            return writer.node("Softmax", self._read(node.inputs[0]), **node.attributes)
-        inputs = list(map(self._read, node.inputs))
-        if node.op in ("Reshape", "Expand"):
-            return writer.node(node.op, inputs[0], writer.sizes(shape))
-        if node.op == "Slice":
-            pairs = zip(node.attributes["starts"], node.inputs[0].dims, strict=True)
-            starts = tuple(dim + start if start < 0 else start for start, dim in pairs)
-            return writer.slice(inputs[0], starts, shape, node.attributes["steps"])
-        if node.op == "TopK":
-            count, largest = writer.sizes(shape[-1:]), int(node.attributes["largest"])
-            return writer.cast(writer.results("TopK", 2, inputs[0], count, largest=largest)[1], np.float32)
-        if _is_relu(node):
-            return writer.node("Relu", *inputs)
-        spelled = onnx.load_model_from_string(node_model(node)).graph
-        names = {str(index): name for index, name in enumerate(inputs)} | {"": ""}
-        for parameter in spelled.initializer:
-            array = numpy_helper.to_array(parameter)
-            names[parameter.name] = writer.constant(array, array.dtype)
-        for step in spelled.node:
-            attributes = {x.name: helper.get_attribute_value(x) for x in step.attribute}
-            names[step.output[0]] = writer.node(step.op_type, *(names[x] for x in step.input), **attributes)
-        return names["y"]
-
-
-def _is_relu(node: Node) -> bool:
-    return (
-        node.op == "Clip"
-        and node.attributes["min"] == 0
-        and node.attributes["max"] >= np.finfo(np.float32).max
-    )
+    def _float(self, node: AnyNode) -> str:
+        is_unmasked = isinstance(node.op, ops.Softmax) and node.inputs[1].number == 1
+        inputs = node.inputs[:1] if is_unmasked else node.inputs
+        return float_ops.write(self.writer, node.op, list(map(self._read, inputs)), node.shapes)

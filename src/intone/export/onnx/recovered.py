@@ -12,10 +12,10 @@ from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError
-from intone.graph import Graph, Node, Tensor
-from intone.graph.graph import PRODUCTS
+from intone.graph import AnyNode, Graph, Tensor
+from intone.graph import ops as real
 from intone.ir import Program, Value, ops
-from intone.quantization.calibration.im2col import weight_matrix
+from intone.quantization.calibration.im2col import GemmNode, weight_matrix
 from intone.quantization.plan import Embedding, PerTokenScale, QParams, Weights, for_matrix
 
 _LEAST_LIKENESS = 0.3  # the cosine between float weights and their rounded form; unrelated ones have about 0
@@ -24,8 +24,8 @@ _LEAST_LIKENESS = 0.3  # the cosine between float weights and their rounded form
 @dataclass(frozen=True)
 class Recovered:
     roundings: dict[Tensor, QParams]
-    weights: dict[Node, Weights]
-    embeddings: dict[Node, Embedding]
+    weights: dict[AnyNode, Weights]
+    embeddings: dict[AnyNode, Embedding]
 
 
 def recover(graph: Graph, program: Program, original: Path) -> Recovered:
@@ -41,9 +41,9 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
         narrow = min(rounded, key=lambda x: x.dtype.itemsize, default=None)
         if narrow and tensor not in graph.integers and (own := _rounding(narrow, tensor, narrow.origin.axes)):
             roundings[tensor] = own
-    products = [node for node in graph.nodes if node.op in PRODUCTS]
+    products = graph.of(real.Gemm)
     namesakes, passed = Counter(node.name for node in products), Counter[str]()
-    weights = {}
+    weights: dict[AnyNode, Weights] = {}
     for node in products:
         totals = [x for x in made[node.name] if x.op.is_product and ops.data_of(x.inputs[1]) is not None]
         if namesakes[node.name] > 1:  # parts of one node of the original, such as an LSTM's directions
@@ -56,7 +56,9 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
                 raise IntoneError(
                     f'{original} is not the model that was quantized: "{node.name}" has other weights.'
                 )
-    tables = {node: _table(node, made[node.name]) for node in graph.nodes if node.op == "Embedding"}
+    tables = {
+        node: _table(node, made[node.name]) for node in graph.nodes if isinstance(node.op, real.Embedding)
+    }
     return Recovered(roundings, weights, {node: own for node, own in tables.items() if own})
 
 
@@ -88,7 +90,7 @@ def _encoding(value: Value) -> Encoding | None:
     return before and before.moved(lambda array: op.forward(array, value.inputs))
 
 
-def _reads(node: Node, total: Value, is_sliced: bool) -> QParams | None:
+def _reads(node: AnyNode, total: Value, is_sliced: bool) -> QParams | None:
     """What a product's input arrives as, before any slices are cut and any rows are scaled."""
     terms = total.inputs[0]
     while is_sliced and not terms.origin.encoding and isinstance(terms.op, ops.Reshape | ops.Slice):
@@ -99,20 +101,21 @@ def _reads(node: Node, total: Value, is_sliced: bool) -> QParams | None:
         if not earlier or isinstance(value.op, ops.Requantize):
             return None
         value = earlier[0]
-    axes = (0, *range(2, value.rank), 1) if node.op == "Conv" else None
+    axes = (0, *range(2, value.rank), 1) if isinstance(node.op, real.Conv) else None
     rounding, levels = _rounding(value, node.inputs[0], axes), terms.range.most
     if rounding is None or value is terms:
         return rounding
     return dataclasses.replace(rounding, rows=PerTokenScale(levels.bit_length(), symmetric=levels % 2 == 0))
 
 
-def _weights(node: Node, totals: Sequence[Value], program: Program) -> Weights | None:
+def _weights(node: GemmNode, totals: Sequence[Value], program: Program) -> Weights | None:
     """`totals` has the sums of each slice of the channels."""
     groups, outputs, taps, depth = weight_matrix(node).shape
     reads, result = _reads(node, totals[0], len(totals) > 1), _result(totals[-1], program)
     slices = [np.asarray(ops.data_of(total.inputs[1])) for total in totals]
     slices = [
-        x.reshape(groups, outputs, taps, -1) if node.op == "Conv" else x.T[None, :, None] for x in slices
+        x.reshape(groups, outputs, taps, -1) if isinstance(node.op, real.Conv) else x.T[None, :, None]
+        for x in slices
     ]
     codes = np.concatenate(slices, -1)
     if not (reads and result and result.origin.encoding and codes.shape == (groups, outputs, taps, depth)):
@@ -183,13 +186,13 @@ def _linear(value: Value, totals: Sequence[Value], outputs: int) -> Array | None
     return np.asarray(x * each(data) if data is not None and isinstance(op, ops.Mul) else x)
 
 
-def _is_like(node: Node, weights: Weights) -> bool:
+def _is_like(node: GemmNode, weights: Weights) -> bool:
     rounded, reals = weights.per_code() / weights.input_scale, weight_matrix(node)
     return bool(np.vdot(rounded, reals) >= _LEAST_LIKENESS * np.linalg.norm(rounded) * np.linalg.norm(reals))
 
 
-def _table(node: Node, values: Sequence[Value]) -> Embedding | None:
-    rows, width = node.inputs[1].shape
+def _table(node: AnyNode, values: Sequence[Value]) -> Embedding | None:
+    rows, width = node.inputs[1].largest
     gathered = (ops.data_of(x.inputs[0]) for x in values if isinstance(x.op, ops.Gather))
     tables = {x.shape: x for x in gathered if x is not None}
     result = next((x for x in values if x.origin.encoding and not isinstance(x.op, ops.Requantize)), None)

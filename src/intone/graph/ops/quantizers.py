@@ -1,11 +1,12 @@
 """What a quantizer in a model computes. It works in float32, step by step, as the original does."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from intone.core.channels import Array
+from intone.graph.ops.elementwise import Elementwise
 
 MODES: dict[str, Callable[[Array], Array]] = {
     "HALF_EVEN": np.rint,
@@ -21,15 +22,17 @@ COUNT = "COUNT"  # its constants are thresholds, and the code is how many of the
 
 
 @dataclass(frozen=True)
-class Quantizer:
-    """From reals to codes. Its constants are a scale and a zero point, which broadcast."""
+class Quantize(Elementwise):
+    """From reals to codes. Its other inputs are constants along one axis: a scale and a zero point."""
 
+    has_jumps = True
     low: int
     high: int
     mode: str = "HALF_EVEN"
     zero_first: bool = False  # QONNX adds the zero point before it rounds, and ONNX after
 
-    def codes(self, x: Array, constants: Sequence[Array]) -> Array:
+    def evaluate(self, *chunks: Array) -> Array:
+        x, *constants = chunks
         if self.mode == COUNT:
             return sum(((x >= limit) for limit in constants), np.zeros((), np.float32))
         scale, zero_point = constants

@@ -1,69 +1,88 @@
-"""A recurrent cell, and what it computes in float.
+"""Recurrent layers, without their inputs' products, which are one Dense for all steps.
 
-The node Recur has the inputs x [steps, rows, gates * n], which holds the input's products and the biases;
-keep [steps or 1, rows or 1, 1], where 0 skips a step; weights [n, 1, gates * n]; extra, which is an LSTM's
-peepholes or the bias inside a GRU's reset; and each first state [1, rows, n]. It gives the states after each
-step, joined along the last axis. Gates have ONNX's order.
+Their inputs are x [steps, rows, gates * n], which holds those products and the biases; keep
+[steps or 1, rows or 1, 1], where 0 skips a step; constant weights [n, 1, gates * n]; constant extras,
+which are an LSTM's peepholes or the bias inside a GRU's reset; and each first state [1, rows or 1, n].
+They give the states after each step, joined along the last axis. Gates have ONNX's order.
 """
 
-import math
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from intone.core.channels import Array
+from intone.core.dims import Dim, Shape
+from intone.graph.ops.base import AxisMap, Op, broadcast, require_equal, same_axes
+from intone.graph.ops.elementwise import Clip, Elementwise
+from intone.graph.ops.functions import Tanh
 
 
 @dataclass(frozen=True)
-class Activation:
-    name: Literal["Sigmoid", "Tanh", "HardSigmoid", "Relu"]
-    alpha: float = 0.2
-    beta: float = 0.5
-
-    def __call__(self, x: Array) -> Array:
-        if self.name == "HardSigmoid":
-            return np.clip(self.alpha * x + self.beta, 0, 1)
-        if self.name == "Relu":
-            return np.maximum(x, 0)
-        return np.tanh(x) if self.name == "Tanh" else np.tanh(x / 2) / 2 + 0.5
-
-
-@dataclass(frozen=True)
-class Cell:
-    kind: Literal["RNN", "GRU", "LSTM"]
-    activations: tuple[Activation, ...]
-    reverse: bool = False
-    clip: float = math.inf  # on each gate's sum
-    is_variant: bool = False  # a GRU resets after its product; an LSTM forgets what it does not take in
+class Recurrent(Op):
+    activations: tuple[Elementwise, ...]
+    reverse: bool
+    clip: float  # on each gate's sum
+    is_variant: bool  # a GRU resets after its product; an LSTM forgets what it does not take in
 
     @property
     def is_bounded(self) -> bool:
-        """Whether `h` stays within -1 and 1, or within what it starts from."""
-        return all(activation.name != "Relu" for activation in self.activations)
+        """Not after a ReLU, nor where two values are mixed by a gate that can be negative."""
+        mixes = isinstance(self, GRU) or (isinstance(self, LSTM) and self.is_variant)
+        return not isinstance(self.activations[0], (Clip, Tanh) if mixes else Clip)
 
-    def run(self, x: Array, keep: Array, weights: Array, extra: Array, *states: Array) -> Array:
-        keep, rows = np.broadcast_to(keep, (*x.shape[:2], 1)), []
-        own = [np.broadcast_to(state[0], (x.shape[1], len(weights))) for state in states]
-        for at in range(len(x))[:: -1 if self.reverse else 1]:
-            after = self._step(x[at], weights[:, 0], extra[0], own)
-            own = [np.where(keep[at], new, old) for new, old in zip(after, own, strict=True)]
-            rows.append(np.concatenate(own, -1))
-        return np.array(rows[:: -1 if self.reverse else 1], np.float32)
+    @abstractmethod
+    def step(self, x: Array, weights: Array, extra: Array, *states: Array) -> Sequence[Array]: ...
 
-    def _step(self, x: Array, weights: Array, extra: Array, states: Sequence[Array]) -> list[Array]:
-        def gate(index: int, total: Array) -> Array:
-            return self.activations[index](np.clip(total, -self.clip, self.clip))
+    def shape(self, *shapes: Shape) -> Shape:
+        x, keep, weights, _, *states = shapes
+        problem = "its weights or states do not match its input"
+        require_equal(x[2:], weights[2:], problem)
+        for state in states:
+            require_equal(broadcast(state, (*keep[:2], 1), (*x[:2], 1)), (*x[:2], weights[0]), problem)
+        return (*x[:2], weights[0] * len(states))
 
-        h, n = states[0], len(weights)
-        if self.kind == "RNN":
-            return [gate(0, x + h @ weights)]
-        if self.kind == "GRU":
-            z, r = np.split(gate(0, x[:, : 2 * n] + h @ weights[:, : 2 * n]), 2, 1)
-            inner = r * (h @ weights[:, 2 * n :] + extra) if self.is_variant else r * h @ weights[:, 2 * n :]
-            return [(1 - z) * gate(1, x[:, 2 * n :] + inner) + z * h]
-        (i, o, f, g), peepholes, c = np.split(x + h @ weights, 4, 1), np.split(extra, 3, 1), states[1]
-        taken = gate(0, i + peepholes[0] * c)
-        c = (1 - taken if self.is_variant else gate(0, f + peepholes[2] * c)) * c + taken * gate(1, g)
-        return [gate(0, o + peepholes[1] * c) * self.activations[2](c), c]
+    def axes(self, *shapes: Shape) -> AxisMap:
+        return same_axes(shapes, (0, 2))
+
+    def must_be_fixed(self, *shapes: Shape) -> Iterable[Dim]:
+        return shapes[0][1:]
+
+    def evaluate(self, *chunks: Array) -> Array:
+        x, keep, weights, extra, *firsts = chunks
+        count, steps = max(map(len, chunks)), x.shape[1]
+        keep, rows = np.broadcast_to(keep, (count, *x.shape[1:3], 1)), []
+        states = [np.broadcast_to(first[:, 0], (count, x.shape[2], weights.shape[1])) for first in firsts]
+        for at in range(steps)[:: -1 if self.reverse else 1]:
+            after = self.step(x[:, at], weights[0, :, 0], extra[0], *states)
+            states = [np.where(keep[:, at], new, old) for new, old in zip(after, states, strict=True)]
+            rows.append(np.concatenate(states, -1))
+        return np.stack(rows[:: -1 if self.reverse else 1], 1)
+
+    def _gate(self, index: int, total: Array) -> Array:
+        return self.activations[index].evaluate(np.clip(total, -self.clip, self.clip))
+
+
+class RNN(Recurrent):
+    def step(self, x: Array, weights: Array, extra: Array, *states: Array) -> Sequence[Array]:
+        return [self._gate(0, x + states[0] @ weights)]
+
+
+class GRU(Recurrent):
+    def step(self, x: Array, weights: Array, extra: Array, *states: Array) -> Sequence[Array]:
+        h, split = states[0], 2 * len(weights)
+        z, r = np.split(self._gate(0, x[..., :split] + h @ weights[:, :split]), 2, -1)
+        inner = r * (h @ weights[:, split:] + extra) if self.is_variant else r * h @ weights[:, split:]
+        return [(1 - z) * self._gate(1, x[..., split:] + inner) + z * h]
+
+
+class LSTM(Recurrent):
+    def step(self, x: Array, weights: Array, extra: Array, *states: Array) -> Sequence[Array]:
+        (h, c), peepholes = states, np.split(extra, 3, -1)
+        i, o, f, g = np.split(x + h @ weights, 4, -1)
+        taken = self._gate(0, i + peepholes[0] * c)
+        c = (1 - taken if self.is_variant else self._gate(0, f + peepholes[2] * c)) * c + taken * self._gate(
+            1, g
+        )
+        return [self._gate(0, o + peepholes[1] * c) * self.activations[2].evaluate(c), c]

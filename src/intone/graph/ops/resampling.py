@@ -1,27 +1,103 @@
-"""Interleave: from a channel for each phase of a stride to one channel on a finer grid.
-
-Channel (p, c) at the position q goes to channel c at `q * blocks + p - starts`, along each axis of space.
-What falls outside the output is dropped. The channels count (c, p) unless `phases_first`.
-"""
+"""From one grid to another: interpolation, and the last step of a transposed convolution."""
 
 import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
-from intone.graph.graph import Node
+from intone.core.dims import Dim, Shape
+from intone.graph.ops.base import AxisMap, Op, Pullback, Sized
+from intone.graph.ops.movement import Gather, Reshape, Slice, Transpose, scattering
 
 
-def for_each_phase(node: Node, array: Array) -> Array:
-    """A per-channel array of the output, laid out for the input."""
-    if array.size == 1:
-        return array
-    repeat = np.tile if node.attributes["phases_first"] else np.repeat
-    return channels.along(repeat(array.ravel(), math.prod(node.attributes["blocks"])), 1, node.output.rank)
+@dataclass(frozen=True)
+class Resample(Op):
+    """Each result is a weighted sum along one axis."""
+
+    axis: int
+    indices: tuple[tuple[int, ...], ...]  # [taps][results]
+    weights: tuple[tuple[float, ...], ...]
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return Gather(self.axis).shape(shapes[0], (len(self.indices[0]),))
+
+    def axes(self, *shapes: Shape) -> AxisMap:
+        return AxisMap(Gather(self.axis).axes(*shapes).inputs[:1])
+
+    def taps(self, rank: int) -> list[tuple[Array, Array]]:
+        """The indices, and the weights as they broadcast against the result."""
+        weights = np.array(self.weights, np.float32).reshape(
+            len(self.weights), -1, *[1] * (rank - 1 - self.axis)
+        )
+        return list(zip(np.array(self.indices), weights, strict=True))
+
+    def evaluate(self, *chunks: Array) -> Array:
+        (x,) = chunks
+        return np.asarray(
+            sum(x.take(picks, self.axis + 1) * weights for picks, weights in self.taps(x.ndim - 1))
+        )
+
+    def pullback(self, exact: Sequence[Array], noisy: Sequence[Array]) -> Pullback:
+        (x,) = exact
+        taps = [(scattering(Gather(self.axis), [x, picks[None]]), w) for picks, w in self.taps(x.ndim - 1)]
+        return lambda gradient: [
+            np.sum([x for pull, weights in taps for x in pull(gradient * weights) if x is not None], 0)
+        ]
 
 
-def by_phase(node: Node, array: Array) -> Array:
-    """A per-channel array of the input, as [phases, channels of the output]."""
-    flat, count = channels.spread(array, node.inputs[0].shape[1]), node.output.shape[1]
-    return flat.reshape(-1, count) if node.attributes["phases_first"] else flat.reshape(count, -1).T
+@dataclass(frozen=True)
+class Interleave(Sized):
+    """From [rows, phases * channels, *space] to one channel on a finer grid.
+
+    Channel (p, c) at the position q goes to channel c at `q * blocks + p - starts`, along each axis of space.
+    What falls outside the result is dropped. The channels count (c, p) unless `phases_first`.
+    """
+
+    blocks: tuple[int, ...]
+    starts: tuple[int, ...]
+    phases_first: bool
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return self.dims
+
+    def axes(self, *shapes: Shape) -> AxisMap:
+        return AxisMap([[0, *[None] * (len(self.dims) - 1)]])
+
+    def must_be_fixed(self, *shapes: Shape) -> Iterable[Dim]:
+        return shapes[0][1:]
+
+    def movements(self, shape: Shape) -> tuple[Reshape, Transpose, Reshape, Slice]:
+        """That do the same to an input of this shape."""
+        (rows, _, *space), count, first = shape, self.dims[1], self.phases_first
+        pairs = (axis for i in range(len(space)) for axis in (2 + len(space) + i, 2 - first + i))
+        return (
+            Reshape((rows, *((*self.blocks, count) if first else (count, *self.blocks)), *space)),
+            Transpose((0, 1 + len(space) if first else 1, *pairs)),
+            Reshape((rows, count, *(n * block for n, block in zip(space, self.blocks, strict=True)))),
+            Slice(self.dims, (0, 0, *self.starts), (1,) * len(shape)),
+        )
+
+    def evaluate(self, *chunks: Array) -> Array:
+        (x,) = chunks
+        for movement in self.movements(x.shape[1:]):
+            x = movement.evaluate(x)
+        return x
+
+    def pullback(self, exact: Sequence[Array], noisy: Sequence[Array]) -> Pullback:
+        return scattering(self, exact)
+
+    def for_each_phase(self, array: Array) -> Array:
+        """A per-channel array of the result, laid out for the input."""
+        if array.size == 1:
+            return array
+        repeat = np.tile if self.phases_first else np.repeat
+        return channels.along(repeat(array.ravel(), math.prod(self.blocks)), 1, len(self.dims))
+
+    def by_phase(self, array: Array) -> Array:
+        """A per-channel array of the input, as [phases, channels of the result]."""
+        count = dims.most(self.dims[1])
+        flat = channels.spread(array, count * math.prod(self.blocks))
+        return flat.reshape(-1, count) if self.phases_first else flat.reshape(count, -1).T

@@ -8,116 +8,126 @@ samples, in that order, for one product.
 """
 
 import dataclasses
-import functools
-import math
 from collections.abc import Mapping
 
-from intone.core import channels
-from intone.graph.graph import PRODUCTS, Graph, Node, Tensor, Terminal
+from intone.core import channels, dims
+from intone.core.dims import Dim
+from intone.graph import ops
+from intone.graph.graph import AnyNode, Graph, Tensor, Terminal
 
-_Place = tuple[int, int]  # an axis, and how many turns each sample takes along it
-_Axes = Mapping[Tensor, set[_Place]]  # the candidates of each tensor that depends on the batch
+_Place = tuple[int, Dim]  # an axis, and how many turns each sample takes along it
+_Places = Mapping[Tensor, set[_Place]]  # the candidates of each tensor that depends on the batch
 
 
-def one_sample(graph: Graph, input_axes: Mapping[str, int], count: int) -> Graph | None:
-    """The graph for one of `count` samples, or None if the samples mix."""
-    axes = _followed(graph, input_axes, count, in_turns=False)
-    axes = _followed(graph, input_axes, count, in_turns=True) if axes is None else axes
-    if axes is None:
+def per_sample(graph: Graph, input_axes: Mapping[str, int], count: Dim) -> Graph | None:
+    """For one of `count` samples. None if a sample's result depends on the others or their number."""
+    places = _followed(graph, input_axes, count, in_turns=False)
+    places = _followed(graph, input_axes, count, in_turns=True) if places is None else places
+    if places is None:
         return None
+    axes = {tensor: min(axis for axis, _ in candidates) for tensor, candidates in places.items()}
 
-    def batch_axis(terminal: Terminal) -> int | None:
-        return min((axis for axis, turns in axes.get(terminal.tensor, ()) if turns == 1), default=None)
+    def marked(terminal: Terminal) -> Terminal:
+        apart = (axis for axis, turns in places.get(terminal.tensor, ()) if turns == 1)
+        return dataclasses.replace(terminal, batch_axis=min(apart, default=None))
 
-    def marked(terminals: tuple[Terminal, ...]) -> tuple[Terminal, ...]:
-        return tuple(dataclasses.replace(t, batch_axis=batch_axis(t)) for t in terminals)
-
-    if any(y.tensor in axes and (y.is_scalar or batch_axis(y) is None) for y in graph.outputs):
+    inputs, outputs = tuple(map(marked, graph.inputs)), tuple(map(marked, graph.outputs))
+    if any(y.tensor in places and (y.is_scalar or y.batch_axis is None) for y in outputs):
         return None
+    shrunk = {tensor: _shrunk(tensor, axis, count) for tensor, axis in axes.items()}
+    nodes = (
+        _for_one(node, axes[node.output], count) if node.output in axes else node for node in graph.nodes
+    )
+    graph = Graph(inputs, tuple(nodes), outputs, graph.guards).with_tensors(shrunk)
+    left = [
+        dim
+        for node in graph.nodes
+        for sizes in (*node.shapes, node.output.shape, node.op.sizes)
+        for dim in sizes
+    ]
+    left += [guard.condition for guard in graph.guards]
+    return None if set(dims.symbols_in([count])) & set(dims.symbols_in(left)) else graph
 
-    @functools.cache
-    def shrunk(tensor: Tensor) -> Tensor:
-        if tensor not in axes:
-            return tensor
-        own, _ = min(axes[tensor])
-        shape = tuple(n // count if axis == own else n for axis, n in enumerate(tensor.shape))
-        return Tensor(shape, tensor.name)
 
-    nodes = tuple(_with_cut_constants(node, axes, count) for node in graph.nodes)
-    return Graph(marked(graph.inputs), nodes, marked(graph.outputs)).with_tensors(shrunk)
-
-
-def _followed(graph: Graph, input_axes: Mapping[str, int], count: int, in_turns: bool) -> _Axes | None:
-    axes = {x.tensor: {(input_axes[x.name], 1)} for x in graph.inputs if x.name in input_axes}
+def _followed(graph: Graph, input_axes: Mapping[str, int], count: Dim, in_turns: bool) -> _Places | None:
+    places: dict[Tensor, set[_Place]] = {
+        x.tensor: {(input_axes[x.name], 1)} for x in graph.inputs if x.name in input_axes
+    }
+    found: set[_Place]
     for node in graph.nodes:
-        if given := [axes[tensor] for tensor in node.inputs if tensor in axes]:
-            own = set.intersection(*given)
-            axes[node.output] = (
-                _reshaped(node, own, count, in_turns)
-                if node.op == "Reshape"
-                else {(new, turns) for axis, turns in own for new in _output_axes(node, {axis}, axes)}
-            )
-            if not axes[node.output]:
+        batched = [(i, places[x]) for i, x in enumerate(node.inputs) if x in places]
+        if isinstance(node.op, ops.Reshape) and batched:
+            places[node.output] = _reshaped(node, batched[0][1], count, in_turns)
+            if not places[node.output]:
                 return None
-    return axes
+            continue
+        if batched:
+            kept = ({(node.axes.kept(i, axis), turns) for axis, turns in given} for i, given in batched)
+            found = {(axis, turns) for axis, turns in set.intersection(*kept) if axis is not None}
+        elif (
+            node.inputs and not isinstance(count, int) and count in node.output.shape
+        ):  # copies, one for each
+            found = {(node.output.shape.index(count), 1)}
+        else:
+            continue
+        places[node.output] = {place for place in found if _is_apart(node, place[0], places)}
+        if not places[node.output]:
+            return None
+    return places
 
 
-def _reshaped(node: Node, places: set[_Place], count: int, in_turns: bool) -> set[_Place]:
+def _reshaped(node: AnyNode, places: set[_Place], count: Dim, in_turns: bool) -> set[_Place]:
     """A reshape keeps the number of turns that each sample takes in the flat tensor."""
-    old, new, found = node.inputs[0].shape, node.output.shape, set()
-    for flat in {math.prod(old[:axis]) * turns for axis, turns in places}:
+    old, new, found = node.inputs[0].shape, node.output.shape, set[_Place]()
+    for flat in {dims.size(old[:axis]) * turns for axis, turns in places}:
         for axis, size in enumerate(new):
-            turns, rest = divmod(flat, math.prod(new[:axis]))
-            if not rest and (in_turns or turns == 1) and size % (turns * count) == 0:
+            turns = dims.exact_quotient(flat, dims.size(new[:axis]))
+            if (
+                turns is not None
+                and (in_turns or turns == 1)
+                and dims.exact_quotient(size, turns * count) is not None
+            ):
                 found.add((axis, turns))
     return {(axis, turns) for axis, turns in found if new[axis] == count} or found
 
 
-def _output_axes(node: Node, own: set[int], axes: _Axes) -> set[int]:
-    y, attributes = node.output, node.attributes
-    match node.op:
-        case "Transpose":
-            return {attributes["perm"].index(axis) for axis in own}
-        case "Conv" | "Interleave":
-            return own & {0}
-        case "MaxPool" | "AveragePool":
-            return own & {0, 1}
-        case "Dense" | "Embedding":
-            return own - {y.rank - 1}
-        case "Slice":
-            own = {axis for axis in own if attributes["steps"][axis] == 1}
-        case "MatMul" | "Attend":  # rows may be samples if the right side is shared
-            own -= {y.rank - 1, y.rank - 2} if node.inputs[-1] in axes else {y.rank - 1}
-    own -= {attributes.get("axis"), *attributes.get("axes", ())}
-    return {
-        axis for axis in own if all(_follows(tensor, axis, node, axes) for tensor in _aligned(node, axis))
-    }
+def _aligned(node: AnyNode, axis: int) -> dict[Tensor, int]:
+    """The inputs that have this axis of the result, and where."""
+    pairs = zip(node.inputs, node.axes.inputs, strict=True)
+    return {x: list(labels).index(axis) for x, labels in pairs if axis in labels}
 
 
-def _aligned(node: Node, axis: int) -> tuple[Tensor, ...]:
-    """The inputs that have this axis of the output."""
-    all_but_last = node.op == "Gather" or (node.op in ("MatMul", "Attend") and axis == node.output.rank - 2)
-    return node.inputs[:-1] if all_but_last else node.inputs
+def _is_apart(node: AnyNode, axis: int, places: _Places) -> bool:
+    """Whether each input either has the result's samples along the axis, or is the same for all."""
+
+    def suits(x: Tensor, at: int) -> bool:
+        if x.data is not None:
+            return at not in channels.long_axes(channels.compact(x.data))
+        return x.shape[at] == (node.output.shape[axis] if x in places else 1)
+
+    return axis not in node.axes.mixed and all(suits(*pair) for pair in _aligned(node, axis).items())
 
 
-def _follows(tensor: Tensor, axis: int, node: Node, axes: _Axes) -> bool:
-    """Whether an input either has the output's samples along the axis, or is the same for all."""
-    if tensor in axes:
-        return tensor.shape[axis] == node.output.shape[axis]
-    if tensor.data is None:
-        return tensor.shape[axis] == 1
-    return axis not in channels.long_axes(channels.compact(tensor.data))
+def _shrunk(tensor: Tensor, axis: int, count: Dim) -> Tensor:
+    size = tensor.shape[axis] if tensor.shape[axis] == 1 else tensor.shape[axis] // count
+    shape = (*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
+    if tensor.data is None or shape == tensor.shape:
+        return dataclasses.replace(tensor, shape=shape)
+    return Tensor(
+        shape, tensor.name, tensor.data.take([0] * dims.least(size) if isinstance(size, int) else [0], axis)
+    )
 
 
-def _with_cut_constants(node: Node, axes: _Axes, count: int) -> Node:
+def _for_one(node: AnyNode, axis: int, count: Dim) -> AnyNode:
     """Exporters expand constants to the batch size, such as a class token before a Concat."""
-    if count == 1 or node.output not in axes or node.op in (*PRODUCTS, "Embedding", "Gather"):
-        return node
-    ((axis, _),) = axes[node.output]
-
-    def cut(tensor: Tensor) -> Tensor:
-        if tensor.data is None or tensor.shape[axis] == 1 or tensor not in _aligned(node, axis):
-            return tensor
-        return Tensor.of(tensor.data.take(range(tensor.shape[axis] // count), axis), tensor.name)
-
-    return dataclasses.replace(node, inputs=tuple(map(cut, node.inputs)))
+    cut = {
+        x: _shrunk(x, at, count)
+        for x, at in _aligned(node, axis).items()
+        if x.data is not None and count != 1
+    }
+    op = (
+        node.op.resized(_shrunk(node.output, axis, count).shape)
+        if isinstance(node.op, ops.Sized)
+        else node.op
+    )
+    return dataclasses.replace(node, op=op, inputs=tuple(cut.get(x, x) for x in node.inputs))

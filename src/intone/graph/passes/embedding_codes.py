@@ -5,33 +5,32 @@ import dataclasses
 import numpy as np
 
 from intone.core import channels
-from intone.graph.graph import MOVEMENTS, Graph, Node, Tensor
+from intone.graph import ops
+from intone.graph.graph import AnyNode, Graph, Tensor
 
 
 def quantize_tables(graph: Graph) -> Graph:
-    nodes = {node.output: node for node in graph.nodes}
-    for node in graph.nodes:
-        if node.op == "Quantize" and (path := _from_embedding(graph, node)):
-            embedding, rank = path[0], node.output.rank
-            constants = [x.constant for x in node.inputs[1:]]
-            if channels.long_axes(*constants) in ([], [rank - 1] * (len(path) == 1)):
-                table = embedding.inputs[1].constant
-                codes = node.attributes["quantizer"].codes(table, [x.ravel() for x in constants])
-                given = Tensor.of(codes, embedding.inputs[1].name, np.broadcast_to(1.0, codes.shape))
-                nodes[embedding.output] = dataclasses.replace(embedding, inputs=(embedding.inputs[0], given))
-                nodes[node.output] = dataclasses.replace(
-                    node, op="Reshape", inputs=node.inputs[:1], attributes={}
-                )
-    return graph.with_nodes(list(nodes.values()))
+    nodes = dict(graph.producers)
+    for node in graph.of(ops.Quantize):
+        path, constants = _from_embedding(graph, node), [x.constant for x in node.inputs[1:]]
+        if path and channels.long_axes(*constants) in ([], [node.output.rank - 1] if len(path) == 1 else []):
+            ids, table = path[0].inputs
+            codes = node.op.evaluate(table.constant, *(x.ravel() for x in constants))
+            coded = Tensor.of(codes, table.name, np.broadcast_to(1.0, codes.shape))
+            nodes[path[0].output] = dataclasses.replace(path[0], inputs=(ids, coded))
+            nodes[node.output] = dataclasses.replace(
+                nodes[node.output], op=ops.Reshape(node.output.shape), inputs=node.inputs[:1]
+            )
+    return graph.with_nodes(nodes.values())
 
 
-def _from_embedding(graph: Graph, node: Node) -> list[Node]:
+def _from_embedding(graph: Graph, node: AnyNode) -> list[AnyNode]:
     """An embedding and the movements from it to this node, if nothing else needs any of them."""
     path = [node]
     while (earlier := graph.producers.get(path[0].inputs[0])) and graph.sole_user(earlier.output):
-        if earlier.op == "Embedding":
+        if isinstance(earlier.op, ops.Embedding):
             return [earlier, *path[:-1]]
-        if earlier.op not in MOVEMENTS:
+        if not isinstance(earlier.op, ops.Movement):
             break
         path.insert(0, earlier)
     return []

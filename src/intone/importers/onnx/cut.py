@@ -2,7 +2,8 @@
 
 import dataclasses
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import onnx_ir
 from onnx_ir import Node, Value
@@ -25,10 +26,19 @@ def body_outputs(source: OnnxModel, cut: Sequence[str]) -> list[str]:
 
 
 def cut_before(source: OnnxModel, nodes: Collection[str]) -> list[str]:
-    """The cut that leaves these nodes, and what follows from them, to the tail."""
+    """What leaves these nodes, and what follows them, to the tail. None if that is most of the work."""
     graph = source.model.graph
     rest = _following(graph, (y for node in graph if node.name in nodes for y in node.outputs))
+    work = {node: _weights(node) for node in graph}
+    if 2 * sum(size for node, size in work.items() if node.outputs[0] in rest) > sum(work.values()):
+        return []
     return _crossing(graph, set(tensors_of(source).values()) - rest, rest)
+
+
+def _weights(node: Node) -> int:
+    """How many it multiplies by. A table of embeddings is large, but no work."""
+    constants = (onnx_ir.convenience.get_const_tensor(x) for x in _inputs(node) if node.op_type != "Gather")
+    return sum(x.size for x in constants if x is not None and len(x.shape) > 1)
 
 
 def tensors_of(source: OnnxModel) -> dict[str, Value]:
@@ -76,15 +86,23 @@ def tail_bytes(tail: OnnxModel, body: OnnxModel, graph: Graph) -> bytes:
     batch = body.fixed_batch({x.name: x.batch_axis for x in graph.inputs})
     for value in model.graph.inputs:
         end = ends[str(value.name)]
-        sizes = [None] * len(end.shape) if value.shape is None else list(value.shape)
+        sizes: list[Any] = [None] * len(end.shape) if value.shape is None else list(value.shape)
         if batch and end.batch_axis is not None:
-            sizes = [
-                *sizes[: end.batch_axis],
-                batch * end.tensor.shape[end.batch_axis],
-                *sizes[end.batch_axis + 1 :],
-            ]
+            sizes[end.batch_axis] = batch * end.tensor.largest[end.batch_axis]
         value.shape = onnx_ir.Shape(sizes)
     return dataclasses.replace(tail, model=model).serialized()
+
+
+def outputs_at(source: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> list[Value]:
+    """With the types and shapes that ONNX infers for inputs of these shapes."""
+    model = source.model.clone()
+    for value in model.graph.inputs:
+        value.shape = (
+            onnx_ir.Shape(shapes[value.name]) if value.name and value.name in shapes else value.shape
+        )
+    for value in model.graph.outputs:
+        value.shape = None if value.producer() else value.shape
+    return list(_typed_copy(dataclasses.replace(source, model=model)).graph.outputs)
 
 
 def _no_tensor(source: OnnxModel, name: str) -> IntoneError:

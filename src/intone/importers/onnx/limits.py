@@ -73,12 +73,17 @@ def check_constants(tensors: Iterable[onnx_ir.TensorProtocol]) -> None:
             raise LimitError(f"has over {MOST_CONSTANT_BYTES:,} bytes of constants")
 
 
-def known_size(value: onnx_ir.Value | None) -> int:
-    """Its elements, which are within the limit, or 0 where its shape is not known."""
-    if value is None or value.shape is None or not value.shape.is_static():
-        return 0
-    check_shape(value.name, value.shape.numpy())
-    return math.prod(value.shape.numpy())
+def unrolled_size(graph: onnx_ir.Graph, most_steps: int) -> int:
+    """Its nodes with each loop written out, as far as the lengths are stated."""
+
+    def size(node: onnx_ir.Node) -> int:
+        if node.op_type != "Loop" or "body" not in node.attributes:
+            return 1
+        count = onnx_ir.convenience.get_const_tensor(node.inputs[0]) if node.inputs[0] else None
+        steps = 1 if count is None else min(int(count.numpy().max()), most_steps)
+        return steps * unrolled_size(node.attributes["body"].as_graph(), most_steps)
+
+    return max(sum(map(size, graph)), 1)
 
 
 class Growth:
@@ -87,7 +92,7 @@ class Growth:
     def __init__(self) -> None:
         self._elements = 0
 
-    def add(self, node: onnx_ir.Node) -> None:
-        self._elements += max(0, sum(map(known_size, node.outputs)) - sum(map(known_size, set(node.inputs))))
+    def add(self, before: int, after: int) -> None:
+        self._elements += max(0, after - before)
         if self._elements > MOST_ELEMENTS:
             raise LimitError(f"computes constants of over {MOST_ELEMENTS:,} elements")

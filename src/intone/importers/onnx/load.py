@@ -1,172 +1,164 @@
-"""Deciding the input shapes, and making the graph of one sample."""
+"""From an ONNX model to the graph of one sample, with the batch and each open dimension as a symbol."""
 
-import bisect
 import dataclasses
-import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from intone.core import dims
-from intone.errors import IntoneError, suggestion
-from intone.graph.dynamic_range import with_exact_magnitudes
-from intone.graph.graph import Graph, Terminal
-from intone.graph.passes.batch import one_sample
-from intone.graph.passes.elementwise_chains import merge_chains
-from intone.graph.passes.embedding_codes import quantize_tables
-from intone.graph.passes.gemm_fusion import simplify
-from intone.importers.onnx.lengths import NotOpenError, open_graph
+from intone.core.dims import Dim, Lengths, Shape
+from intone.errors import IntoneError
+from intone.graph import Graph, Terminal
+from intone.graph.folding import UNBOUNDED
+from intone.graph.lengths import Domain
+from intone.graph.passes.batch import per_sample
+from intone.importers.onnx import limits
 from intone.importers.onnx.model import DeclaredShape, OnnxModel
-from intone.importers.onnx.symbols import Declared, Seen, Symbol, batch_axis, find_symbols
-from intone.importers.onnx.walk import Refusal, convert, explained, refusals
+from intone.importers.onnx.refusals import explained
+from intone.importers.onnx.symbols import Declared, OpenAxes, Seen, batch_axis, find_symbols, pinned
+from intone.importers.onnx.walk import NarrowedError, Refusal, Walk
 
 log = logging.getLogger(__name__)
 
-Shapes = Mapping[str, tuple[int, ...]]
+Shapes = Mapping[str, Shape]
+Batches = Mapping[str, int]  # the batch axis of each input that has one
 
+_BATCH = dims.symbol("(batch)", UNBOUNDED)
 _GUESSED_SIZES = (224, 8)  # for an open dimension, where there are no samples: of a photo, of a sentence
 
 
-def requested_shapes(
-    source: OnnxModel, wanted: Mapping[str, DeclaredShape]
-) -> dict[str, DeclaredShape | None]:
-    """The file's input shapes, narrowed by the option `shapes`."""
-    shapes = source.shapes
-    for name, shape in wanted.items():
-        if name not in shapes:
-            raise IntoneError(f'shapes: the model has no input "{name}".{suggestion(name, list(shapes))}')
-        own = shapes[name] or shape
-        if len(own) != len(shape):
-            raise IntoneError(f'shapes: the input "{name}" has {len(own)} axes, not {len(shape)}.')
-        pairs = list(zip(own, shape, strict=True))
-        for axis, (old, new) in enumerate(pairs):
-            asks = isinstance(new, int) or ("<=" in new and axis != batch_axis(shape))
-            if isinstance(old, int) and asks and old != new:
-                raise IntoneError(
-                    f'shapes: the model fixes the input "{name}" to {list(own)}. Export it again.'
-                )
-        shapes[name] = tuple(old if isinstance(old, int) else new for old, new in pairs)
-    return shapes
-
-
-def load_graph(source: OnnxModel, declared: Declared, seen: Seen) -> Graph:
+def load_graph(model: OnnxModel, declared: Declared, seen: Seen) -> Graph:
     """`seen` has the shapes of samples. A dimension without a bound in which they agree is fixed."""
-    first = seen[0]
-    shapes = {name: ("",) * len(first[name]) if shape is None else shape for name, shape in declared.items()}
-    symbols = [symbol for symbol in find_symbols(source.shapes, shapes, seen) if symbol.bound != 1]
+    stated = {
+        name: ("",) * len(seen[0][name]) if shape is None else shape for name, shape in declared.items()
+    }
+    batches = {name: axis for name, shape in stated.items() if (axis := batch_axis(shape)) is not None}
 
-    @functools.lru_cache(maxsize=1)
-    def at(*lengths: int) -> Graph:
-        sizes = {place: n for symbol, n in zip(symbols, lengths, strict=True) for place in symbol.places}
-        own = {name: tuple(sizes.get((name, i), n) for i, n in enumerate(x)) for name, x in shapes.items()}
-        return _fixed_graph(source, own, {name: batch_axis(x) for name, x in shapes.items()}, first)
+    def attempt(batches: Batches) -> tuple[Graph | None, list[OpenAxes], Shapes, list[Refusal]]:
+        found = find_symbols(model.shapes, stated, seen, with_batch=not batches)
+        sizes = {place: dims.symbol(x.name, x.likely_bound) for x in found for place in x.places}
+        shapes = {
+            name: pinned(name, shape, seen[0][name], sizes, name in batches) for name, shape in stated.items()
+        }
+        graph, refusals = _for_one_sample(model, shapes, batches, {x.name: x.longest for x in found})
+        return graph, found, shapes, refusals
 
-    bounds = _bounds(symbols, at)
-    try:
-        graph = open_graph(at(*bounds.values()), bounds, lambda lengths: at(*lengths.values()))
-    except NotOpenError as error:
-        (symbol,) = (symbol for symbol in symbols if symbol.name == error.symbol)
-        name, axis = symbol.places[0]
-        raise IntoneError(
-            f"{'shapes: ' if symbol.bound else 'the samples differ in size, but '}axis {axis} of input "
-            f'"{name}" cannot stay open: {error}. '
-            "Give all samples one size, and name it with the option shapes."
-        ) from None
-    for name, bound in bounds.items():
-        log.info('the dimension "%s" stays open, up to %d', name, bound)
-    return dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, shapes[x.name]) for x in graph.inputs))
-
-
-def shapes_without_samples(declared: Declared) -> Seen:
-    """What a sample would show, if the file and the option `shapes` leave only the batch and bounded axes."""
-    seen = {}
-    for name, shape in declared.items():
-        sizes = [
-            dim if isinstance(dim, int) else 1 if "<=" in dim or axis == batch_axis(shape or ()) else 0
-            for axis, dim in enumerate(shape or ())
-        ]
-        if shape is None or not all(sizes):
+    graph, found, shapes, refusals = attempt(batches)
+    if graph is None and batches:  # its samples mix, so the batch is a dimension like the others
+        graph, found, shapes, refusals = attempt({})
+    if graph is None:
+        raise _refused(model, shapes, found, refusals)
+    for axes in found:
+        name, axis = axes.places[0]
+        (size,) = (x.shape[axis] for x in graph.inputs if x.name == name)
+        step = dims.most(size) - dims.resolve([size], {x.name: x.bound - 1 for x in graph.symbols})[0]
+        if axes.bound and dims.most(size) + max(step, 1) <= axes.bound:
             raise IntoneError(
-                f'the model leaves the size of input "{name}" open, and there are no samples to show it. '
-                "Give it with the option shapes."
+                f'shapes: the model takes "{axes.name}" up to {dims.most(size)}, not {axes.bound}. '
+                "Lower the bound."
             )
-        seen[name] = tuple(sizes)
-    return [seen]
+        log.info('the dimension "%s" stays open, from %d to %d', axes.name, *dims.bounds(size))
+    return dataclasses.replace(graph, inputs=tuple(_noting_fixed(x, stated[x.name]) for x in graph.inputs))
 
 
-def _bounds(symbols: Sequence[Symbol], at: Callable[..., Graph]) -> dict[str, int]:
-    """Where none is given: the longest sample's, rounded up to a power of two or as far as the model goes."""
-    bounds = {symbol.name: symbol.bound or symbol.longest for symbol in symbols}
+def graph_at(model: OnnxModel, shapes: Shapes, batches: Batches, typical: Lengths) -> Graph:
+    """The same graph again, from the shapes of one sample that `load_graph` gave it."""
+    graph, refusals = _for_one_sample(model, shapes, batches, typical)
+    if graph is None:
+        raise (
+            explained(model, refusals)
+            if refusals
+            else IntoneError(f"{model.path} is not the model that was quantized.")
+        )
+    return graph
 
-    def fails(name: str, bound: int) -> bool:
+
+def _for_one_sample(
+    model: OnnxModel, shapes: Shapes, batches: Batches, typical: Lengths
+) -> tuple[Graph | None, list[Refusal]]:
+    stated = {name: shape[batches[name]] for name, shape in model.shapes.items() if shape and name in batches}
+    fixed = {name: size for name, size in stated.items() if isinstance(size, int)}
+
+    def walked(count: Dim) -> tuple[Graph | None, list[Refusal]]:
+        def with_batch(name: str, shape: Shape) -> Shape:
+            return tuple(
+                fixed.get(name, count) if i == batches.get(name) else dim for i, dim in enumerate(shape)
+            )
+
+        graph, refusals = _walked(
+            model, {name: with_batch(name, shape) for name, shape in shapes.items()}, typical
+        )
+        batched = {name: axis for name, axis in batches.items() if fixed.get(name, count) == count}
+        return per_sample(graph, batched, count) if graph and batched else graph, refusals
+
+    graph, refusals = walked(next(iter(fixed.values()), 1) if len(fixed) == len(batches) else _BATCH)
+    if refusals and _needs_one_sample(refusals[0]):
+        graph, refusals = walked(1)
+    for node in graph.nodes if graph else ():
+        if not dims.is_fixed(list(node.op.must_be_fixed(*node.shapes))):
+            return None, [Refusal(node.name, node.source_op, "it needs a fixed size")]
+    return graph, refusals
+
+
+def _needs_one_sample(refusal: Refusal) -> bool:
+    """Whether the original fails for every other batch, as many do that were exported from one sample."""
+    rest = None if refusal.gap is None else dims.exact_quotient(refusal.gap, _BATCH - 1)
+    return rest is not None and dims.equal(rest, 0) == 0
+
+
+def _walked(model: OnnxModel, shapes: Shapes, typical: Lengths) -> tuple[Graph | None, list[Refusal]]:
+    lengths = {x.name: dim for shape in shapes.values() for dim in shape if (x := dims.length_of(dim))}
+    domain = Domain(
+        {x.name: dims.symbol(x.name, x.bound, x.least) for x in dims.symbols_in(lengths.values())}, typical
+    )
+    while True:
         try:
-            at(*{**bounds, name: bound}.values())
-        except IntoneError:
-            return True
-        return False
-
-    for symbol in symbols:
-        name, least = symbol.name, min(symbol.longest, bounds[symbol.name])
-        wanted = symbol.bound or 1 << (least - 1).bit_length()
-        if fails(name, wanted):
-            most = least - 1 + bisect.bisect(range(least, wanted), False, key=functools.partial(fails, name))
-            if symbol.bound and most >= least:
-                raise IntoneError(
-                    f'shapes: the model takes "{name}" up to {most}, not {wanted}. Lower the bound.'
-                )
-            wanted = max(most, least)
-        bounds[name] = wanted
-    return bounds
+            walk = Walk(model.model, {name: domain.apply(shape) for name, shape in shapes.items()}, domain)
+            is_whole = len(shapes) == len(model.shapes)
+            return walk.graph() if is_whole or walk.refusals else None, walk.refusals
+        except NarrowedError as error:
+            domain = error.domain
+        except limits.LimitError as error:
+            raise error.of(model.path) from None
 
 
-def _fixed_graph(
-    source: OnnxModel, shapes: Mapping[str, DeclaredShape], batches: Mapping[str, int | None], seen: Shapes
-) -> Graph:
-    axes = {name: axis for name, axis in batches.items() if axis is not None}
-    sizes = [shapes[name][axis] for name, axis in axes.items()]
-    is_open = any(isinstance(size, str) for size in sizes)
-
-    def pinned(count: int | None) -> Shapes:
-        return {
-            name: _pinned(name, shape, seen[name], axes.get(name), count) for name, shape in shapes.items()
+def _refused(
+    model: OnnxModel, shapes: Shapes, found: Sequence[OpenAxes], refusals: list[Refusal]
+) -> IntoneError:
+    """If fixing the open dimensions one after another cures it, the last of those is the cause."""
+    for axes in found:
+        shapes = {
+            name: tuple(dims.substitute(dim, {axes.name: axes.longest}) for dim in x)
+            for name, x in shapes.items()
         }
-
-    graph = None
-    # Two samples show for certain where an open batch goes. Some models work only with the one they saw.
-    for count in (2, 1) if is_open else [int(size) for size in sizes[:1]]:
-        try:
-            whole = convert(source, pinned(count))
-        except IntoneError:
-            continue
-        batched = {
-            t.name: axes[t.name] for t in whole.inputs if t.name in axes and t.shape[axes[t.name]] == count
-        }
-        graph = one_sample(whole, batched, count)
-        break
-    graph = quantize_tables(graph or convert(source, pinned(None)))
-    return simplify(merge_chains(with_exact_magnitudes(graph)))
+        graph, left = _for_one_sample(model, shapes, {}, {x.name: x.longest for x in found})
+        if graph:
+            (name, axis), cause = axes.places[0], refusals[0]
+            return IntoneError(
+                f"{'shapes: ' if axes.bound else 'the samples differ in size, but '}axis {axis} of input "
+                f'"{name}" cannot stay open, because of node "{cause.node}" ({cause.operator}): '
+                f"{cause.reason}. "
+                "Give all samples one size, and name it with the option shapes."
+            )
+        refusals = left
+    return explained(model, refusals)
 
 
-def survey(source: OnnxModel, declared: Declared) -> list[Refusal]:
-    """The nodes that cannot be lowered, as far as that shows without samples."""
+def survey(model: OnnxModel, declared: Declared) -> list[Refusal]:
+    """The nodes that cannot be compiled, as far as that shows without samples."""
 
     def guessed(size: int) -> Shapes:
         return {
             name: tuple(
-                n if isinstance(n, int) else 1 if axis == batch_axis(shape) else size
-                for axis, n in enumerate(shape)
+                n if isinstance(n, int) else 1 if i == batch_axis(shape) else size
+                for i, n in enumerate(shape)
             )
             for name, shape in declared.items()
             if shape is not None
         }
 
     photo, sentence = map(guessed, _GUESSED_SIZES)
-    found = refusals(source, photo)
-    return min(found, refusals(source, sentence), key=len) if found and photo != sentence else found
-
-
-def check_supported(source: OnnxModel, declared: Declared) -> None:
-    if found := survey(source, declared):
-        raise explained(source, found)
+    found = _walked(model, photo, {})[1]
+    return min(found, _walked(model, sentence, {})[1], key=len) if found and photo != sentence else found
 
 
 def _noting_fixed(terminal: Terminal, declared: DeclaredShape) -> Terminal:
@@ -179,27 +171,3 @@ def _noting_fixed(terminal: Terminal, declared: DeclaredShape) -> Terminal:
         'input "%s": its open dimensions are fixed to %s', terminal.name, dims.format_shape(terminal.shape)
     )
     return dataclasses.replace(terminal, was_open=True)
-
-
-def _pinned(
-    name: str, shape: DeclaredShape, seen: tuple[int, ...], batch: int | None, count: int | None
-) -> tuple[int, ...]:
-    shown = list(seen)
-    if batch is not None and len(shown) == len(shape) - 1:
-        shown.insert(batch, 1)
-    sizes = []
-    for axis, dim in enumerate(shape):
-        if isinstance(dim, int):
-            sizes.append(dim)
-        elif axis == batch and count:
-            sizes.append(count)
-        elif len(shown) == len(shape):
-            sizes.append(shown[axis])
-        elif axis == batch:
-            sizes.append(1)
-        else:
-            raise IntoneError(
-                f'input "{name}" has the shape {list(shape)}, and samples of {list(seen)} do not say '
-                "how long its open axes are. Give its shape with the option shapes."
-            )
-    return tuple(sizes)

@@ -1,4 +1,4 @@
-"""A model as its file has it, and folding what its input shapes decide."""
+"""A model as its file has it."""
 
 import re
 from collections.abc import Mapping
@@ -6,19 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir
 from onnx_ir.passes import common
-from onnxscript import optimizer
 
 from intone.core.files import PathLike, as_path
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
 from intone.importers.onnx.file import read_onnx, reading_onnx
-from intone.importers.onnx.loops import unroll_loops
-
-_MOST_FOLDED_ELEMENTS = 1 << 28
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 
@@ -79,50 +74,11 @@ class OnnxModel:
         )
         return next((size for size in sizes if isinstance(size, int)), None)
 
-    def folded(self, shapes: Mapping[str, tuple[int, ...]]) -> onnx_ir.Model:
-        """A copy for these input shapes, with every constant expression and decided `If` folded."""
-        # Exporters compute such as log(0) in branches that they then discard.
-        with reading_onnx(self.path), np.errstate(all="ignore"):
-            model = self.model.clone()
-            for node in model.graph.all_nodes():
-                for value in node.outputs:
-                    value.shape = None  # stated for other input shapes, perhaps
-            for value in model.graph.inputs:
-                value.shape = onnx_ir.Shape(shapes[str(value.name)]) if value.name in shapes else None
-            growth = limits.Growth()
-
-            def should_fold(node: onnx_ir.Node) -> bool:
-                growth.add(node)
-                return not node.op_type.startswith(("Random", "Bernoulli", "Dequant"))
-
-            for _ in range(2 + _nesting(model.graph)):  # an inlined branch can decide more
-                optimizer.fold_constants(
-                    model,
-                    onnx_shape_inference=True,
-                    input_size_limit=_MOST_FOLDED_ELEMENTS,
-                    output_size_limit=_MOST_FOLDED_ELEMENTS,
-                    should_fold=should_fold,
-                )
-                common.RemoveUnusedNodesPass()(model)
-                unroll_loops(model)
-            for value in (*model.graph.inputs, *(y for node in model.graph for y in node.outputs)):
-                limits.known_size(value)
-        return model
-
-
-def _nesting(graph: onnx_ir.Graph) -> int:
-    """How deep its branches lie within one another."""
-    inner = (
-        x.as_graph()
-        for node in graph
-        for x in node.attributes.values()
-        if x.type == onnx_ir.AttributeType.GRAPH
-    )
-    return max((1 + _nesting(own) for own in inner), default=0)
-
 
 def read_model(path: PathLike) -> OnnxModel:
     model, others = read_onnx(path := as_path(path))
+    with reading_onnx(path):
+        common.RemoveUnusedNodesPass()(model)
     return OnnxModel(path, model, tuple(sorted({path, *others})))
 
 

@@ -1,205 +1,123 @@
-"""What a reader works with: one ONNX node, and the means to spell it in canonical ones."""
+"""What an operator's importer works with: one ONNX node, and the means to decompose it."""
 
 import dataclasses
 import itertools
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeVar
 
-import numpy as np
 import onnx_ir
-from numpy.typing import ArrayLike
 
+from intone.core import dims
 from intone.core.channels import Array
-from intone.graph.graph import Node, Step, Tensor
+from intone.core.dims import Dim, Shape
+from intone.graph.builder import Builder, Operand
+from intone.graph.folding import is_unbounded, sizes_of
+from intone.graph.ops import UnsupportedError, fixed
 from intone.importers.onnx.limits import check_shape
 
-
-class RefusedError(Exception):
-    """Says why a node cannot be lowered."""
+Item = Operand | tuple[Operand, ...]  # a tensor, or a sequence of them
 
 
-@dataclass(frozen=True)
-class Operand:
-    """A tensor with its shape in ONNX, where a scalar has no axis."""
+class Scope(Protocol):
+    """The walk through the model, as control flow needs it."""
 
-    tensor: Tensor
-    shape: tuple[int, ...]
-    is_integer: bool = False
+    def inline(
+        self,
+        owner: "OnnxNode",
+        graph: onnx_ir.Graph,
+        arguments: Sequence[Item],
+        name: str,
+        is_sure: bool = True,
+    ) -> list[Item]:
+        """Of a branch or a body. Unless it `is_sure` to run, what it needs of the lengths is an error."""
 
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def data(self) -> Array | None:
-        return None if self.tensor.data is None else self.tensor.data.reshape(self.shape)
-
-
-def operand(tensor: Tensor) -> Operand:
-    """A tensor that a reader found by looking back."""
-    return Operand(tensor, tensor.shape)
+    def assume(self, condition: Dim, name: str) -> bool:
+        """Whether a condition holds for the samples. The model then runs only where that is so."""
 
 
-def constant(data: ArrayLike, name: str = "") -> Operand:
-    array = np.asarray(data)
-    is_integer = array.dtype.kind in "iub" or "int" in array.dtype.name  # NumPy has no kind for 4 bits
-    with np.errstate(over="ignore"):
-        array = array if is_integer else array.astype(np.float32, copy=False)
-    array = array.view(np.uint8) if array.dtype == bool else array
-    return Operand(Tensor.of(array, name), array.shape, is_integer)
-
-
-def moved(x: Operand, move: Callable[[Array], Array]) -> Operand:
-    """A constant, which keeps its grid."""
-    data, grid = move(x.tensor.constant.reshape(x.shape)), x.tensor.grid
-    return Operand(
-        Tensor.of(data, grid=None if grid is None else move(grid.reshape(x.shape))), data.shape, x.is_integer
-    )
-
-
-@dataclass(frozen=True)
-class OnnxNode:
+@dataclass(frozen=True, kw_only=True)
+class OnnxNode(Builder):
     """Operators have moved their parameters from attributes to inputs over the opsets; this takes both."""
 
     source: onnx_ir.Node
-    inputs: Sequence[Operand | None]
+    inputs: Sequence[Item | None]
+    dtypes: Sequence[onnx_ir.DataType | None]  # of the inputs
     opset: int
-    earlier: Mapping[Tensor, Node]
-    made: dict[Tensor, Node] = field(default_factory=dict)
+    scope: Scope
 
-    def decompose(self, op: str, *inputs: Operand) -> Operand:
-        """What another operator's reader makes of these inputs and this node's attributes."""
-        kin = onnx_ir.Node("", op, [], list(self.source.attributes.values()), name=self.source.name)
-        result = IMPORTERS["", op].read(dataclasses.replace(self, source=kin, inputs=inputs))
+    @property
+    def op_type(self) -> str:
+        return self.source.op_type
+
+    def check(self, shape: Shape) -> None:
+        check_shape(self.name, [dims.least(dim) if is_unbounded(dim) else dims.most(dim) for dim in shape])
+
+    def decompose(self, op_type: str, *inputs: Operand) -> Operand:
+        """What another operator's importer makes of these inputs and this node's attributes."""
+        kin = onnx_ir.Node("", op_type, [], list(self.source.attributes.values()), name=self.source.name)
+        result = IMPORTERS["", op_type].run(dataclasses.replace(self, source=kin, inputs=inputs))
         assert isinstance(result, Operand)
         return result
 
-    def producer(self, tensor: Tensor, *ops: str) -> Node | None:
-        """The node that gives a tensor, if it is one of these. A reader looks back to recognise a pattern."""
-        node = self.made.get(tensor) or self.earlier.get(tensor)
-        return node if node and (not ops or node.op in ops) else None
-
     def optional(self, position: int) -> Operand | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        given = self.inputs[position] if position < len(self.inputs) else None
+        if isinstance(given, tuple):
+            raise UnsupportedError("it must read a tensor, not a sequence")
+        return given
 
     def input(self, position: int) -> Operand:
         given = self.optional(position)
         if given is None:
-            raise RefusedError(f"its input {position} is missing")
+            raise UnsupportedError(f"its input {position} is missing")
         return given
 
+    @property
+    def operands(self) -> list[Operand]:
+        return [self.input(position) for position in range(len(self.inputs))]
+
     def constant(self, position: int, what: str) -> Array:
-        data = self.input(position).data
-        if data is None:
-            raise RefusedError(f"its {what} must be constant")
-        return data
+        x = self.input(position)
+        if x.data is None:
+            raise UnsupportedError(f"its {what} must be constant")
+        fixed(x.shape)
+        return x.data
 
     def get(self, name: str, default: Any = None, position: int | None = None) -> Any:
-        """An attribute, or the constant input at `position`, in Python's numbers and lists."""
+        """An attribute, or the input at `position`, in Python's numbers and lists. Those may be sizes."""
         if name in self.source.attributes:
             value = self.source.attributes[name].value
-            return list(value) if isinstance(value, Sequence) and not isinstance(value, str) else value
-        if position is not None and self.optional(position) is not None:
-            return self.constant(position, name).tolist()
-        return default
+            return list(value) if isinstance(value, list | tuple) else value
+        if position is None or (x := self.optional(position)) is None:
+            return default
+        sizes = sizes_of(x.tensor, self.producer) if x.data is None else None
+        return (self.constant(position, name) if sizes is None else sizes.reshape(fixed(x.shape))).tolist()
 
-    def emit(self, op: str, inputs: Sequence[Operand], shape: Sequence[int], **attributes: Any) -> Operand:
-        shape = tuple(map(int, shape))
-        if min(shape, default=1) < 1:
-            raise RefusedError(f"its result would be empty, with the shape {list(shape)}")
-        check_shape(self.source.name, shape)
-        output, tensors = Tensor(shape or (1,)), tuple(x.tensor for x in inputs)
-        self.made[output] = Node(op, tensors, output, attributes, str(self.source.name), self.source.op_type)
-        like = inputs[-1] if op in ("Where", "Embedding") else inputs[0]
-        return Operand(output, shape, like.is_integer or op in ("Equal", "Less"))
-
-    def reshape(self, x: Operand, shape: Sequence[int]) -> Operand:
-        shape = tuple(shape)
-        if math.prod(shape) != math.prod(x.shape):
-            raise RefusedError(f"it cannot reshape {list(x.shape)} to {list(shape)}")
-        if x.tensor.shape == (shape or (1,)):
-            return Operand(x.tensor, shape, x.is_integer)
-        return (
-            self.emit("Reshape", [x], shape)
-            if x.data is None
-            else moved(x, lambda array: array.reshape(shape))
-        )
-
-    def transpose(self, x: Operand, order: Sequence[int]) -> Operand:
-        if sorted(order) != list(range(x.rank)):
-            raise RefusedError(f"{list(order)} is not an order of {x.rank} axes")
-        if list(order) == sorted(order):
-            return x
-        if x.data is not None:
-            return moved(x, lambda array: array.transpose(order))
-        return self.emit("Transpose", [x], [x.shape[axis] for axis in order], perm=tuple(order))
-
-    def with_rank(self, x: Operand, rank: int) -> Operand:
-        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
-
-    def expand(self, x: Operand, shape: Sequence[int]) -> Operand:
-        shape = np.broadcast_shapes(x.shape, tuple(shape))
-        check_shape(self.source.name, shape)
-        x = self.with_rank(x, len(shape))
-        if x.data is not None:
-            return constant(np.broadcast_to(x.data, shape))
-        return x if x.shape == shape else self.emit("Expand", [x], shape)
-
-    def elementwise(self, op: str, *operands: Operand) -> Operand:
-        """Broadcasts."""
-        shape = np.broadcast_shapes(*(x.shape for x in operands))
-        return self.emit(op, [self.with_rank(x, len(shape)) for x in operands], shape)
-
-    def binary(self, op: str, a: Operand, b: Operand) -> Operand:
-        """Add, Sub or Mul, with a constant second."""
-        if op == "Sub" and b.data is not None:
-            return self.binary(
-                "Add", a, constant(np.multiply(b.data, -1, dtype=np.result_type(b.data, "i1")))
-            )
-        if op == "Sub" and a.data is not None:
-            return self.binary("Add", self.binary("Mul", b, constant(-1.0)), a)
-        if a.data is not None and b.data is not None:
-            return constant(a.data + b.data if op == "Add" else a.data * b.data)
-        return self.elementwise(op, *([a, b] if a.data is None else [b, a]))
-
-    def function(self, op: str, x: Operand, *numbers: float, **attributes: Any) -> Operand:
-        """An ONNX operator on one variable, as a table."""
-        return self.emit("Function", [x], x.shape, steps=(Step(op, (0, *numbers), attributes),))
-
-    def clip(self, x: Operand, low: float = -math.inf, high: float = math.inf) -> Operand:
-        return self.emit("Clip", [x], x.shape, min=low, max=high)
-
-    def reduce(self, op: str, x: Operand, axes: Iterable[int]) -> Operand:
-        """The axes stay, with size 1."""
-        axes = tuple(sorted(axes))
-        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-        return self.emit(op, [x], shape, axes=axes) if axes else x
-
-    def negated(self, condition: Operand) -> Operand:
-        """1 where it is 0, and 0 elsewhere."""
-        if condition.data is not None:
-            return constant(condition.data == 0)
-        return self.elementwise("Equal", condition, constant(0))
+    def number(self, name: str, default: Any, position: int) -> Any:
+        """Such a parameter that is one number, though it may come in a list."""
+        found = self.get(name, default, position)
+        while isinstance(found, list):
+            found = found[0]
+        return found
 
 
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise RefusedError(f"it names the axis {axis} of a tensor with {rank}")
+        raise UnsupportedError(f"it names the axis {axis} of a tensor with {rank}")
     return axis % rank
 
 
 Integers = Literal["none", "wide", "any"]
-Read = Callable[[OnnxNode], Operand | Sequence[Operand]]
-_R = TypeVar("_R", bound=Read)
+Run = Callable[[OnnxNode], Item | list[Any]]  # a list has an item for each output
+_R = TypeVar("_R", bound=Run)
 
 
 @dataclass(frozen=True)
 class Importer:
-    read: Read
+    run: Run
     integers: Integers  # which integer variables it takes; arithmetic on narrow ones would wrap around
     limits: str  # what it refuses or does otherwise than ONNX, for docs/operators.md
+    moves: bool  # it takes constants as it does variables, so that those keep their codes and their open axes
 
 
 IMPORTERS: dict[tuple[str, str], Importer] = {}  # by domain and operator
@@ -207,11 +125,15 @@ MICROSOFT = "com.microsoft"
 
 
 def imports(
-    *operators: str, integers: Integers = "none", domains: Sequence[str] = ("",), limits: str = ""
+    *operators: str,
+    integers: Integers = "none",
+    domains: Sequence[str] = ("",),
+    limits: str = "",
+    moves: bool = False,
 ) -> Callable[[_R], _R]:
-    def register(read: _R) -> _R:
-        reader = Importer(read, integers, limits)
-        IMPORTERS.update(dict.fromkeys(itertools.product(domains, operators), reader))
-        return read
+    def register(run: _R) -> _R:
+        importer = Importer(run, "any" if moves else integers, limits, moves)
+        IMPORTERS.update(dict.fromkeys(itertools.product(domains, operators), importer))
+        return run
 
     return register

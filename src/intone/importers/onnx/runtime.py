@@ -13,12 +13,14 @@ from intone.errors import IntoneError
 _ONLY_FATAL = 4
 
 
-def float_session(model: Path | bytes, what: str, threads: int, small: bool = False) -> Any:
-    """`small` is for one of many sessions: it keeps no memory between runs."""
+def float_session(model: Path | bytes, what: str, threads: int, optimize: bool = True) -> Any:
+    """Unless it may `optimize`, it runs each node as it stands, and keeps no memory between runs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ONLY_FATAL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = not small
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = optimize
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors share no narrower base

@@ -1,31 +1,32 @@
-"""Walking a folded ONNX graph with the readers, and collecting every node that they refuse."""
+"""Walking an ONNX graph with the importers, and collecting every node that they refuse."""
 
 import dataclasses
-import functools
 import math
-import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir
+from onnx_ir import DataType, Value
 from onnx_ir.convenience import get_const_tensor
 
-from intone.errors import IntoneError
-from intone.graph.graph import Graph, Node, Tensor, Terminal, needed
-from intone.importers.onnx import operators  # noqa: F401  (registers them)
-from intone.importers.onnx.cut import cut_before
-from intone.importers.onnx.folding import fold
-from intone.importers.onnx.limits import LimitError
-from intone.importers.onnx.model import OnnxModel
-from intone.importers.onnx.node import IMPORTERS, Integers, OnnxNode, Operand, RefusedError, constant
+from intone.core import dims
+from intone.core.dims import Dim, Shape
+from intone.core.guards import Guard
+from intone.errors import IntoneError, VerificationError
+from intone.graph import AnyNode, Graph, Tensor, Terminal, ops
+from intone.graph.builder import Builder, Operand, constant
+from intone.graph.lengths import Domain
+from intone.graph.ops import SizeError, UnsupportedError
+from intone.graph.passes.canonical import canonical
+from intone.importers.onnx import inference, limits, operators  # noqa: F401  (registers them)
+from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
 
-_REALS = ("float16", "float32", "float64")
-_INTEGERS = ("bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
-_UNSUPPORTED = "the operator is not supported"
+DYNAMIC = "the model finds its scales at run time, in float; give intone the float model that it came from"
+
+_TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 _DYNAMIC_OPERATORS = ("DynamicQuantize", "MatMulIntegerToFloat")
-_DYNAMIC = "the model finds its scales at run time, in float; give intone the float model that it came from"
-_MOST_NAMES_LISTED = 8
+_MALFORMED = ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, VerificationError
 
 
 @dataclass(frozen=True)
@@ -33,148 +34,241 @@ class Refusal:
     node: str
     operator: str
     reason: str
+    gap: Dim | None = None  # the original fails too, unless this is 0
 
 
-def refusals(source: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> list[Refusal]:
-    """The nodes that cannot be lowered."""
-    return _walked(source, source.folded(shapes)).refusals
+@dataclass
+class NarrowedError(Exception):
+    """The model takes fewer lengths than were assumed, so the walk must start again."""
+
+    domain: Domain
 
 
-def convert(source: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-    model = source.folded(shapes)
-    walk = _walked(source, model)
-    if walk.refusals:
-        raise explained(source, walk.refusals)
-    inputs = tuple(walk.terminal(str(value.name), value, "input") for value in model.graph.inputs)
-    pairs = zip(source.model.graph.outputs, model.graph.outputs, strict=True)
-    outputs = {str(old.name): walk.terminal(str(old.name), new, "output") for old, new in pairs}
-    named = functools.cache(lambda t: dataclasses.replace(t, name=walk.names[t]) if t in walk.names else t)
-    return (
-        Graph(inputs, (), tuple(outputs.values()))
-        .with_nodes(list(walk.producers.values()))
-        .with_tensors(named)
+class _UnknownError(Exception):
+    """A refused node has left the shape of something unknown."""
+
+
+class Walk:
+    def __init__(self, model: onnx_ir.Model, shapes: Mapping[str, Shape], domain: Domain) -> None:
+        self.refusals: list[Refusal] = []
+        self._model, self._domain = model, domain
+        self._producers: dict[Tensor, AnyNode] = {}
+        self._names: dict[Tensor, str] = {}
+        self._guards: list[Guard] = []
+        self._items: dict[Value, tuple[Item, DataType | None]] = {}
+        self._assumed: list[Tensor] = []  # the inputs, and the results of refused nodes
+        self._wanted: list[Item | None] = []  # by refused nodes
+        self._from_shapes: set[Value] = set()  # unknown, but likely to be constant
+        self._growth, self._count, self._prefix, self._is_sure = limits.Growth(), 0, "", True
+        for value in model.graph.inputs:
+            if value.name in shapes:
+                self._assume(value, value.dtype, shapes[str(value.name)])
+        self._walk(model.graph)
+
+    def graph(self) -> Graph | None:
+        """None if a node is refused. Some constants are supported only as masks, which shows in the whole."""
+        graph = self._model.graph
+        if self.refusals:
+            ends = [x for x in (*map(self._item, graph.outputs), *self._wanted) if isinstance(x, Operand)]
+            inputs = tuple(Terminal("", "float32", x) for x in self._assumed)
+            outputs = tuple(Terminal("", "float32", x.tensor) for x in ends)
+        else:
+            inputs = tuple(self._terminal(value, "input") for value in graph.inputs)
+            outputs = tuple(
+                {y.name: y for y in (self._terminal(y, "output") for y in graph.outputs)}.values()
+            )
+        named = {x: dataclasses.replace(x, name=name) for x, name in self._names.items()}
+        whole = Graph(inputs, (), outputs, (*self._domain.guards, *self._guards))
+        whole = canonical(whole.with_nodes(self._producers.values()).with_tensors(named))
+        for node in whole.nodes:
+            if (reason := _problem(node)) and node.name not in (x.node for x in self.refusals):
+                self.refusals.append(Refusal(node.name, node.source_op, reason))
+        return None if self.refusals else whole
+
+    def inline(
+        self,
+        owner: OnnxNode,
+        graph: onnx_ir.Graph,
+        arguments: Sequence[Item],
+        name: str,
+        is_sure: bool = True,
+    ) -> list[Item]:
+        self._producers |= owner.made
+        outer = self._prefix, self._is_sure
+        self._prefix, self._is_sure = f"{name}/", self._is_sure and is_sure
+        try:
+            self._items |= {
+                x: (item, x.dtype or _guessed(item)) for x, item in zip(graph.inputs, arguments, strict=True)
+            }
+            self._walk(graph)
+        finally:
+            self._prefix, self._is_sure = outer
+        results = [item for y in graph.outputs if (item := self._item(y)) is not None]
+        if len(results) < len(graph.outputs):
+            raise _UnknownError
+        return results
+
+    def assume(self, condition: Dim, name: str) -> bool:
+        holds = self._domain.holds(condition)
+        condition = condition if holds else 1 - condition
+        if self._is_sure and (narrower := self._domain.narrowed(SizeError("", condition))):
+            raise NarrowedError(narrower)
+        self._guards.append(Guard(condition, f'node "{name}" takes the branch that it took for the samples'))
+        return holds
+
+    def _walk(self, graph: onnx_ir.Graph) -> None:
+        for position, source in enumerate(graph):
+            if (source.domain, source.op_type) == ("", "Constant"):
+                continue
+            limits.check_nodes(count := self._count + 1)
+            self._count, name = count, self._prefix + (source.name or f"{source.op_type}_{position}")
+            for value in source.outputs:  # of an earlier step
+                self._items.pop(value, None)
+            node = self._node(source, name)
+            results = inference.inferred(node)
+            try:
+                self._import(node, results)
+            except UnsupportedError as error:
+                if not self._is_sure:
+                    raise UnsupportedError(f'at node "{name}" ({node.op_type}), {error}') from None
+                self._refuse(node, error, results)
+            except _UnknownError:
+                self._wanted += node.inputs
+
+    def _node(self, source: onnx_ir.Node, name: str) -> OnnxNode:
+        inputs = [self._item(value) if value else None for value in source.inputs]
+        dtypes = [self._items[value][1] if value in self._items else None for value in source.inputs]
+        aliases = (
+            ("MatMul",) if source.op_type == "Gemm" else ()
+        )  # exporters write one dense layer either way
+        known = {
+            "source": source,
+            "inputs": inputs,
+            "dtypes": dtypes,
+            "opset": self._model.opset_imports.get("", 0),
+        }
+        return OnnxNode(name, source.op_type, self._producers, aliases, scope=self, **known)  # type: ignore[arg-type]
+
+    def _item(self, value: Value) -> Item | None:
+        if (
+            value not in self._items
+            and (known := get_const_tensor(value)) is not None
+            and known.dtype != DataType.STRING
+        ):
+            self._items[value] = constant(known.numpy(), str(value.name)), known.dtype
+        return self._items[value][0] if value in self._items else None
+
+    def _assume(self, value: Value, dtype: DataType | None, shape: Shape) -> None:
+        limits.check_shape(value.name, [dims.least(dim) for dim in shape])
+        self._assumed.append(tensor := Tensor(shape or (1,), str(value.name)))
+        self._items[value] = Operand(tensor, shape, _is_integer(dtype)), dtype
+
+    def _refuse(self, node: OnnxNode, error: UnsupportedError, results: Sequence[inference.Inferred]) -> None:
+        """The nodes after it are checked too, where ONNX knows its shapes."""
+        if isinstance(error, SizeError) and (narrower := self._domain.narrowed(error)):
+            raise NarrowedError(narrower)
+        operator, gap = f"{node.source.domain}.{node.op_type}".lstrip("."), getattr(error, "gap", None)
+        self.refusals.append(Refusal(node.name, operator, str(error), gap))
+        self._wanted += node.inputs
+        for value, (dtype, shape) in zip(node.source.outputs, results, strict=True):
+            if shape is not None and not isinstance(error, SizeError):
+                self._assume(value, dtype, shape)
+
+    def _import(self, node: OnnxNode, results: Sequence[inference.Inferred]) -> None:
+        source, importer = node.source, IMPORTERS.get((node.source.domain, node.op_type))
+        if unknown := [
+            value for value, item in zip(source.inputs, node.inputs, strict=True) if value and item is None
+        ]:
+            if node.op_type in ("Shape", "Size") or self._from_shapes.issuperset(unknown):
+                self._from_shapes.update(source.outputs)
+            elif importer is None:
+                raise _unsupported(node)
+            if not self.refusals and not unknown[0].producer() and not unknown[0].is_graph_input():
+                raise UnsupportedError(f'its input "{unknown[0].name}" is not defined, or holds no numbers')
+            raise _UnknownError
+        for _, shape in results:
+            node.check(shape or ())
+        arrays = None if importer and importer.moves else inference.evaluated(node)
+        items = _decomposed(node, importer) if arrays is None else list(map(constant, arrays))
+        if any(value.uses() or value.is_graph_output() for value in source.outputs[len(items) :]):
+            raise UnsupportedError("only its first output is supported")
+        self._growth.add(_constant_size(node.inputs), _constant_size(items))
+        self._producers |= node.made
+        for value, item, (dtype, _) in zip(source.outputs, items, results, strict=False):
+            dtype = dtype or value.dtype or _guessed(item)
+            if isinstance(item, Operand):
+                item = dataclasses.replace(item, is_integer=_is_integer(dtype))
+                if item.tensor in node.made:
+                    self._names[item.tensor] = f"{self._prefix}{value.name}"
+            self._items[value] = item, dtype
+
+    def _terminal(self, value: Value, kind: str) -> Terminal:
+        x, name = self._item(value), str(value.name)
+        if x is None:
+            raise IntoneError(f'nothing defines the {kind} "{name}". Export the model again.')
+        known = value.dtype or self._items[value][1]
+        is_tensor = isinstance(x, Operand) and isinstance(value.type, onnx_ir.TensorType | None)
+        dtype = np.dtype(known.numpy()).name if known and is_tensor else "of a sequence"
+        if not isinstance(x, Operand) or dtype not in _TYPES:
+            raise IntoneError(
+                f'the {kind} "{name}" has the type {dtype}. It must be one of {", ".join(_TYPES)}.'
+            )
+        if 0 in x.shape:
+            raise IntoneError(
+                f'the {kind} "{name}" is empty, with the shape {list(x.shape)}. Export the model without it.'
+            )
+        if x.data is not None and not (dims.is_fixed(x.shape) and np.isfinite(x.data).all()):
+            x = (build := Builder(name, "Constant", {})).variable(x)
+            self._producers |= build.made
+        return Terminal(name, dtype, x.tensor, is_scalar=not x.shape)
+
+
+def _decomposed(node: OnnxNode, importer: Importer | None) -> list[Item]:
+    if importer is None:
+        raise _unsupported(node)
+    for x, dtype in zip(node.inputs, node.dtypes, strict=True):
+        if isinstance(x, Operand) and x.is_integer and x.data is None and importer.integers != "any":
+            if importer.integers == "none":
+                raise UnsupportedError("it computes on integers; put a Cast to float before it")
+            if dtype and dtype.bitwidth < 32:
+                raise UnsupportedError(
+                    "it computes on integers that can wrap around; Cast them to float first"
+                )
+    try:
+        result = importer.run(node)
+    except _MALFORMED as error:
+        raise UnsupportedError(f"its inputs or attributes are malformed ({error})") from error
+    return result if isinstance(result, list) else [result]
+
+
+def _unsupported(node: OnnxNode) -> UnsupportedError:
+    return UnsupportedError(
+        DYNAMIC if node.op_type.startswith(_DYNAMIC_OPERATORS) else "the operator is not supported"
     )
 
 
-def _walked(source: OnnxModel, model: onnx_ir.Model) -> "_Walk":
-    try:
-        return _Walk(model)
-    except LimitError as error:
-        raise error.of(source.path) from None
+def _is_integer(dtype: DataType | None) -> bool:
+    return dtype is not None and (dtype.is_integer() or dtype == DataType.BOOL)
 
 
-class _Walk:
-    def __init__(self, model: onnx_ir.Model) -> None:
-        self.producers: dict[Tensor, Node] = {}
-        self.refusals: list[Refusal] = []
-        self.names: dict[Tensor, str] = {}
-        self._operands: dict[onnx_ir.Value, Operand] = {}
-        self._opset = model.opset_imports.get("", 0)
-        for value in model.graph.inputs:
-            self._assume(value)
-        results = list(model.graph.outputs)
-        for node in model.graph:
-            try:
-                self._read(node)
-            except RefusedError as error:
-                operator = f"{node.domain}.{node.op_type}".lstrip(".")
-                self.refusals.append(Refusal(str(node.name), operator, str(error)))
-                results += filter(None, node.inputs)
-                for value in node.outputs:
-                    self._assume(value)
-        self._check_what_is_left(results)
-
-    def _check_what_is_left(self, results: Sequence[onnx_ir.Value]) -> None:
-        """An infinite constant is supported only as a mask, and a reader that found one left it unused."""
-        roots = [x.tensor for value in results if (x := self._operands.get(value))]
-        for node in needed(list(self.producers.values()), roots):
-            if (reason := _problem(node)) and node.name not in (x.node for x in self.refusals):
-                self.refusals.append(Refusal(node.name, node.source_op, reason))
-
-    def _assume(self, value: onnx_ir.Value) -> None:
-        """Take a value's shape from the file, so that the nodes after a refused one are checked too."""
-        if value.shape is not None and value.shape.is_static():
-            shape, is_integer = value.shape.numpy(), _is_integer(value)
-            self._operands[value] = Operand(Tensor(shape or (1,), str(value.name)), shape, is_integer)
-
-    def _operand(self, value: onnx_ir.Value) -> Operand | None:
-        if value not in self._operands and (known := get_const_tensor(value)) is not None:
-            self._operands[value] = constant(known.numpy(), str(value.name))
-        return self._operands.get(value)
-
-    def _read(self, node: onnx_ir.Node) -> None:
-        if node.op_type == "Constant" and not node.domain:
-            return
-        reader = IMPORTERS.get((node.domain, node.op_type))
-        inputs = [self._operand(value) if value else None for value in node.inputs]
-        if node.op_type != "DequantizeLinear" and (folded := fold(node, inputs, self._opset)):
-            self._operands |= zip(node.outputs, folded, strict=False)
-            return
-        if reader is None:
-            raise RefusedError(_DYNAMIC if node.op_type.startswith(_DYNAMIC_OPERATORS) else _UNSUPPORTED)
-        for value, operand in zip(node.inputs, inputs, strict=True):
-            if value and not operand:
-                if self.refusals or value.producer() or value.is_graph_input():  # its shape is unknown
-                    return
-                raise RefusedError(f'nothing defines its input "{value.name}"')
-        reading = OnnxNode(node, inputs, self._opset, self.producers)
-        try:
-            result = reader.read(reading)
-        except (ValueError, TypeError, IndexError, ZeroDivisionError) as error:
-            raise RefusedError(f"its inputs or attributes are malformed ({error})") from error
-        _check_integers(node, inputs, reader.integers)
-        results = [result] if isinstance(result, Operand) else result
-        if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
-            raise RefusedError("only its first output is supported")
-        self.producers |= reading.made
-        for value, operand in zip(node.outputs, results, strict=False):
-            self._operands[value] = operand
-            if operand.tensor in reading.made:
-                self.names[operand.tensor] = str(value.name)
-
-    def terminal(self, name: str, value: onnx_ir.Value, kind: str) -> Terminal:
-        operand, allowed = self._operand(value), _REALS + _INTEGERS
-        dtype = np.dtype(value.dtype.numpy()).name if value.dtype else "unknown"
-        if operand is None:
-            raise IntoneError(f'nothing defines the {kind} "{name}". Export the model again.')
-        if dtype not in allowed:
-            raise IntoneError(
-                f'the {kind} "{name}" has the type {dtype}. It must be one of {", ".join(allowed)}.'
-            )
-        return Terminal(name, dtype, operand.tensor, is_scalar=not operand.shape)
+def _guessed(item: Item) -> DataType:
+    return DataType.INT64 if any(x.is_integer for x in _tensors([item])) else DataType.FLOAT
 
 
-def _is_integer(value: onnx_ir.Value) -> bool:
-    return value.dtype is not None and (value.dtype.is_integer() or value.dtype == onnx_ir.DataType.BOOL)
+def _tensors(items: Sequence[Item | None]) -> Iterator[Operand]:
+    for item in filter(None, items):
+        yield from item if isinstance(item, tuple) else [item]
 
 
-def _check_integers(node: onnx_ir.Node, operands: Sequence[Operand | None], allowed: Integers) -> None:
-    for value, x in zip(node.inputs, operands, strict=True):
-        if value and x and x.is_integer and x.data is None and allowed != "any":
-            if allowed == "none":
-                raise RefusedError("it computes on integers; put a Cast to float before it")
-            if value.dtype and value.dtype.bitwidth < 32:
-                raise RefusedError("it computes on integers that can wrap around; Cast them to float first")
+def _constant_size(items: Sequence[Item | None]) -> int:
+    return sum(x.data.size for x in _tensors(items) if x.data is not None)
 
 
-def _problem(node: Node) -> str | None:
+def _problem(node: AnyNode) -> str | None:
     if not all(np.isfinite(x.data).all() for x in node.inputs if x.data is not None):
         return "its constants hold NaN or infinity"
-    return None if math.isfinite(node.attributes.get("value", 0)) else "it pads with NaN or infinity"
-
-
-def explained(source: OnnxModel, found: Sequence[Refusal]) -> IntoneError:
-    kinds: dict[tuple[str, str], list[str]] = {}
-    for refusal in found:
-        kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')
-    if dynamic := {kind: names for kind, names in kinds.items() if kind[1] == _DYNAMIC}:
-        return IntoneError(f"{source.path} is quantized dynamically ({next(iter(dynamic))[0]}): {_DYNAMIC}.")
-    lines = [f"{source.path} has nodes that cannot run in integers:"]
-    for (operator, reason), names in kinds.items():
-        more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)
-        lines.append(f"  {operator}: {reason} ({', '.join(names[:_MOST_NAMES_LISTED])}{more})")
-    advice = "Export the model without them."
-    if cut := cut_before(source, {refusal.node for refusal in found}):
-        advice = f"Quantize up to them with --cut {shlex.quote(','.join(cut))} --tail tail.onnx, or export "
-        advice += "the model without them."
-    return IntoneError("\n".join([*lines, advice]))
+    return (
+        "it pads with NaN or infinity"
+        if isinstance(node.op, ops.Pad) and not math.isfinite(node.op.value)
+        else None
+    )

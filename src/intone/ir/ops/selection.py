@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core import channels, dims
+from intone.core.boxes import suppress
 from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.ir.interval import Interval
@@ -13,10 +14,6 @@ from intone.ir.value import Operator, Value, require
 
 IOU_BITS = 20  # of the fraction in a limit on overlap
 MOST_COORDINATE = 2**19  # an area then has 40 bits, and a union times that limit 61
-
-
-def _falling(x: Array) -> Array:
-    return np.argsort(~x, -1, kind="stable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +34,7 @@ class TopK(Operator):
         return Interval(0, dims.most(inputs[0].shape[-1]) - 1)
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
-        return _falling(arrays[0])[..., : self.count]
+        return np.argsort(~arrays[0], -1, kind="stable")[..., : self.count]
 
     def steps(self, inputs: Sequence[Value]) -> int:
         return dims.most(inputs[0].shape[-1])
@@ -70,25 +67,7 @@ class Nms(Operator):
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
         boxes, scores = arrays
-        rows = [
-            (image, kind, box, 1)
-            for image, kind in np.ndindex(scores.shape[:2])
-            for box in self._picked(boxes[image].reshape(-1, 2, 2), scores[image, kind])
-        ]
-        return np.pad(np.array(rows, np.int64).reshape(-1, 4), [(0, shape[0] - len(rows)), (0, 0)])
-
-    def _picked(self, corners: Array, scores: Array) -> list[int]:
-        low, high, left = corners.min(1), corners.max(1), _falling(scores)
-        areas, left = (high - low).prod(1), left[scores[left] >= self.floor]
-        picked: list[int] = []
-        while len(left) and len(picked) < self.count:
-            best, left = left[0], left[1:]
-            shared = np.maximum(
-                np.minimum(high[best], high[left]) - np.maximum(low[best], low[left]), 0
-            ).prod(1)
-            left = left[shared << IOU_BITS <= self.overlap * (areas[best] + areas[left] - shared)]
-            picked.append(best)
-        return picked
+        return suppress(boxes, scores, scores >= self.floor, self.count, (self.overlap, 2**IOU_BITS))
 
     def steps(self, inputs: Sequence[Value]) -> int:
         return dims.most(inputs[1].shape[-1])

@@ -1,13 +1,9 @@
-"""The sliding window that convolutions and pools share."""
+"""A sliding window, with what the proof needs of it."""
 
-import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
-from intone.core import channels, dims
+from intone.core import channels, dims, window
 from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.ir.interval import Interval
@@ -16,22 +12,8 @@ from intone.ir.value import MOST_ELEMENTS, Value, check_shape, require
 
 
 @dataclass(frozen=True)
-class Window:
+class Window(window.Window):
     """Slides over the middle axes of a `[rows, *space, channels]` tensor, in 1 to 3 dimensions."""
-
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    before: tuple[int, ...]
-    after: tuple[int, ...]
-
-    @property
-    def taps(self) -> int:
-        return math.prod(self.kernel)
-
-    @property
-    def is_padded(self) -> bool:
-        return any(self.before + self.after)
 
     def positions(self, shape: Shape) -> tuple[int, ...]:
         """The output's size along each axis of space."""
@@ -44,8 +26,7 @@ class Window:
         space = dims.fixed(shape[1:])[:-1]
         padded = [a + n + b for a, n, b in zip(self.before, space, self.after, strict=True)]
         check_shape((shape[0], *padded, shape[-1]))
-        sizes = zip(padded, self.kernel, self.strides, self.dilations, strict=True)
-        return tuple((n - (k - 1) * dilation - 1) // stride + 1 for n, k, stride, dilation in sizes)
+        return dims.fixed(self.counts(space))
 
     def seen(self, x: Value, pad_value: Array) -> Interval:
         """The range under the window, padding included."""
@@ -56,9 +37,5 @@ class Window:
 
     def slide(self, x: Array, pad_value: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         """For each tap, its place in the kernel and what it sees at every position."""
-        positions = self.positions(x.shape)
         padded = pad_array(x, (0, *self.before, 0), (0, *self.after, 0), pad_value)
-        for tap in itertools.product(*map(range, self.kernel)):
-            starts = np.multiply(tap, self.dilations)
-            axes = zip(starts, positions, self.strides, strict=True)
-            yield tap, padded[:, *(slice(at, at + (n - 1) * stride + 1, stride) for at, n, stride in axes)]
+        return ((tap, padded[:, *place]) for tap, place in self.slices(x.shape[1:-1]))

@@ -4,7 +4,8 @@ import numpy as np
 
 from intone.core import channels
 from intone.core.encoding import Encoding
-from intone.graph import Node
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import Operator, ops
 from intone.lowering.align import add_at_one_scale, in_one_encoding, multiplicand, with_room
 from intone.lowering.builder import Builder, Quantized
@@ -13,10 +14,10 @@ from intone.lowering.registry import lowers, operands
 _FARTHEST_ZERO = 2.0**50
 
 
-@lowers("Add", "Sub")
-def add(build: Builder, node: Node, a: Quantized, b: Quantized | None = None) -> Quantized:
+@lowers(real.Add, real.Sub)
+def add(build: Builder, node: AnyNode, a: Quantized, b: Quantized | None = None) -> Quantized:
     if b is not None:
-        return add_at_one_scale(build, a, b, subtract=node.op == "Sub")
+        return add_at_one_scale(build, a, b, subtract=isinstance(node.op, real.Sub))
     a, reals = _expanded(build, a, node), node.inputs[1].constant
     # A constant for each channel only moves the zero point.
     encoding = None if node.inputs[1].varies_with_length else a.encoding.plus(reals)
@@ -26,8 +27,8 @@ def add(build: Builder, node: Node, a: Quantized, b: Quantized | None = None) ->
     return Quantized(build.arithmetic(ops.Add(), a.codes, reals / a.scale), a.encoding)
 
 
-@lowers("Mul")
-def multiply(build: Builder, node: Node, a: Quantized, b: Quantized | None = None) -> Quantized:
+@lowers(real.Mul)
+def multiply(build: Builder, node: AnyNode, a: Quantized, b: Quantized | None = None) -> Quantized:
     if b is None:
         a, reals = _expanded(build, a, node), channels.compact(node.inputs[1].constant)
         signs = np.sign(reals)
@@ -43,16 +44,18 @@ def multiply(build: Builder, node: Node, a: Quantized, b: Quantized | None = Non
     return Quantized(build.apply(ops.Mul(), a.codes, b.codes), Encoding(a.scale * b.scale))
 
 
-@lowers("Max", "Min")
-def extreme(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Max, real.Min)
+def extreme(build: Builder, node: AnyNode, *variables: Quantized) -> Quantized:
     a, b = in_one_encoding(build, *operands(build, node, variables))
-    return Quantized(build.apply(ops.Max() if node.op == "Max" else ops.Min(), a.codes, b.codes), a.encoding)
+    return Quantized(
+        build.apply(ops.Max() if isinstance(node.op, real.Max) else ops.Min(), a.codes, b.codes), a.encoding
+    )
 
 
-@lowers("Clip")
-def clip(build: Builder, node: Node, x: Quantized) -> Quantized:
+@lowers(real.Clip)
+def clip(build: Builder, node: Node[real.Clip], x: Quantized) -> Quantized:
     """A limit is rounded to the codes, which are refined first if it falls between two narrow ones."""
-    for op, limit in ((ops.Max(), node.attributes["min"]), (ops.Min(), node.attributes["max"])):
+    for op, limit in ((ops.Max(), node.op.low), (ops.Min(), node.op.high)):
         if _binds(x, op, limit):
             code = limit / x.scale + x.zero_point
             x = x if np.abs(code - np.rint(code)).max() < 1e-3 else build.refined(x)
@@ -70,5 +73,5 @@ def _binds(x: Quantized, op: Operator, limit: float) -> bool:
     )
 
 
-def _expanded(build: Builder, x: Quantized, node: Node) -> Quantized:
-    return x if x.shape == node.output.shape else build.move(ops.Broadcast(node.output.dims), x)
+def _expanded(build: Builder, x: Quantized, node: AnyNode) -> Quantized:
+    return x if x.codes.shape == node.output.shape else build.move(ops.Broadcast(node.output.shape), x)

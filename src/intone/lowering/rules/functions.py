@@ -1,10 +1,12 @@
 """Any function of one number is a table."""
 
+import math
+
 import numpy as np
 
 from intone.core.encoding import Encoding, binary_scale
-from intone.graph import Node
-from intone.graph.executor import Executor
+from intone.graph import AnyNode
+from intone.graph import ops as real
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
@@ -12,15 +14,31 @@ from intone.quantization.plan import QParams, Table
 from intone.quantization.tables import MOST_INDEX_BITS, tabulate
 
 ENTRY_BITS = 20  # with the fraction's bits, interpolating stays within 32
+_TURN_BITS, _BETWEEN_BITS = 22, 11  # 2,048 entries to a turn: interpolating errs by 2^-20
 
 
-@lowers("Function")
-def function(build: Builder, node: Node, x: Quantized) -> Quantized:
-    table = build.plan.tables.get(node) or tabulate(node, _proven(x), Executor())
+@lowers(real.Function)
+def function(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
+    table = build.plan.tables.get(node) or tabulate(node, _proven(x))
     codes = build.round(x, table.reads).codes
     index = build.arithmetic(ops.Sub(), codes, table.reads.low) if table.reads.low else codes
     lookup, scale = shortest_lookup(table)
     return Quantized(build.apply(lookup, index), Encoding(scale))
+
+
+@lowers(real.Periodic)
+def periodic(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
+    """The angle is counted in parts of a turn, so dropping its upper bits leaves it within one."""
+    step = 2 * math.pi / 2**_TURN_BITS
+    limit = min(math.ceil(x.extent().max() / step) + 1, 2**61)
+    angle = build.round(x, QParams(Encoding(step), -limit, limit, "wide")).codes
+    turns = build.arithmetic(
+        ops.Shift("left"), build.arithmetic(ops.Shift("right"), angle, _TURN_BITS), _TURN_BITS
+    )
+    index = build.clamp(build.apply(ops.Sub(), angle, turns), 0, 2**_TURN_BITS - 1)
+    reals = node.op.evaluate(np.arange(0, 2**_TURN_BITS + 1, 2**_BETWEEN_BITS) * step)
+    lookup = ops.Lookup(np.rint(reals * 2**ENTRY_BITS).astype(np.int32), _BETWEEN_BITS)
+    return Quantized(build.apply(lookup, index), Encoding(2.0**-ENTRY_BITS))
 
 
 def _proven(x: Quantized) -> QParams:

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from intone.core.encoding import Encoding
-from intone.graph import Node
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
@@ -16,26 +17,30 @@ _QUOTIENT_BITS = 16  # below those of the dividend
 _FLOAT_SLACK = 2.0**-22  # of a magnitude: what constants in float32 can fall short of a whole number by
 
 
-@lowers("Floor", "Round")
-def rounded(build: Builder, node: Node, x: Quantized) -> Quantized:
+@lowers(real.Floor, real.Round)
+def rounded(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
     reach = float(x.extent().max())
     limit = min(math.ceil(reach) + 1, _LIMIT)
     rescaling = Rescaling.between(x.codes.range, x.encoding, Encoding(1.0), -limit, limit)
     slack = min(reach * _FLOAT_SLACK, x.scale.min() / 2, 0.25)
-    op = rescaling.rounding_down(slack, False) if node.op == "Floor" else rescaling.to_even(np.zeros(1))
+    op = (
+        rescaling.rounding_down(slack, False)
+        if isinstance(node.op, real.Floor)
+        else rescaling.to_even(np.zeros(1))
+    )
     return Quantized(build.apply(op, x.codes), Encoding(1.0))
 
 
-@lowers("Quotient", "Remainder")
-def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Quotient, real.Remainder)
+def divide(build: Builder, node: Node[real.Quotient | real.Remainder], *variables: Quantized) -> Quantized:
     a, b = map(build.whole, operands(build, node, variables))
-    truncates, (dividend, divisor) = node.attributes["truncates"], _with_positive_divisor(build, a, b)
+    truncates, (dividend, divisor) = node.op.truncates, _with_positive_divisor(build, a, b)
     if truncates and dividend.range.least < 0:  # a negative quotient rounds up
         extra = build.arithmetic(ops.Sub(), divisor, 1)
         is_negative = build.arithmetic(ops.Compare("less"), dividend, 0)
         dividend = build.apply(ops.Add(), dividend, build.apply(ops.Mul(), is_negative, extra))
     codes = build.apply(ops.Div(), dividend, divisor)
-    if node.op == "Remainder":
+    if isinstance(node.op, real.Remainder):
         codes = build.apply(ops.Sub(), a, build.apply(ops.Mul(), codes, b))
         if b.range.least > 0:
             codes = build.clamp(
@@ -60,11 +65,11 @@ def _with_positive_divisor(build: Builder, dividend: Value, divisor: Value) -> t
     return dividend, build.clamp(divisor, 1, max(divisor.range.most, 1))
 
 
-@lowers("Pick")
-def pick(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Pick)
+def pick(build: Builder, node: Node[real.Pick], *variables: Quantized) -> Quantized:
     """The axes along which the indices differ become one with the picked axis, and get offsets."""
-    (x, given), axis = operands(build, node, variables), node.attributes["axis"]
-    indices, shape = _within(build, build.whole(given), x.shape[axis]), x.shape
+    (x, given), axis = operands(build, node, variables), node.op.axis
+    indices, shape = within(build, build.whole(given), x.shape[axis]), x.shape
     paired = [axis, *(i for i, size in enumerate(shape) if size > 1 and given.shape[i] > 1)]
     spread = [i for i, size in enumerate(given.shape) if size > 1]
     first, stop = min(paired + spread), max(paired + spread) + 1
@@ -80,7 +85,7 @@ def pick(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     return build.move(ops.Gather(first), x, indices)
 
 
-def _within(build: Builder, indices: Value, size: int) -> Value:
+def within(build: Builder, indices: Value, size: int) -> Value:
     """A negative index counts from the end."""
     if indices.range.least < 0:
         is_negative = build.arithmetic(ops.Compare("less"), indices, 0)

@@ -4,7 +4,8 @@ import numpy as np
 
 from intone.core import channels
 from intone.core.encoding import Encoding, binary_scale
-from intone.graph import Node, Tensor
+from intone.graph import AnyNode, Node, Tensor
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.align import add_at_one_scale, in_one_encoding, with_room
 from intone.lowering.builder import Builder, Quantized
@@ -13,28 +14,34 @@ from intone.lowering.registry import by_position, lowers
 _SLACK = 1e-6  # of a code: float rounding in a threshold that lies on one
 
 
-@lowers("Equal", "Less")
-def compare(build: Builder, node: Node, x: Quantized, other: Quantized | None = None) -> Quantized:
+@lowers(real.Comparison)
+def compare(build: Builder, node: AnyNode, x: Quantized, other: Quantized | None = None) -> Quantized:
     """A constant becomes a threshold on the codes."""
     is_first = node.inputs[0].data is None
     reals = np.zeros(1) if other else node.inputs[1 if is_first else 0].constant
     x = add_at_one_scale(build, x, other, subtract=True) if other else x
     own = x.codes.range
     code = np.clip(reals.astype(np.float64) / x.scale + x.zero_point, own.least - 1, own.most + 1)
-    code = code if node.op == "Equal" else np.ceil(code - _SLACK) if is_first else np.floor(code + _SLACK)
-    pair = (x.codes, build.beside(code, node.output.dims))
-    holds = build.apply(
-        ops.Compare("equal" if node.op == "Equal" else "less"), *pair[:: 1 if is_first else -1]
+    code = (
+        code
+        if isinstance(node.op, real.Equal)
+        else np.ceil(code - _SLACK)
+        if is_first
+        else np.floor(code + _SLACK)
     )
-    return _filling(build, node, holds, Encoding(1.0))
+    pair = (x.codes, build.beside(code, node.output.shape))
+    holds = build.apply(
+        ops.Compare("equal" if isinstance(node.op, real.Equal) else "less"), *pair[:: 1 if is_first else -1]
+    )
+    return Quantized(build.filled(holds, node.output.shape), Encoding(1.0))
 
 
 def condition(build: Builder, tensor: Tensor, x: Quantized | None) -> Value:
-    return build.whole(x) if x else build.beside(tensor.constant.astype(np.uint8), tensor.dims)
+    return build.whole(x) if x else build.beside(tensor.constant.astype(np.uint8), tensor.shape)
 
 
-@lowers("Where")
-def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Where)
+def where(build: Builder, node: AnyNode, *variables: Quantized) -> Quantized:
     test, *choices = by_position(node, variables)
     given = [x for x in choices if x]
     constants = [x.data.astype(np.float64) for x in node.inputs[1:] if x.data is not None]
@@ -42,23 +49,28 @@ def where(build: Builder, node: Node, *variables: Quantized) -> Quantized:
         a, b = in_one_encoding(build, *given)
         encoding, codes = a.encoding, iter([a.codes, b.codes])
     elif given:
-        x = given[0] if given[0].shape == node.output.shape else build.one_scale(given[0])
+        x = given[0] if given[0].codes.shape == node.output.shape else build.one_scale(given[0])
         x = build.refined(x) if constants[0].any() else build.with_whole_zero(x)
-        if node in build.plan.masks:  # the constant only has to lose against every other value
-            constants = [np.clip(constants[0], -x.extent().max(), x.extent().max())]
         x = with_room(build, x, np.abs(constants[0]).max(keepdims=True).ravel())
         encoding, codes = x.encoding, iter([x.codes])
     else:
         largest = max(np.abs(x).max() for x in constants)
         encoding, codes = Encoding(binary_scale(largest, 30)), iter([])
     numbers = (channels.compact(x) / encoding.scale + encoding.zero_point for x in constants)
-    values = [next(codes) if x else build.beside(next(numbers), node.output.dims) for x in choices]
-    return _filling(
-        build, node, build.apply(ops.Select(), condition(build, node.inputs[0], test), *values), encoding
+    values = [next(codes) if x else build.beside(next(numbers), node.output.shape) for x in choices]
+    chosen = build.apply(ops.Select(), condition(build, node.inputs[0], test), *values)
+    return Quantized(build.filled(chosen, node.output.shape), encoding)
+
+
+@lowers(real.Hide)
+def hide(build: Builder, node: Node[real.Hide], *variables: Quantized) -> Quantized:
+    """What is hidden gets a code that nothing else has."""
+    keep, x = by_position(node, variables)
+    assert x is not None
+    x = build.one_scale(x, 31)
+    beyond = build.integers(
+        x.codes.range.least - 1 if node.op.is_below else x.codes.range.most + 1, x.codes.rank
     )
-
-
-def _filling(build: Builder, node: Node, codes: Value, encoding: Encoding) -> Quantized:
-    """A constant that is the same along an axis has lost it."""
-    shape = node.output.dims
-    return Quantized(codes if codes.shape == shape else build.apply(ops.Broadcast(shape), codes), encoding)
+    return Quantized(
+        build.apply(ops.Select(), condition(build, node.inputs[0], keep), x.codes, beyond), x.encoding
+    )

@@ -5,49 +5,54 @@ import numpy as np
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
-from intone.errors import IntoneError
-from intone.graph import Node
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
+from intone.lowering.rules.integers import within
 from intone.quantization.plan import QParams
 
 
-@lowers("Reshape")
-def reshape(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Reshape(node.output.dims), x)
+@lowers(real.Reshape)
+def reshape(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
+    return build.move(ops.Reshape(node.output.shape), x)
 
 
-@lowers("Expand")
-def expand(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Broadcast(node.output.dims), x)
+@lowers(real.Expand)
+def expand(build: Builder, node: AnyNode, *variables: Quantized) -> Quantized:
+    (x,) = operands(build, node, variables)
+    return x if x.codes.shape == node.output.shape else build.move(ops.Broadcast(node.output.shape), x)
 
 
-@lowers("Transpose")
-def transpose(build: Builder, node: Node, x: Quantized) -> Quantized:
-    return build.move(ops.Transpose(node.attributes["perm"]), x)
+@lowers(real.Sizes)
+def sizes(build: Builder, node: Node[real.Sizes]) -> Quantized:
+    listed = build.apply(ops.Concat(0), *map(build.size, node.op.values))
+    return Quantized(build.apply(ops.Reshape(node.output.shape), listed), Encoding(1.0))
 
 
-@lowers("Slice")
-def slice_(build: Builder, node: Node, x: Quantized) -> Quantized:
-    starts = tuple(n + dim * (n < 0) for n, dim in zip(node.attributes["starts"], x.codes.shape, strict=True))
-    return build.move(ops.Slice(starts, node.output.dims, node.attributes["steps"]), x)
+@lowers(real.Transpose)
+def transpose(build: Builder, node: Node[real.Transpose], x: Quantized) -> Quantized:
+    return build.move(ops.Transpose(node.op.order), x)
 
 
-@lowers("Gather")
-def gather(build: Builder, node: Node, x: Quantized) -> Quantized:
-    indices = build.cut(build.integers(node.inputs[1].constant), node.inputs[1].dims)
-    return build.move(ops.Gather(node.attributes["axis"]), x, indices)
+@lowers(real.Slice)
+def slice_(build: Builder, node: Node[real.Slice], x: Quantized) -> Quantized:
+    return build.move(ops.Slice(node.op.starts, node.output.shape, node.op.strides), x)
 
 
-@lowers("Embedding")
-def embedding(build: Builder, node: Node, ids: Quantized) -> Quantized:
-    table, indices = build.plan.embeddings[node], build.whole(ids)
-    if indices.range.least < 0 or indices.range.most >= len(table.codes):
-        raise IntoneError(
-            f'node "{node.name}" has a table of {len(table.codes)} rows, but its indices can be anywhere in '
-            f"{indices.range}. Narrow them with a range in the option inputs, or a lower bound in shapes."
-        )
+@lowers(real.Gather)
+def gather(build: Builder, node: Node[real.Gather], x: Quantized) -> Quantized:
+    indices = build.filled(
+        build.cut(build.integers(node.inputs[1].constant), node.inputs[1].shape), node.inputs[1].shape
+    )
+    return build.move(ops.Gather(node.op.axis), x, indices)
+
+
+@lowers(real.Embedding)
+def embedding(build: Builder, node: AnyNode, ids: Quantized) -> Quantized:
+    table = build.plan.embeddings[node]
+    indices = within(build, build.whole(ids), len(table.codes))
     rows = build.apply(ops.Gather(0), build.integers(table.codes), indices)
     if len(table.factors) > 1:
         rows = build.apply(
@@ -58,10 +63,10 @@ def embedding(build: Builder, node: Node, ids: Quantized) -> Quantized:
     return Quantized(rows, Encoding(channels.along(table.scales, -1, rows.rank)))
 
 
-@lowers("Concat")
-def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Concat)
+def concat(build: Builder, node: Node[real.Concat], *variables: Quantized) -> Quantized:
     """Each part keeps its own scale, so small scores survive beside large coordinates."""
-    axis, rank, parts = node.attributes["axis"], node.output.rank, operands(build, node, variables)
+    axis, rank, parts = node.op.axis, node.output.rank, operands(build, node, variables)
     whole = () if build.is_given else build.graph.integers
     parts = [
         Quantized(build.whole(part), Encoding(1.0)) if x in whole else part
@@ -87,11 +92,10 @@ def concat(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     return Quantized(build.apply(ops.Concat(axis), *(part.codes for part in parts)), encoding)
 
 
-@lowers("Pad")
-def pad(build: Builder, node: Node, x: Quantized) -> Quantized:
-    pads, real = node.attributes["pads"], node.attributes["value"]
-    before, after = pads[: x.codes.rank], pads[x.codes.rank :]
-    x = build.refined(x) if real else build.with_whole_zero(x)
+@lowers(real.Pad)
+def pad(build: Builder, node: Node[real.Pad], x: Quantized) -> Quantized:
+    before, after, value = node.op.before, node.op.after, node.op.value
+    x = build.refined(x) if value else build.with_whole_zero(x)
 
     def extended(array: Array) -> Array:
         """New channels take their neighbours' encoding."""
@@ -103,5 +107,5 @@ def pad(build: Builder, node: Node, x: Quantized) -> Quantized:
         )
 
     encoding = Encoding(extended(x.scale), extended(x.zero_point))
-    code = build.integers(channels.compact(real / encoding.scale + encoding.zero_point))
+    code = build.integers(channels.compact(value / encoding.scale + encoding.zero_point))
     return Quantized(build.apply(ops.Pad(before, after, np.asarray(ops.data_of(code))), x.codes), encoding)

@@ -4,6 +4,7 @@ import math
 
 from intone.core.encoding import Encoding
 from intone.graph import Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
@@ -14,17 +15,17 @@ _SUM_BITS = 61  # of the squares, which leaves as much again for the epsilon
 _LEAST_FRACTION_BITS = 2
 
 
-@lowers("Normalize")
-def normalize(build: Builder, node: Node, x: Quantized) -> Quantized:
-    axes = node.attributes["axes"]
+@lowers(real.Normalize)
+def normalize(build: Builder, node: Node[real.Normalize], x: Quantized) -> Quantized:
+    axes = node.op.over
     count = math.prod(x.shape[axis] for axis in axes)
     x = build.one_scale(x, min(24, (_SUM_BITS - count.bit_length()) // 2 - _LEAST_FRACTION_BITS))
     codes = x.codes
-    if node.attributes["centred"]:
+    if node.op.centred:
         total = build.arithmetic(ops.Add(), build.apply(ops.Reduce("sum", axes), codes), count // 2)
         mean = build.clamp(build.arithmetic(ops.Div(), total, count), codes.range.least, codes.range.most)
         codes = build.apply(ops.Sub(), codes, mean)
-    unit = unit_length(build, codes, axes, count * node.attributes["epsilon"] / x.scale.item() ** 2)
+    unit = unit_length(build, codes, axes, count * node.op.epsilon / x.scale.item() ** 2)
     return Quantized(unit.codes, Encoding(unit.scale * math.sqrt(count)))
 
 

@@ -6,8 +6,8 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import Node
-from intone.graph.executor import Executor
-from intone.graph.ops.quantizers import COUNT, Quantizer
+from intone.graph import ops as real
+from intone.graph.ops.quantizers import COUNT
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
@@ -28,20 +28,20 @@ _SIDES = {
 }
 
 
-@lowers("Quantize")
-def quantize(build: Builder, node: Node, x: Quantized) -> Quantized:
+@lowers(real.Quantize)
+def quantize(build: Builder, node: Node[real.Quantize], x: Quantized) -> Quantized:
     """It takes in as many of the elementwise nodes before it as their encodings allow.
 
     Only lowering those nodes tells their encodings. What is taken in is then unused, and a pass drops it.
     """
-    found, quantizer = threshold_chains(build.graph, node, build.plan.roundings), node.attributes["quantizer"]
+    found, quantizer = threshold_chains(build.graph, node, build.plan.roundings), node.op
     found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
         own = next(own for own in reversed(found) if own.is_monotone)
         return Quantized(_compared(build, own, _aligned(build, own)), Encoding(1.0))
     own, source = found[-1], build.lowered[found[-1].source]
     is_short = source.codes.range.most - source.codes.range.least < _MOST_ENTRIES
-    if is_short and not _axes(own, source) and any(step.op == "Function" for step in own.nodes):
+    if is_short and not _axes(own, source) and any(isinstance(step.op, real.Function) for step in own.nodes):
         return Quantized(_looked_up(build, own, source), Encoding(1.0))
     own = next(own for own in reversed(found) if _only_clips(own))
     return Quantized(_requantized(build, own, _aligned(build, own)), Encoding(1.0))
@@ -57,16 +57,16 @@ def _aligned(build: Builder, own: ThresholdChain) -> Quantized:
 
 
 def _only_clips(own: ThresholdChain) -> bool:
-    clips = all(node.op == "Clip" for node in own.nodes[:-1])
+    clips = all(isinstance(node.op, real.Clip) for node in own.nodes[:-1])
     return len(own.nodes) == 1 or (clips and not channels.long_axes(*own.constants))
 
 
 def _compared(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     """Bisection on the chain itself, so falling and constant channels need no case of their own."""
-    run, axis = Executor(), next(iter(_axes(own, x)), None)
+    axis = next(iter(_axes(own, x)), None)
 
     def codes(at: Array) -> Array:
-        return own.codes(x.encoding.decode(at), run).astype(np.int64)
+        return own.codes(x.encoding.decode(at)).astype(np.int64)
 
     proven = x.codes.range.on(axis)
     shape = codes(proven.low.astype(np.int64) + 0 * proven.high.astype(np.int64)).shape
@@ -88,19 +88,19 @@ def _compared(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
 
 def _looked_up(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     least, most = x.codes.range.least, x.codes.range.most
-    table = own.codes(x.encoding.decode(np.arange(least, most + 1)), Executor()).astype(np.int64)
+    table = own.codes(x.encoding.decode(np.arange(least, most + 1))).astype(np.int64)
     return build.apply(ops.Lookup(table), build.arithmetic(ops.Sub(), x.codes, least) if least else x.codes)
 
 
 def _requantized(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
-    quantizer: Quantizer = own.quantizer
+    quantizer = own.quantizer
     scale, zero_point = (channels.compact(c.constant).astype(np.float64) for c in own.nodes[-1].inputs[1:])
     if scale.min() < 0:
         signs = np.sign(scale)
         x = Quantized(build.arithmetic(ops.Mul(), x.codes, signs), Encoding(x.scale, x.zero_point * signs))
     low, high = quantizer.low, quantizer.high
     if len(own.nodes) > 1:  # clips only narrow the codes
-        ends = own.codes(np.array([-np.inf, np.inf]), Executor())
+        ends = own.codes(np.array([-np.inf, np.inf]))
         low, high = max(low, int(ends.min())), min(high, int(ends.max()))
     target = Encoding(np.abs(scale), zero_point)
     if x.encoding.is_close(target):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.core import channels, dims
+from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding, binary_scale
-from intone.graph import Node
-from intone.graph.ops.recurrent import Activation, Cell
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.ir.program import in_order
 from intone.lowering.builder import Builder, Quantized
@@ -27,31 +27,29 @@ _CELL_BITS, _CELL_LIMIT = 18, 2**29
 _ROOM = 2**16 - 1  # for the magnitudes of one output's weights, so that its sum fits 32 bits
 
 
-def gate_table(activation: Activation) -> ops.Lookup:
+def gate_table(activation: real.Elementwise) -> ops.Lookup:
     """From a sum plus `FARTHEST`."""
     sums = (
         np.arange((2 * FARTHEST << SUM_BITS - _SPACING_BITS) + 2) * 2.0 ** (_SPACING_BITS - SUM_BITS)
         - FARTHEST
     )
-    return ops.Lookup(np.rint(activation(sums) * 2**GATE_BITS).astype(np.int32), _SPACING_BITS)
+    return ops.Lookup(np.rint(activation.evaluate(sums) * 2**GATE_BITS).astype(np.int32), _SPACING_BITS)
 
 
-@lowers("Recur")
-def recur(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Recurrent)
+def recur(build: Builder, node: Node[real.Recurrent], *variables: Quantized) -> Quantized:
     given = by_position(node, variables)
     x, *firsts = (given[i] or _fine(build, node.inputs[i].constant) for i in (0, *range(4, len(given))))
-    steps, rows, _ = node.output.dims
-    size, cell = node.inputs[2].shape[0], node.attributes["cell"]
+    steps, rows, _ = node.output.shape
+    size, cell = node.inputs[2].largest[0], node.op
     step = _Step(build, node, cell, _state_roundings(build, node, cell, firsts))
-
-    def filled(value: Value, *shape: dims.Dim) -> Value:
-        return value if value.shape == shape else build.apply(ops.Broadcast(shape), value)
 
     sequences = [step.as_sum(x)]
     if given[1] or not node.inputs[1].constant.all():
-        sequences.append(filled(condition(build, node.inputs[1], given[1]), steps, rows, 1))
+        sequences.append(build.filled(condition(build, node.inputs[1], given[1]), (steps, rows, 1)))
     states = [
-        filled(build.round(x, own).codes, 1, rows, size) for x, own in zip(firsts, step.states, strict=True)
+        build.filled(build.round(x, own).codes, (1, rows, size))
+        for x, own in zip(firsts, step.states, strict=True)
     ]
     if steps == 1:
         after = step(sequences, states)
@@ -77,14 +75,16 @@ def _fine(build: Builder, reals: Array) -> Quantized:
     return Quantized(build.integers(reals / scale), Encoding(scale))
 
 
-def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Quantized]) -> list[QParams]:
-    """An LSTM's cell grows by at most 1 a step. Only a ReLU's result takes its range from the samples."""
+def _state_roundings(
+    build: Builder, node: AnyNode, cell: real.Recurrent, firsts: Sequence[Quantized]
+) -> list[QParams]:
+    """An LSTM's cell grows by at most 1 a step. Only an unbounded state takes its range from the samples."""
     first = node.inputs[4]
     reach = max(1.0, build.plan.reaches.get(first) or firsts[0].extent().max())
     reach = reach if cell.is_bounded else max(reach, build.plan.reaches.get(node.output, FARTHEST))
     roundings = [QParams(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
     for c in firsts[1:]:
-        most = c.extent().max() + node.output.shape[0]
+        most = max(c.extent().max() + node.output.largest[0], 0 if cell.is_bounded else reach)
         scale = max(2.0**-_CELL_BITS, binary_scale(most, 0) / _CELL_LIMIT)
         roundings.append(QParams(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
     return roundings
@@ -93,16 +93,16 @@ def _state_roundings(build: Builder, node: Node, cell: Cell, firsts: Sequence[Qu
 @dataclass(frozen=True)
 class _Step:
     build: Builder
-    node: Node
-    cell: Cell
+    node: AnyNode
+    cell: real.Recurrent
     states: Sequence[QParams]
 
     def __call__(self, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
         own = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
-        if self.cell.kind == "LSTM":
+        if isinstance(self.cell, real.LSTM):
             after = self._lstm(sequences[0], *own)
         else:
-            after = (self._gru if self.cell.kind == "GRU" else self._plain)(sequences[0], *own)
+            after = (self._gru if isinstance(self.cell, real.GRU) else self._plain)(sequences[0], *own)
         if len(sequences) == 1:
             return list(after)
         return [
@@ -111,7 +111,7 @@ class _Step:
 
     def _plain(self, x: Value, h: Quantized) -> list[Value]:
         total = self._sum(x, self._product(h, 0, 1))
-        if self.cell.is_bounded:
+        if not isinstance(self.cell.activations[0], real.Clip):
             return [self._state(self._gate(0, total), 0)]
         rising = self.build.clamp(total, 0, round(min(self.cell.clip * 2**SUM_BITS, 2 * _SUM_LIMIT)))
         return [self._state(Quantized(rising, Encoding(2.0**-SUM_BITS)), 0)]
@@ -165,7 +165,7 @@ class _Step:
         )
 
     def _part(self, x: Value, gate: int) -> Value:
-        size = self.node.inputs[2].shape[0]
+        size = self.node.inputs[2].largest[0]
         return self.build.apply(ops.Slice((0, 0, gate * size), (*x.shape[:2], size), (1, 1, 1)), x)
 
     def _gate(self, index: int, total: Value, is_clipped: bool = True) -> Quantized:
@@ -177,7 +177,7 @@ class _Step:
 
     def _product(self, h: Quantized, first: int, stop: int) -> Quantized:
         """With some of the gates' weights. By default they get the bits that a 32-bit sum has room for."""
-        size = self.node.inputs[2].shape[0]
+        size = self.node.inputs[2].largest[0]
         bits = self.build.plan.options.for_layer(self.node.names).weight_bits
         reals = self.node.inputs[2].constant[:, 0, first * size : stop * size].astype(np.float64)
         scales = np.abs(reals).max(0) / (2 ** ((bits or 16) - 1) - 1)

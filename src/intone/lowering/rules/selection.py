@@ -6,29 +6,28 @@ import numpy as np
 
 from intone.core.encoding import Encoding
 from intone.graph import Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS, MOST_COORDINATE
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
 
 
-@lowers("TopK")
-def top_k(build: Builder, node: Node, x: Quantized) -> Quantized:
-    codes = build.uniform_along(x, (node.attributes["axis"],)).codes
-    codes = codes if node.attributes["largest"] else build.arithmetic(ops.Mul(), codes, -1)
-    return Quantized(build.apply(ops.TopK(node.output.shape[-1]), codes), Encoding(1.0))
+@lowers(real.TopK)
+def top_k(build: Builder, node: Node[real.TopK], x: Quantized) -> Quantized:
+    codes = build.uniform_along(x, (x.codes.rank - 1,)).codes
+    codes = codes if node.op.largest else build.arithmetic(ops.Mul(), codes, -1)
+    return Quantized(build.apply(ops.TopK(node.op.count), codes), Encoding(1.0))
 
 
-@lowers("Suppress")
-def suppress(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Suppress)
+def suppress(build: Builder, node: Node[real.Suppress], *variables: Quantized) -> Quantized:
     boxes, scores = operands(build, node, variables)
-    limits, scores = node.attributes, build.uniform_along(scores, range(3))
+    limits, scores = node.op, build.uniform_along(scores, range(3))
     own = scores.codes.range
-    floor = np.clip(limits["floor"] / scores.scale + scores.zero_point, own.least - 1, own.most).item()
-    op = ops.Nms(limits["count"], math.floor(floor) + 1, math.ceil(limits["overlap"] * 2**IOU_BITS))
-    return Quantized(
-        build.apply(op, _corners(build, boxes, limits["is_centred"]), scores.codes), Encoding(1.0)
-    )
+    floor = np.clip(limits.floor / scores.scale + scores.zero_point, own.least - 1, own.most).item()
+    op = ops.Nms(limits.count, math.floor(floor) + 1, math.ceil(limits.overlap * 2**IOU_BITS))
+    return Quantized(build.apply(op, _corners(build, boxes, limits.is_centred), scores.codes), Encoding(1.0))
 
 
 def _corners(build: Builder, boxes: Quantized, is_centred: bool) -> Value:

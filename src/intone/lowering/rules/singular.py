@@ -7,7 +7,8 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
-from intone.graph import Node
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers, operands
@@ -24,8 +25,8 @@ _DIVISOR_BITS = 40  # which leaves a quotient 22 of the 62
 _HEADROOM = 8  # beyond the range that the plan has for the result
 
 
-@lowers("Log")
-def logarithm(build: Builder, node: Node, x: Quantized) -> Quantized:
+@lowers(real.Log)
+def logarithm(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
     """log(scale * code) = log(scale) + log(code), and the first goes into the zero point."""
     x = _about_zero(build, node, x, _MOST_BITS)
     index, points = _floating_index(build, x.codes)
@@ -34,10 +35,10 @@ def logarithm(build: Builder, node: Node, x: Quantized) -> Quantized:
     return Quantized(codes, Encoding(2.0**-_LOG_BITS, -np.log(x.scale) * 2**_LOG_BITS))
 
 
-@lowers("Sqrt", "Power")
-def power(build: Builder, node: Node, x: Quantized) -> Quantized:
+@lowers(real.Power)
+def power(build: Builder, node: Node[real.Power], x: Quantized) -> Quantized:
     """(scale * code)^p = scale^p * code^p. It works in logarithms, since either factor can overflow."""
-    exponent, x = node.attributes.get("exponent", 0.5), _about_zero(build, node, x, _MOST_BITS)
+    exponent, x = node.op.exponent, _about_zero(build, node, x, _MOST_BITS)
     sign = _sign(build, x.codes) if exponent % 1 == 0 and x.codes.range.least < 0 else None
     index, points = _floating_index(build, build.apply(ops.Mul(), x.codes, sign) if sign else x.codes)
     logs, gains = exponent * np.log2(np.maximum(points, 0.5)), exponent * np.log2(x.scale)
@@ -52,8 +53,8 @@ def power(build: Builder, node: Node, x: Quantized) -> Quantized:
     return Quantized(codes, Encoding(2 ** (gains + unit)))
 
 
-@lowers("Div")
-def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Div)
+def divide(build: Builder, node: AnyNode, *variables: Quantized) -> Quantized:
     a, b = operands(build, node, variables)
     if node.inputs[1] in build.graph.integers:
         return by_count(build, build.centred(a), build.whole(b))
@@ -78,10 +79,10 @@ def divide(build: Builder, node: Node, *variables: Quantized) -> Quantized:
     return Quantized(build.arithmetic(ops.Shift("right"), codes, idle), Encoding(scale * 2.0**idle))
 
 
-def _about_zero(build: Builder, node: Node, x: Quantized, most_bits: int) -> Quantized:
+def _about_zero(build: Builder, node: AnyNode, x: Quantized, most_bits: int) -> Quantized:
     """With the zero point 0, and codes that resolve the small number that keeps the input from zero."""
     earlier = build.graph.producers.get(node.inputs[-1])
-    floor = max(earlier.attributes["min"], 0) if earlier and earlier.op == "Clip" else 0
+    floor = max(earlier.op.low, 0) if earlier and isinstance(earlier.op, real.Clip) else 0
     fractions = np.abs(x.zero_point - np.rint(x.zero_point))
     small = np.append(fractions[fractions > np.abs(x.zero_point) * 2**-48], floor / x.scale if floor else [])
     wanted = max(0, int(_SMALL_BITS - np.log2(small.min()))) if small.size else 0
@@ -119,13 +120,13 @@ def _floating_index(build: Builder, x: Value) -> tuple[Value, Array]:
     return index, 2.0 ** (octaves - 1) * (1 + rest / one) * (octaves > 0)
 
 
-def _result_bits(build: Builder, node: Node) -> int:
+def _result_bits(build: Builder, node: AnyNode) -> int:
     """More where another steep function follows."""
     own = build.plan.roundings.get(node.output)
     return _MOST_ENTRY_BITS if own and own.bits > _RESULT_BITS - 8 else _RESULT_BITS
 
 
-def _planned_reach(build: Builder, node: Node) -> float | None:
+def _planned_reach(build: Builder, node: AnyNode) -> float | None:
     """A magnitude beyond which results may saturate. A model that came quantized has none."""
     own = build.plan.roundings.get(node.output)
     if own is None:

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from intone.core.encoding import Encoding
-from intone.graph import Node
+from intone.graph import AnyNode, Node
+from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import by_position, lowers
@@ -59,7 +60,7 @@ def _powers(
 
 
 def _logits_and_keep(
-    build: Builder, node: Node, variables: Sequence[Quantized]
+    build: Builder, node: AnyNode, variables: Sequence[Quantized]
 ) -> tuple[Quantized, Value | None]:
     (logits, mask, *_), (x, keep, *_) = by_position(node, variables), node.inputs
     keeps_all = keep.data is not None and keep.data.all()
@@ -77,9 +78,9 @@ def _reciprocal(build: Builder, powers: Value, axis: int, one: int, bits: int) -
     return build.apply(ops.Div(), build.integers(1 << bits, total.rank), total)
 
 
-@lowers("Softmax")
-def softmax(build: Builder, node: Node, *variables: Quantized) -> Quantized:
-    (x, keep), axis = _logits_and_keep(build, node, variables), node.attributes["axis"]
+@lowers(real.Softmax)
+def softmax(build: Builder, node: Node[real.Softmax], *variables: Quantized) -> Quantized:
+    (x, keep), axis = _logits_and_keep(build, node, variables), node.op.axis
     return shares(build, _at_scale(build, x, 2.0**-LOGIT_BITS), keep, axis)
 
 
@@ -90,8 +91,8 @@ def shares(build: Builder, logits: Value, keep: Value | None, axis: int) -> Quan
     return build.round(Quantized(exact, Encoding(2.0**-_RECIPROCAL_BITS)), result)
 
 
-@lowers("Attend")
-def attend(build: Builder, node: Node, *variables: Quantized) -> Quantized:
+@lowers(real.Attend)
+def attend(build: Builder, node: AnyNode, *variables: Quantized) -> Quantized:
     (x, keep), axis = _logits_and_keep(build, node, variables), node.output.rank - 1
     values = build.one_scale(
         variables[-1] if node.inputs[2].data is None else build.constant(node.inputs[2]), 17

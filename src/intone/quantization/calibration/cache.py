@@ -96,7 +96,7 @@ def _subject(graph: Graph, points: Mapping[Tensor, QuantPoint], samples: SampleS
     axes = [(numbers[tensor], axis) for tensor, axis in observed_axes(graph, points).items()]
     digest = hashlib.sha256(repr([_LAYOUT, samples.digest, axes, [x.shape for x in numbers]]).encode())
     for node in graph.nodes:
-        digest.update(repr([node.op, node.attributes, [numbers.get(x) for x in node.inputs]]).encode())
+        digest.update(repr([node.op, [numbers.get(x) for x in node.inputs]]).encode())
         digest.update(b"".join(x.data.tobytes() for x in node.inputs if x.data is not None))
     return digest.hexdigest()
 

@@ -10,12 +10,12 @@ from intone.core.images import ImagePreparation
 from intone.core.progress import track
 from intone.errors import IntoneError, suggestion
 from intone.graph import Graph, Terminal
-from intone.graph.executor import Executor
 from intone.graph.input_roles import is_additive_mask
 from intone.graph.passes.sentence_embedding import with_embedding
-from intone.importers.onnx.load import check_supported, load_graph, requested_shapes, shapes_without_samples
+from intone.importers.onnx.load import load_graph, survey
 from intone.importers.onnx.model import OnnxModel
-from intone.importers.onnx.symbols import may_vary
+from intone.importers.onnx.refusals import explained
+from intone.importers.onnx.symbols import may_vary, requested_shapes, shapes_without_samples
 from intone.quantization.calibration.streams import carried, fed_back
 from intone.quantization.options import Options
 
@@ -36,8 +36,8 @@ def graph_and_items(
         options.state.values(),
     )
     first = next(rest, None)
-    if first is None:
-        check_supported(source, shapes)
+    if first is None and (refusals := survey(source, shapes)):
+        raise explained(source, refusals)
     if first is None and not source.is_quantized:
         raise IntoneError(
             f"{source.path} is a float model, and there are no calibration samples. "
@@ -59,7 +59,7 @@ def graph_and_items(
 
 
 def frames_of(
-    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options, run: Executor
+    graph: Graph, first: data.Item, items: Iterable[data.Item], options: Options
 ) -> Iterator[data.Sample]:
     """Single samples, each with the states that the one before it left."""
     slots = [_slot(graph, x) for x in graph.inputs if x.name not in options.state.values()]
@@ -69,14 +69,14 @@ def frames_of(
         frames = itertools.chain(
             itertools.islice(data.split([first], whole), 1), itertools.islice(frames, 1, None)
         )
-    return carried(graph, fed_back(graph, options.state), frames, run)
-
-
-def is_mask(graph: Graph, terminal: Terminal) -> bool:
-    return terminal.tensor not in graph.integers and is_additive_mask(graph, terminal.tensor)
+    return carried(graph, fed_back(graph, options.state), frames)
 
 
 def _slot(graph: Graph, terminal: Terminal) -> data.Slot:
     return data.Slot(
-        terminal.name, terminal.dtype, terminal.shape, terminal.batch_axis, is_mask(graph, terminal)
+        terminal.name,
+        terminal.dtype,
+        terminal.shape,
+        terminal.batch_axis,
+        is_additive_mask(graph, terminal.tensor),
     )

@@ -1,6 +1,5 @@
 """Which of a sample's positions are real, and which are padding."""
 
-import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from intone.core.channels import Array
 from intone.data import Sample
 from intone.graph import Graph, Tensor
-from intone.graph.executor import Chunk, Executor, forward
+from intone.graph.executor import Chunk, Extent, forward
 from intone.graph.padding import Padding, find_paddings
 
 
@@ -17,15 +16,17 @@ def chunk_of(graph: Graph, sample: Sample) -> dict[Tensor, Array]:
 
 
 class PaddingMask:
-    def __init__(self, graph: Graph, run: Executor) -> None:
-        self.paddings, self._run = find_paddings(graph), run
+    def __init__(self, graph: Graph) -> None:
+        self.paddings = find_paddings(graph)
         self._masking = [graph.ancestors(padding.keep) for padding in self.paddings]
 
     def of(self, chunk: Chunk, lengths: Mapping[str, int]) -> list[Array]:
         """For each padding, the positions of one sample that some query sees. If there is none, all count."""
-        step, found = functools.partial(self._run.run, lengths=lengths), []
+        found = []
         for padding, nodes in zip(self.paddings, self._masking, strict=True):
-            keep = np.moveaxis(forward(nodes, chunk, [padding.keep], step)[padding.keep][0], padding.axis, 0)
+            keep = np.moveaxis(
+                forward(nodes, chunk, Extent(1, lengths), [padding.keep])[padding.keep][0], padding.axis, 0
+            )
             seen = keep.reshape(len(keep), -1).any(1)
             found.append(np.flatnonzero(seen | ~seen.any()))
         return found

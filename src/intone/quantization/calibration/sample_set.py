@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.channels import Array
 from intone.data import Sample, Spool
 from intone.errors import IntoneError
 from intone.graph import Graph, Tensor
-from intone.graph.executor import Chunk, Executor
+from intone.graph.executor import Chunk, Extent
 from intone.graph.input_roles import integer_limit
 from intone.graph.padding import Padding
-from intone.quantization.calibration.length_augmentation import open_axes, splices
+from intone.quantization.calibration.length_augmentation import splices
 from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of, without_padding
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,10 @@ class Part:
     lengths: Mapping[str, int]
     reals: Sequence[tuple[Padding, Array]]  # [samples, count]: the positions that are no padding
 
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self.positions), self.lengths)
+
     def real(self, tensor: Tensor, chunk: Array) -> Array:
         """Without the padding."""
         return without_padding(tensor, chunk, self.reals)
@@ -45,16 +50,16 @@ class Part:
     def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
         """Of what `real` gives."""
         counts = {axis: picks.shape[1] for own, picks in self.reals for axis in own.axes.get(tensor, ())}
-        sizes = (counts.get(axis, size) for axis, size in enumerate(tensor.at(self.lengths).shape))
+        sizes = (counts.get(axis, size) for axis, size in enumerate(dims.resolve(tensor.shape, self.lengths)))
         return (len(self.positions), *sizes)
 
 
 class SampleSet:
     """Samples go by their positions, in arrays."""
 
-    def __init__(self, graph: Graph, samples: Iterable[Sample], run: Executor) -> None:
+    def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
-        self._real = PaddingMask(graph, run)
+        self._real = PaddingMask(graph)
         self.paddings = self._real.paddings
         self._lengths: list[Mapping[str, int]] = []
         self._reals: list[list[Array]] = []
@@ -71,14 +76,13 @@ class SampleSet:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
             self.given = len(self.names)  # the others are spliced from these
             longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
-            if found := open_axes(graph):
-                for length, pieces in splices(*found, self.given, self._without_padding):
-                    chunk = {tensor: x[None] for tensor, x in pieces.items()}
-                    self._append(f"a splice of the length {length}", chunk, {found[0].name: length})
+            for lengths, pieces in splices(graph, self.given, self._without_padding):
+                name = f"a splice of the length {' by '.join(map(str, lengths.values()))}"
+                self._append(name, {tensor: x[None] for tensor, x in pieces.items()}, lengths)
         except BaseException:
             self.close()
             raise
-        self._largest = max(math.prod(tensor.at(longest).shape) for tensor in graph.users)
+        self._largest = max(math.prod(dims.resolve(tensor.shape, longest)) for tensor in graph.users)
         self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
         self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
         if len(set(hashes)) < _FEW_SAMPLES:
@@ -99,7 +103,7 @@ class SampleSet:
         part = self.part([position])
         whole = {tensor: x[0] for tensor, x in self.take(part).items()}
         real = {tensor: part.real(tensor, x[None])[0] for tensor, x in whole.items()}
-        cut = [real[x].size < whole[x].size for x in whole if x.open]
+        cut = [real[x].size < whole[x].size for x in whole if not dims.is_fixed(x.shape)]
         return real if all(cut) else whole
 
     def for_sweep(self, positions: Array) -> Array:

@@ -10,11 +10,10 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.graph import Graph, Node, Tensor
-from intone.graph.graph import PRODUCTS
+from intone.graph import AnyNode, Graph, Tensor, matching, ops
 from intone.graph.input_roles import integer_limit, is_additive_mask
 from intone.quantization.calibration import histogram
-from intone.quantization.calibration.im2col import NOTHING, Total
+from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total
 from intone.quantization.calibration.sample_set import Part, SampleSet
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.points import QuantPoint
@@ -54,14 +53,16 @@ class Statistics:
 
     observed: Mapping[Tensor, Observed]  # of every point and output
     swept: Array  # the samples of the methods that go layer by layer
-    means: Mapping[Node, Array]  # each product's mean patch over those
+    means: Mapping[AnyNode, Array]  # each product's mean patch over those
     probed: Array  # the samples on which one plan is compared with another
     expected: Mapping[Tensor, Mapping[int, Array]]  # the outputs for each of those
 
 
 def observed_axes(graph: Graph, points: Mapping[Tensor, QuantPoint]) -> dict[Tensor, int | None]:
     outputs = {terminal.tensor: None for terminal in graph.outputs if terminal.tensor.data is None}
-    states = (x for node in graph.nodes if node.op == "Recur" for x in (node.inputs[4], node.output))
+    states = (
+        x for node in graph.nodes if isinstance(node.op, ops.Recurrent) for x in (node.inputs[4], node.output)
+    )
     outputs |= {x: None for x in states if x.data is None}
     return outputs | {tensor: point.axis for tensor, point in points.items()}
 
@@ -74,7 +75,7 @@ def gather_statistics(visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> 
     typical = _typical(graph, {x: extremes[x] for x in points if not _is_symbolic(graph, x)}, samples)
     swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
     counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
-    totals = {node: NOTHING for node in graph.nodes if node.op in PRODUCTS}
+    totals = dict.fromkeys(graph.of(ops.Gemm), NOTHING)
     expected: dict[Tensor, dict[int, Array]] = {y.tensor: {} for y in graph.outputs if y.tensor in axes}
     count = _Count(graph, axes, {x: peaks[x][0].max(0) for x in axes}, swept, probed)
     for tensor, seen in visitor.visit(count, "Counting values"):
@@ -82,19 +83,19 @@ def gather_statistics(visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> 
             counts[tensor] += seen.counts
         if seen.rows:
             expected[tensor] |= seen.rows
-        for node, total in zip(_products_of(graph, tensor), seen.totals, strict=False):
+        for node, total in zip(_gemms_of(graph, tensor), seen.totals, strict=False):
             totals[node] += total
     return Statistics(
         {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
         swept,
-        {node: total.mean_patch(node) for node, total in totals.items()},
+        {node: total.mean for node, total in totals.items()},
         probed,
         expected,
     )
 
 
-def _products_of(graph: Graph, tensor: Tensor) -> list[Node]:
-    return [node for node in graph.users[tensor] if node.op in PRODUCTS]
+def _gemms_of(graph: Graph, tensor: Tensor) -> list[GemmNode]:
+    return [gemm for node in graph.users[tensor] if (gemm := matching(node, ops.Gemm))]
 
 
 @dataclass(frozen=True)
@@ -116,12 +117,12 @@ class _Count:
 
     def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> _Counted:
         counts, is_swept, rows = None, np.isin(part.positions, self.swept), {}
-        readers = _products_of(self.graph, tensor) if is_swept.any() else []
+        readers = _gemms_of(self.graph, tensor) if is_swept.any() else []
         real = part.real(tensor, chunk) if tensor in self.axes or readers else chunk
         if tensor in self.axes:
             values = _by_channel(real, self.axes[tensor])
             counts = histogram.count(values, self.reaches[tensor]).astype(np.int32)
-        if any(y.tensor is tensor for y in self.graph.outputs):
+        if tensor in self.graph.results:
             pairs = zip(part.positions.tolist(), chunk, strict=True)
             rows = {position: row.copy() for position, row in pairs if position in self.probed}
         return _Counted(counts, [Total.of(node, real[is_swept]) for node in readers], rows)

@@ -9,8 +9,8 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.progress import track
-from intone.graph import Graph, Node, Tensor
-from intone.graph.executor import Chunk, Executor, forward, in_parallel
+from intone.graph import AnyNode, Graph, Tensor
+from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
 from intone.graph.padding import Padding
 from intone.quantization.calibration.sample_set import Part, SampleSet
 
@@ -32,7 +32,6 @@ class _Work:
 class _Task(Generic[T]):
     graph: Graph
     paddings: Sequence[Padding]
-    run: Executor
     look: Look[T]
 
     def __call__(self, work: _Work) -> list[T]:
@@ -41,12 +40,12 @@ class _Task(Generic[T]):
         inputs = {x.tensor: chunk for x, chunk in zip(self.graph.inputs, work.inputs, strict=True)}
         seen = [self.look(part, tensor, chunk) for tensor, chunk in inputs.items()]
 
-        def step(node: Node, live: Chunk) -> Array:
-            chunk = self.run.run(node, live, part.lengths)
+        def step(node: AnyNode, live: Chunk, extent: Extent) -> Array:
+            chunk = run(node, live, extent)
             seen.append(self.look(part, node.output, chunk))
             return chunk
 
-        forward(self.graph.nodes, inputs, (), step)
+        forward(self.graph.nodes, inputs, part.extent, (), step)
         return seen
 
 
@@ -54,13 +53,12 @@ class _Task(Generic[T]):
 class Visitor:
     graph: Graph
     samples: SampleSet
-    run: Executor
     workers: futures.Executor | None = None
 
     def visit(self, look: Look[T], description: str) -> Iterator[tuple[Tensor, T]]:
         """What `look` makes of each chunk of each tensor. It must be fit to pickle, and give no tensor."""
         parts = self.samples.parts(np.arange(self.samples.count))
-        task = _Task(self.graph, self.samples.paddings, self.run, look)
+        task = _Task(self.graph, self.samples.paddings, look)
         for seen in track(in_parallel(task, map(self._work, parts), self.workers), description, len(parts)):
             yield from zip(self.graph.users, seen, strict=True)
 

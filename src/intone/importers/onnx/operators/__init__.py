@@ -1,41 +1,10 @@
-"""One reader for each ONNX operator. Importing this package registers them."""
+"""One importer for each ONNX operator. Importing this package registers them."""
 
-from intone.importers.onnx.operators import (
-    arithmetic,
-    attention,
-    conv_transpose,
-    functions,
-    gathers,
-    gemm,
-    integers,
-    logic,
-    movement,
-    norms,
-    qlinear,
-    qonnx,
-    quantizers,
-    recurrent,
-    reductions,
-    resize,
-    selection,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "arithmetic",
-    "attention",
-    "conv_transpose",
-    "functions",
-    "gathers",
-    "gemm",
-    "integers",
-    "logic",
-    "movement",
-    "norms",
-    "qlinear",
-    "qonnx",
-    "quantizers",
-    "recurrent",
-    "reductions",
-    "resize",
-    "selection",
-]
+from intone.importers.onnx.operators.functions import import_namesakes
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+import_namesakes()

@@ -5,100 +5,96 @@ import math
 
 import numpy as np
 
-from intone.importers.onnx.loops import MOST_STEPS
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports, operand
-from intone.importers.onnx.operators.norms import quotient
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import Item, OnnxNode, imports
+
+_TRAINING = "it is in training mode; export the model in evaluation mode"
 
 
-@imports("Add", "Sub", "Sum", integers="wide")
+@imports("Add", "Sum", integers="wide")
 def add(node: OnnxNode) -> Operand:
-    op = "Add" if node.source.op_type == "Sum" else node.source.op_type
-    return functools.reduce(functools.partial(node.binary, op), map(node.input, range(len(node.inputs))))
+    return functools.reduce(node.add, node.operands)
+
+
+@imports("Sub", integers="wide")
+def subtract(node: OnnxNode) -> Operand:
+    return node.subtract(*node.operands)
 
 
 @imports("Mul", integers="wide")
 def multiply(node: OnnxNode) -> Operand:
-    a, b = node.input(0), node.input(1)
-    for x, factor in ((a, b), (b, a)):
-        division = node.producer(factor.tensor, "Div")
-        dividend = division.inputs[0].data if division else None
-        if division and x.data is None and dividend is not None and np.array_equal(dividend.ravel(), [1]):
-            return quotient(node, x, operand(division.inputs[1]))
-    return node.binary("Mul", a, b)
+    return node.multiply(*node.operands)
 
 
 @imports("Mean")
 def mean(node: OnnxNode) -> Operand:
-    return node.binary(
-        "Mul", node.decompose("Sum", *filter(None, node.inputs)), constant(1 / len(node.inputs))
-    )
+    return node.multiply(add(node), 1 / len(node.inputs))
 
 
 @imports("Reciprocal", limits="Saturates near 0.")
 def reciprocal(node: OnnxNode) -> Operand:
-    return quotient(node, constant(1.0), node.input(0))
+    return node.emit(ops.Div(), constant(1.0), node.input(0))
 
 
 @imports("Neg", integers="wide")
 def negate(node: OnnxNode) -> Operand:
-    return node.binary("Mul", node.input(0), constant(-1.0))
+    return node.multiply(node.input(0), -1)
 
 
 @imports("Relu", integers="any")
-@imports("Clip", integers="any", limits="Constant limits.")
+def relu(node: OnnxNode) -> Operand:
+    return node.clip(node.input(0), low=0.0)
+
+
+@imports("Clip", integers="any")
 def clip(node: OnnxNode) -> Operand:
-    x, floor = node.input(0), 0.0 if node.source.op_type == "Relu" else -math.inf
-    low, high = (
-        float(np.ravel(limit)[0]) for limit in (node.get("min", floor, 1), node.get("max", math.inf, 2))
+    x, limits = node.input(0), [node.optional(1), node.optional(2)]
+    if any(limit and limit.data is None for limit in limits):
+        for op, limit in zip((ops.Max(), ops.Min()), limits, strict=True):
+            x = _extreme(node, op, x, node.reshape(limit, ())) if limit else x
+        return x
+    low, high = float(node.number("min", -math.inf, 1)), float(node.number("max", math.inf, 2))
+    return node.clip(x, min(low, high), high)
+
+
+@imports("Max", "Min", integers="any")
+def extreme(node: OnnxNode) -> Operand:
+    op = ops.Max() if node.op_type == "Max" else ops.Min()
+    return functools.reduce(
+        functools.partial(_extreme, node, op), sorted(node.operands, key=lambda x: x.data is not None)
     )
-    return node.emit("Clip", [x], x.shape, min=min(low, high), max=high)
+
+
+def _extreme(node: OnnxNode, op: ops.Op, a: Operand, b: Operand) -> Operand:
+    if b.number is None or a.data is not None:
+        return node.emit(op, a, b)
+    return node.expand(
+        node.clip(a, low=b.number) if isinstance(op, ops.Max) else node.clip(a, high=b.number), b.shape
+    )
 
 
 @imports("BatchNormalization", limits="Constant statistics; no training mode.")
 def batch_norm(node: OnnxNode) -> Operand:
     if node.get("training_mode", 0):
-        raise RefusedError("it is in training mode; export the model in evaluation mode")
+        raise UnsupportedError(_TRAINING)
     x = node.input(0)
     gain, offset, mean, variance = (node.constant(i, "statistics").astype(np.float64) for i in range(1, 5))
     factor = gain / np.sqrt(variance + node.get("epsilon", 1e-5))
     shape = (*factor.shape, *[1] * (x.rank - 1 - factor.ndim))
-    scaled = node.binary("Mul", x, constant(factor.reshape(shape)))
-    return node.binary("Add", scaled, constant((offset - mean * factor).reshape(shape)))
+    return node.add(
+        node.multiply(x, constant(factor.reshape(shape))), constant((offset - mean * factor).reshape(shape))
+    )
 
 
-@imports("Identity", integers="any")
-@imports("Dropout", integers="any", limits="No training mode, and no mask as an output.")
-def identity(node: OnnxNode) -> Operand:
-    if node.get("training_mode", False, 2):
-        raise RefusedError("it is in training mode; export the model in evaluation mode")
-    return node.input(0)
+@imports("Identity", moves=True)
+def identity(node: OnnxNode) -> list[Item | None]:
+    return list(node.inputs)
 
 
-@imports("Max", "Min", integers="any")
-def extreme(node: OnnxNode) -> Operand:
-    op = node.source.op_type
-
-    def of_two(a: Operand, b: Operand) -> Operand:
-        if b.data is None or b.data.min() != b.data.max():
-            return node.elementwise(op, a, b)
-        limit = float(b.data.flat[0])
-        return node.expand(node.clip(a, low=limit) if op == "Max" else node.clip(a, high=limit), b.shape)
-
-    return functools.reduce(of_two, sorted(filter(None, node.inputs), key=lambda x: x.data is not None))
-
-
-@imports("If", integers="any", limits="Constants and shapes must decide its condition.")
-def branch(node: OnnxNode) -> Operand:
-    """One that they decide is gone by now."""
-    raise RefusedError("its condition depends on the data, so compute both branches and choose with Where")
-
-
-@imports(
-    "Loop",
-    "Scan",
-    integers="any",
-    limits=f"Unrolled: a constant length of 1 to {MOST_STEPS}, and no early exit. Scan needs opset 9.",
-)
-def loop(node: OnnxNode) -> Operand:
-    """One that can be unrolled is gone by now."""
-    raise RefusedError(f"it must run for a constant number of steps, from 1 to {MOST_STEPS}")
+@imports("Dropout", moves=True, limits="No training mode.")
+def dropout(node: OnnxNode) -> list[Operand]:
+    if node.get("training_mode", False, 2) and node.get("ratio", 0.5, 1):
+        raise UnsupportedError(_TRAINING)
+    return [node.input(0), node.expand(constant(True), node.input(0).shape)]

@@ -3,10 +3,14 @@
 import math
 
 import numpy as np
+import onnx_ir
 
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
-from intone.importers.onnx.operators.gemm import product
-from intone.importers.onnx.operators.masks import unmasked
+from intone.core import dims
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
+from intone.importers.onnx.operators.logic import triangle
 from intone.importers.onnx.operators.reductions import log_sum_exp
 
 
@@ -15,15 +19,15 @@ def softmax(node: OnnxNode) -> Operand:
     x = node.input(0)
     axis = axis_in(node.get("axis", -1 if node.opset >= 13 else 1), x.rank)
     # Before opset 13, the axis and all after it count as one.
-    rows = x if node.opset >= 13 else node.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    if node.source.op_type != "LogSoftmax":
+    rows = x if node.opset >= 13 else node.reshape(x, (*x.shape[:axis], dims.size(x.shape[axis:])))
+    if node.op_type != "LogSoftmax":
         return node.reshape(_softmax(node, rows, axis), x.shape)
-    distances = node.binary("Sub", rows, node.reduce("ReduceMax", rows, [axis]))
-    return node.reshape(node.binary("Sub", distances, log_sum_exp(node, distances, [axis])), x.shape)
+    distances = node.subtract(rows, node.reduce(ops.ReduceMax, rows, [axis]))
+    return node.reshape(node.subtract(distances, log_sum_exp(node, distances, [axis])), x.shape)
 
 
 def _softmax(node: OnnxNode, x: Operand, axis: int) -> Operand:
-    return node.emit("Softmax", unmasked(node, x), x.shape, axis=axis)
+    return node.emit(ops.Softmax(axis), x, constant(np.ones((1,) * x.rank, bool)))
 
 
 @imports(
@@ -33,24 +37,24 @@ def _softmax(node: OnnxNode, x: Operand, axis: int) -> Operand:
 )
 def attention(node: OnnxNode) -> Operand:
     if any(node.optional(position) for position in range(4, len(node.inputs))):
-        raise RefusedError("a cache of keys and values is not supported")
+        raise UnsupportedError("a cache of keys and values is not supported")
     known = {"is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap"}
     for name in sorted(node.source.attributes.keys() - known - {"softmax_precision"}):
         if node.get(name) != -1:  # the default of the windows' sizes
-            raise RefusedError(f"its attribute {name} is not supported")
+            raise UnsupportedError(f"its attribute {name} is not supported")
     counts = ("q_num_heads", "kv_num_heads", "kv_num_heads")
     q, k, v = (_by_heads(node, node.input(i), node.get(name)) for i, name in enumerate(counts))
     k, v = (_repeated(node, x, q.shape[1]) for x in (k, v))
-    x = product(node, q, node.transpose(k, (0, 1, 3, 2)))
-    x = node.binary("Mul", x, constant(node.get("scale", q.shape[3] ** -0.5)))
+    x = node.multiply(node.matmul(q, node.swapped(k)), node.get("scale", ops.fixed(q.shape[3:])[0] ** -0.5))
     if cap := node.get("softcap", 0.0):
-        x = node.function("Tanh", node.binary("Mul", x, constant(1 / cap)))
-        x = node.binary("Mul", x, constant(cap))
+        x = node.multiply(node.emit(ops.Tanh(), node.multiply(x, 1 / cap)), cap)
     if mask := node.optional(3):
-        x = _with_mask(node, x, mask)
+        ops.require_equal(mask.shape[-1:], x.shape[-1:], "its mask must be as long as its keys")
+        is_flags = node.dtypes[3] == onnx_ir.DataType.BOOL
+        x = node.where(mask, x, constant(-math.inf)) if is_flags else node.add(x, mask)
     if node.get("is_causal", 0):
-        x = _with_mask(node, x, constant(np.tri(*x.shape[2:], dtype=bool)))
-    y = product(node, _softmax(node, x, 3), v)
+        x = node.where(triangle(node, x.shape[2:], 0, upper=False), x, constant(-math.inf))
+    y = node.matmul(_softmax(node, x, 3), v)
     if node.input(0).rank == 4:
         return y
     return node.reshape(node.transpose(y, (0, 2, 1, 3)), (y.shape[0], y.shape[2], y.shape[1] * y.shape[3]))
@@ -61,22 +65,14 @@ def _by_heads(node: OnnxNode, x: Operand, heads: int | None) -> Operand:
     if x.rank == 4:
         return x
     if x.rank != 3 or not heads:
-        raise RefusedError("its inputs must have 4 axes, or 3 with the numbers of heads")
+        raise UnsupportedError("its inputs must have 4 axes, or 3 with the numbers of heads")
     return node.transpose(node.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
 
-def _repeated(node: OnnxNode, x: Operand, heads: int) -> Operand:
+def _repeated(node: OnnxNode, x: Operand, heads: dims.Dim) -> Operand:
     """Each head of keys or values serves a group of the queries' heads."""
-    batch, own, *rest = x.shape
-    if own in (1, heads):
+    batch, fewer, *rest = x.shape
+    if fewer in (1, heads):
         return x
-    groups = node.expand(node.reshape(x, (batch, own, 1, *rest)), (batch, own, heads // own, *rest))
+    groups = node.expand(node.reshape(x, (batch, fewer, 1, *rest)), (batch, fewer, heads // fewer, *rest))
     return node.reshape(groups, (batch, heads, *rest))
-
-
-def _with_mask(node: OnnxNode, x: Operand, mask: Operand) -> Operand:
-    if mask.shape[-1:] != x.shape[-1:]:
-        raise RefusedError("its mask must be as long as its keys")
-    if mask.is_integer:
-        return node.elementwise("Where", mask, x, constant(-math.inf))
-    return node.binary("Add", x, mask)

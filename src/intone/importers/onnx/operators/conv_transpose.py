@@ -11,9 +11,13 @@ from typing import Literal
 import numpy as np
 
 from intone.core.channels import Array
+from intone.core.window import Window
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
 from intone.graph.graph import Tensor
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
-from intone.importers.onnx.operators.movement import sliced
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, imports
+from intone.importers.onnx.operators.window import stated_window
 
 
 @dataclass(frozen=True)
@@ -53,45 +57,42 @@ class _Axis:
 def conv_transpose(node: OnnxNode) -> Operand:
     x, weights, groups = node.input(0), node.constant(1, "weights"), node.get("group", 1)
     if not 3 <= x.rank <= 5 or weights.ndim != x.rank or len(weights) != x.shape[1] or len(weights) % groups:
-        raise RefusedError(f"its weights {list(weights.shape)} do not match its input {list(x.shape)}")
-    axes, outputs = _axes(node, x.shape[2:], weights.shape[2:]), weights.shape[1] * groups
+        raise UnsupportedError(f"its weights {list(weights.shape)} do not match its input {list(x.shape)}")
+    axes, outputs = (
+        _axes(node, ops.fixed(x.shape[2:]), stated_window(node, x, weights.shape[2:])),
+        weights.shape[1] * groups,
+    )
     blocks = tuple(axis.stride for axis in axes)
     bias = node.constant(2, "bias").reshape(outputs) if node.optional(2) else np.zeros(outputs)
     bias = (np.tile if groups == 1 else np.repeat)(bias, math.prod(blocks))
     seen = [range(max(a.steps.start - a.reach, 0), min(a.steps.stop, a.size)) for a in axes]
-    pads = [own.start - (a.steps.start - a.reach) for a, own in zip(axes, seen, strict=True)]
-    pads += [a.steps.stop - own.stop for a, own in zip(axes, seen, strict=True)]
-    y = node.emit(
-        "Conv",
-        [
-            sliced(node, x, dict(enumerate(seen, 2))),
-            _by_phase(node.input(1).tensor, axes, groups),
-            constant(bias),
-        ],
-        (x.shape[0], len(bias), *(len(axis.steps) for axis in axes)),
-        group=groups,
-        strides=(1,) * len(axes),
-        dilations=tuple(axis.gap for axis in axes),
-        pads=tuple(pads),
+    for index, lines in enumerate(seen, 2):
+        x = node.slice(x, index, lines.start, len(lines))
+    before = tuple(lines.start - (a.steps.start - a.reach) for a, lines in zip(axes, seen, strict=True))
+    after = tuple(a.steps.stop - lines.stop for a, lines in zip(axes, seen, strict=True))
+    phases = _by_phase(node.input(1).tensor, axes, groups)
+    window = Window(
+        ops.fixed(phases.shape[2:]), (1,) * len(axes), tuple(axis.gap for axis in axes), before, after
     )
+    y = node.emit(ops.Conv(window, groups), x, phases, constant(bias))
     shape = (x.shape[0], outputs, *(axis.count for axis in axes))
     starts = tuple(axis.start - axis.steps.start * axis.stride for axis in axes)
     if y.shape == shape and max(blocks) == 1:
         return y
-    return node.emit("Interleave", [y], shape, blocks=blocks, starts=starts, phases_first=groups == 1)
+    return node.emit(ops.Interleave(shape, blocks, starts, phases_first=groups == 1), y)
 
 
-def _axes(node: OnnxNode, sizes: tuple[int, ...], kernel: tuple[int, ...]) -> list[_Axis]:
+def _axes(node: OnnxNode, sizes: tuple[int, ...], window: Window) -> list[_Axis]:
     rank, mode = len(sizes), node.get("auto_pad", "NOTSET")
-    strides, dilations = node.get("strides") or [1] * rank, node.get("dilations") or [1] * rank
-    pads = (node.get("pads") if mode in ("NOTSET", "") else None) or [0] * 2 * rank
     extras, wanted = node.get("output_padding") or [0] * rank, node.get("output_shape")
-    if len(pads) != 2 * rank or min(*pads, *extras) < 0 or min(*strides, *dilations) < 1:
-        raise RefusedError("its pads, strides or dilations are malformed")
+    if min(extras) < 0:
+        raise UnsupportedError("its output_padding is negative")
     axes = []
-    for i, (size, taps, stride, dilation) in enumerate(zip(sizes, kernel, strides, dilations, strict=True)):
-        whole = (size - 1) * stride + (taps - 1) * dilation + 1 + extras[i]
-        start, count = pads[i], whole - pads[i] - pads[rank + i]
+    for i, (size, taps, stride, dilation) in enumerate(
+        zip(sizes, window.kernel, window.strides, window.dilations, strict=True)
+    ):
+        whole = (size - 1) * stride + window.reach[i] + extras[i]
+        start, count = window.before[i], whole - window.before[i] - window.after[i]
         if wanted or mode.startswith("SAME"):
             count = wanted[i - rank] if wanted else min(size * stride, whole)
             start = max(whole - count + (mode != "SAME_UPPER"), 0) // 2

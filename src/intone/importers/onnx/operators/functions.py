@@ -1,19 +1,40 @@
-"""Functions of one number: a table where the slope is moderate everywhere, and the steep ones."""
+"""Functions of one number, and the elementwise operators that need no decomposing."""
+
+import dataclasses
+import inspect
 
 import numpy as np
+import onnx
 
-from intone.core import channels
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, constant, imports
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import IMPORTERS, OnnxNode, imports
 
 _MOST_POWER = 4  # of those that an even table holds
+_SATURATES = "Saturates at 64 times the largest result in the samples."
+_ROOT = "A negative input counts as 0, and Log of 0 is that of half a code."
 
 
-@imports("Sigmoid", "Tanh", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Elu", "Softplus", "Mish")
-@imports("Selu", "Celu", "Softsign", "Sin", "Cos", "Atan", "Asinh")
-@imports("Exp", "Sinh", "Cosh", limits="Saturates at 64 times the largest result in the samples.")
-def function(node: OnnxNode) -> Operand:
-    attributes = {name: node.get(name) for name in sorted(node.source.attributes)}
-    return node.function(node.source.op_type, node.input(0), **attributes)
+@imports("Exp", "Sinh", "Cosh", limits=_SATURATES)
+@imports("Log", limits=_ROOT)
+def namesake(node: OnnxNode) -> Operand:
+    """The float operator of the same name, whose fields are the node's attributes."""
+    kind = getattr(ops, node.op_type)
+    names = {field.name for field in dataclasses.fields(kind)} & node.source.attributes.keys()
+    return node.emit(kind(**{name: node.get(name) for name in names}), *node.operands)
+
+
+def import_namesakes() -> None:
+    """Each elementwise operator that has one of ONNX's names, and no importer yet."""
+    for name, kind in inspect.getmembers(ops, inspect.isclass):
+        if issubclass(kind, ops.Elementwise) and onnx.defs.has(name) and ("", name) not in IMPORTERS:
+            imports(name)(namesake)
+
+
+@imports("Sqrt", limits=_ROOT)
+def root(node: OnnxNode) -> Operand:
+    return node.emit(ops.Power(0.5), node.input(0))
 
 
 @imports("Abs", integers="wide")
@@ -22,36 +43,27 @@ def absolute(node: OnnxNode) -> Operand:
 
 
 def magnitude(node: OnnxNode, x: Operand) -> Operand:
-    if x.is_integer:
-        return node.elementwise("Max", x, node.binary("Mul", x, constant(-1)))
-    return node.function("Abs", x)
+    return node.emit(ops.Max(), x, node.multiply(x, -1)) if x.is_integer else node.emit(ops.Abs(), x)
 
 
 @imports("Swish")
 def swish(node: OnnxNode) -> Operand:
     x = node.input(0)
-    gate = node.function("Sigmoid", node.binary("Mul", x, constant(node.get("alpha", 1.0))))
-    return node.binary("Mul", x, gate)
+    return node.multiply(x, node.emit(ops.Sigmoid(), node.multiply(x, node.get("alpha", 1.0))))
 
 
 @imports("PRelu")
 def parametric_relu(node: OnnxNode) -> Operand:
-    x, slope = node.input(0), node.input(1)
-    if slope.data is not None and channels.compact(slope.data).size == 1:
-        return node.function("LeakyRelu", x, alpha=float(slope.data.flat[0]))
-    return node.binary("Add", node.clip(x, low=0.0), node.binary("Mul", node.clip(x, high=0.0), slope))
+    x, slope = node.operands
+    if slope.number is not None:
+        return node.emit(ops.LeakyRelu(slope.number), x)
+    return node.add(node.clip(x, low=0.0), node.multiply(node.clip(x, high=0.0), slope))
 
 
 @imports("ThresholdedRelu")
 def thresholded_relu(node: OnnxNode) -> Operand:
     x = node.input(0)
-    passes = node.elementwise("Less", constant(node.get("alpha", 1.0)), x)
-    return node.elementwise("Where", passes, x, constant(0.0))
-
-
-@imports("Log", "Sqrt", limits="A negative input counts as 0, and Log of 0 is that of half a code.")
-def steep(node: OnnxNode) -> Operand:
-    return node.elementwise(node.source.op_type, node.input(0))
+    return node.where(node.emit(ops.Less(), constant(node.get("alpha", 1.0)), x), x, constant(0.0))
 
 
 @imports(
@@ -60,32 +72,27 @@ def steep(node: OnnxNode) -> Operand:
     limits="A negative base needs one constant exponent. Integers take the exponents 1 to 4.",
 )
 def power(node: OnnxNode) -> Operand:
-    x, exponent = node.input(0), node.input(1)
-    is_one = exponent.data is not None and channels.compact(exponent.data).size == 1
-    number = float(exponent.tensor.constant.flat[0]) if is_one else None
-    if x.is_integer and number not in range(1, _MOST_POWER + 1):
-        raise RefusedError(f"on integers, its exponent must be one whole number from 1 to {_MOST_POWER}")
-    if number is not None:
-        return raised(node, node.expand(x, exponent.shape), number)
+    x, exponent = node.operands
+    if x.is_integer and exponent.number not in range(1, _MOST_POWER + 1):
+        raise UnsupportedError(f"on integers, its exponent must be one whole number from 1 to {_MOST_POWER}")
+    if exponent.number is not None:
+        return raised(node, node.expand(x, exponent.shape), exponent.number)
     if x.data is not None and x.data.min() <= 0:
-        raise RefusedError("its base must be positive, since its exponent is not constant")
-    exponent = Operand(exponent.tensor, exponent.shape)
-    if x.data is not None:
-        return node.function("Exp", node.binary("Mul", exponent, constant(np.log(x.data))))
+        raise UnsupportedError("its base must be positive, since its exponent is not constant")
     is_zero = node.negated(x)
-    logarithm = node.elementwise("Log", node.elementwise("Where", is_zero, constant(1.0), x))
-    y = node.function("Exp", node.binary("Mul", logarithm, exponent))
-    return node.elementwise("Where", is_zero, node.negated(exponent), y)
+    logarithm = node.emit(ops.Log(), node.where(is_zero, constant(1.0), x))
+    return node.where(
+        is_zero, node.negated(exponent), node.emit(ops.Exp(), node.multiply(logarithm, exponent))
+    )
 
 
 def raised(node: OnnxNode, x: Operand, exponent: float) -> Operand:
     if exponent == 0:
-        return node.binary("Add", node.binary("Mul", x, constant(0.0)), constant(1.0))
+        return node.expand(constant(np.float32(1)), x.shape)
     if x.is_integer:
-        return x if exponent == 1 else node.binary("Mul", raised(node, x, exponent - 1), x)
-    if abs(exponent) == 0.5:  # as a normalisation has it
-        root = node.elementwise("Sqrt", x)
-        return root if exponent > 0 else node.elementwise("Div", constant(1.0), root)
-    if exponent in range(1, _MOST_POWER + 1):
-        return node.function("Pow", x, float(exponent))
-    return node.emit("Power", [x], x.shape, exponent=float(exponent))
+        return x if exponent == 1 else node.multiply(raised(node, x, exponent - 1), x)
+    if exponent == -0.5:  # as a normalisation has it
+        return node.emit(ops.Div(), constant(1.0), node.emit(ops.Power(0.5), x))
+    return node.emit(
+        ops.WholePower(int(exponent)) if exponent in range(1, _MOST_POWER + 1) else ops.Power(exponent), x
+    )

@@ -1,97 +1,152 @@
 """Gather, GatherElements and GatherND, with indices that are constant or found at run time."""
 
 import functools
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from intone.graph.graph import Tensor
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
-from intone.importers.onnx.operators.movement import gathered, sliced
+from intone.core import channels, dims
+from intone.core.dims import Dim, Shape
+from intone.graph import Tensor, ops
+from intone.graph.builder import Operand, constant
+from intone.graph.folding import element, sizes_of
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
 
 _CLAMPED = "A run-time index out of bounds picks the nearest end."
 
 
-@imports(
-    "Gather",
-    integers="any",
-    limits=f"{_CLAMPED} Rows of a constant need indices proven to lie from 0 to the last.",
-)
+@imports("Gather", moves=True, limits=_CLAMPED)
 def gather(node: OnnxNode) -> Operand:
-    x, indices = node.input(0), node.input(1)
-    axis = axis_in(node.get("axis", 0), x.rank)
+    x = node.input(0)
+    return gathered(node, x, axis_in(node.get("axis", 0), x.rank), node.input(1))
+
+
+def gathered(node: OnnxNode, x: Operand, axis: int, indices: Operand) -> Operand:
+    """Exporters also gather to slice and to reshape. Those work with a batch and at any length."""
+    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
+    shape, sizes = (*before, *indices.shape, *after), sizes_of(indices.tensor, node.producer)
+    if 0 in shape:
+        return node.expand(constant(0.0), shape)
+    if sizes is not None and sizes.size == 1:
+        return node.reshape(node.slice(x, axis, sizes.item() + size * dims.less(sizes.item(), 0), 1), shape)
+    if layout := _in_order(node, indices, [size], is_last_a_list=False):
+        return node.expand(node.reshape(x, (*before, *layout, *after)), shape)
     if indices.data is not None:
-        return gathered(node, x, axis, indices.data)
+        places = _within(indices, size)
+        if x.data is not None and not axis and dims.is_fixed(x.shape) and not dims.is_fixed(indices.shape):
+            return (
+                constant(x.data[places], x.tensor.name, shape)
+                if x.tensor.grid is None
+                else _rows(node, x, indices)
+            )
+        if places.min() >= 0 or isinstance(size, int):
+            listed = constant(places % dims.most(size), shape=indices.shape)
+            if (listed := node.reshape(listed, [dims.size(indices.shape)])).data is not None:
+                return node.reshape(node.emit(ops.Gather(axis), x, listed), shape)
     if x.data is not None and not axis:
-        return _rows_of_table(node, x, indices)
-    before, after = x.shape[:axis], x.shape[axis + 1 :]
+        return _rows(node, x, indices)
     # The indices keep their own axes, so that a batch among them can be followed.
     ones = [1] * max(indices.rank - 1, 0)
     spread = node.reshape(indices, (*[1] * axis, *(indices.shape or (1,)), *[1] * len(after)))
-    source = node.reshape(x, (*before, *ones, x.shape[axis], *after))
-    return node.reshape(_picked(node, source, spread, axis + len(ones)), (*before, *indices.shape, *after))
+    source = node.reshape(x, (*before, *ones, size, *after))
+    return node.reshape(node.emit(ops.Pick(axis + len(ones)), source, spread), shape)
 
 
-def _rows_of_table(node: OnnxNode, x: Operand, indices: Operand) -> Operand:
-    if x.is_integer:  # its own codes
+def _within(indices: Operand, size: Dim) -> channels.Array:
+    """Constant indices that are in bounds. Along an open axis, the first that is not ends the lengths."""
+    places, problem = (
+        indices.tensor.constant.astype(np.int64),
+        f"an index is out of bounds on an axis of {size}",
+    )
+    needs = np.maximum(places, -1 - places)
+    for axis in (
+        axis for axis in channels.long_axes(places) if not isinstance(indices.tensor.shape[axis], int)
+    ):
+        if (
+            is_beyond := np.moveaxis(needs >= dims.most(size), axis, 0).reshape(places.shape[axis], -1).any(1)
+        ).any():
+            ops.require_less(indices.shape[axis], int(is_beyond.argmax()) + 1, problem)
+    ops.require_less(int(needs.max()), size, problem)
+    return places.reshape(places.shape if indices.shape else ())
+
+
+def _in_order(node: OnnxNode, indices: Operand, sizes: Sequence[Dim], is_last_a_list: bool) -> Shape | None:
+    """If the indices only count through axes of these sizes: their shape, with 1 where they stand still."""
+    shape = indices.shape[:-1] if is_last_a_list else indices.shape
+    place = [dims.symbol(f"(axis {axis})", dims.most(dim) - 1, 0) for axis, dim in enumerate(shape)]
+    flat: Dim = 0
+    for position, size in enumerate(sizes):
+        part = element(indices.tensor, [*place, position][: indices.tensor.rank], node.producer)
+        if part is None:
+            return None
+        flat = flat * size + part
+    used = dims.symbols_in([flat])
+    layout = tuple(
+        dim if set(dims.symbols_in([at])) & set(used) else 1 for dim, at in zip(shape, place, strict=True)
+    )
+    counted = sum(at * dims.size(layout[axis + 1 :]) for axis, at in enumerate(place) if layout[axis] != 1)
+    return layout if flat == counted and dims.size(layout) == dims.size(sizes) else None
+
+
+def _rows(node: OnnxNode, x: Operand, indices: Operand) -> Operand:
+    if x.is_integer and dims.is_fixed(x.shape):  # its own codes
         codes = x.tensor.constant.astype(np.float32)
-        x = Operand(Tensor.of(codes, grid=np.broadcast_to(1.0, x.shape)), x.shape, True)
-    table = node.reshape(x, (x.shape[0], math.prod(x.shape[1:])))
-    rows = node.emit("Embedding", [indices, table], (*indices.tensor.shape, table.shape[1]))
-    return node.reshape(rows, (*indices.shape, *x.shape[1:]))
+        x = Operand(Tensor.of(codes, grid=np.broadcast_to(1.0, codes.shape)), x.shape, True)
+    table = node.reshape(x, (x.shape[0], dims.size(x.shape[1:])))
+    return node.reshape(
+        node.emit(ops.Embedding(), node.variable(indices), table), (*indices.shape, *x.shape[1:])
+    )
 
 
 @imports("GatherElements", integers="any", limits=_CLAMPED)
 def gather_elements(node: OnnxNode) -> Operand:
-    x, indices = node.input(0), node.input(1)
+    x, indices = node.operands
     axis = axis_in(node.get("axis", 0), x.rank)
-    if indices.rank != x.rank or any(n > x.shape[i] for i, n in enumerate(indices.shape) if i != axis):
-        raise RefusedError(f"its indices {list(indices.shape)} do not match its input {list(x.shape)}")
-    if indices.data is not None and not (
-        -x.shape[axis] <= indices.data.min() <= indices.data.max() < x.shape[axis]
-    ):
-        raise RefusedError(f"an index is out of bounds on an axis of {x.shape[axis]}")
-    x = sliced(node, x, {i: range(n) for i, n in enumerate(indices.shape) if i != axis})
+    if indices.rank != x.rank:
+        raise _mismatch(x, indices)
+    if indices.data is not None:
+        _within(indices, x.shape[axis])
+    for other, size in enumerate(indices.shape):
+        x = x if other == axis else node.slice(x, other, 0, size)
     # Detection heads repeat each index over a box's coordinates. Whole rows are cheaper to pick.
-    while (spread := node.producer(indices.tensor, "Expand")) and spread.inputs[0].shape[
+    while (spread := node.producer(indices.tensor, ops.Expand)) and spread.inputs[0].shape[
         axis
     ] == indices.shape[axis]:
         indices = Operand(spread.inputs[0], spread.inputs[0].shape, True)
-    return _picked(node, x, indices, axis)
+    return node.emit(ops.Pick(axis), x, indices)
 
 
 @imports("GatherND", integers="any", limits=_CLAMPED)
 def gather_nd(node: OnnxNode) -> Operand:
-    x, indices, first = node.input(0), node.input(1), node.get("batch_dims", 0)
-    stop = first + indices.shape[-1]
+    (x, indices), first = node.operands, node.get("batch_dims", 0)
+    stop = first + ops.fixed(indices.shape[-1:])[0]
     batch, outer, inner = x.shape[:first], x.shape[first:stop], x.shape[stop:]
     if stop > x.rank or indices.shape[:first] != batch:
-        raise RefusedError(f"its indices {list(indices.shape)} do not match its input {list(x.shape)}")
-    source = node.reshape(x, (*batch, math.prod(outer), *inner))
-    if indices.data is None:
-        flat = _flat_index(node, indices, outer)
-    else:
-        places = np.moveaxis(indices.data + (indices.data < 0) * outer, -1, 0)
-        flat = constant(np.ravel_multi_index(tuple(places), outer))
+        raise _mismatch(x, indices)
+    shape = (*indices.shape[:-1], *inner)
+    if not first and (layout := _in_order(node, indices, outer, is_last_a_list=True)):
+        return node.expand(node.reshape(x, (*layout, *inner)), shape)
+    source, flat = (
+        node.reshape(x, (*batch, dims.size(outer), *inner)),
+        _flat_index(node, indices, ops.fixed(outer)),
+    )
     if flat.data is not None and not first:
-        return gathered(node, source, 0, flat.data)
-    spread = node.reshape(flat, (*batch, math.prod(indices.shape[first:-1]), *[1] * len(inner)))
-    return node.reshape(_picked(node, source, spread, first), (*indices.shape[:-1], *inner))
+        return node.reshape(gathered(node, source, 0, flat), shape)
+    spread = node.reshape(flat, (*batch, dims.size(indices.shape[first:-1]), *[1] * len(inner)))
+    return node.reshape(node.emit(ops.Pick(first), source, spread), shape)
 
 
 def _flat_index(node: OnnxNode, indices: Operand, sizes: tuple[int, ...]) -> Operand:
     terms = []
     for position, size in enumerate(sizes):
-        own = node.clip(
-            sliced(node, indices, {indices.rank - 1: range(position, position + 1)}), -size, size - 1
-        )
-        wrapped = node.emit(
-            "Remainder", [own, node.with_rank(constant(size), own.rank)], own.shape, truncates=False
-        )
-        terms.append(node.binary("Mul", wrapped, constant(math.prod(sizes[position + 1 :]))))
-    return functools.reduce(functools.partial(node.binary, "Add"), terms)
+        index = node.slice(indices, indices.rank - 1, position, 1)
+        if index.data is not None:
+            _within(index, size)
+        wrapped = node.emit(ops.Remainder(truncates=False), node.clip(index, -size, size - 1), constant(size))
+        terms.append(node.multiply(wrapped, dims.capacity(sizes[position + 1 :])))
+    return functools.reduce(node.add, terms)
 
 
-def _picked(node: OnnxNode, x: Operand, indices: Operand, axis: int) -> Operand:
-    shape = np.broadcast_shapes((*x.shape[:axis], 1, *x.shape[axis + 1 :]), indices.shape)
-    return node.emit("Pick", [x, indices], shape, axis=axis)
+def _mismatch(x: Operand, indices: Operand) -> UnsupportedError:
+    return UnsupportedError(f"its indices {list(indices.shape)} do not match its input {list(x.shape)}")

@@ -1,102 +1,110 @@
 """Operators that move values."""
 
 import itertools
-import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 
-from intone.core import channels
-from intone.core.channels import Array
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports, moved
+from intone.core import dims
+from intone.core.dims import Dim
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
+from intone.importers.onnx.operators.gathers import gathered
+from intone.importers.onnx.operators.shapes import SIZES, extents
 
 
-@imports("Reshape", integers="any", limits="A constant shape.")
+@imports("Reshape", moves=True, limits=SIZES)
 def reshape(node: OnnxNode) -> Operand:
-    x, sizes = node.input(0), node.constant(1, "shape").tolist()
+    x, sizes = node.input(0), extents(node, "shape", 1)
     if not node.get("allowzero", 0):
-        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
-    rest = math.prod(x.shape) // max(1, abs(math.prod(sizes)))
-    return node.reshape(x, [rest if size == -1 else size for size in sizes])
+        sizes = [x.shape[axis] if size == 0 else size for axis, size in enumerate(sizes)]
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = dims.size(x.shape) // -dims.size(sizes)
+    return node.reshape(x, sizes)
 
 
-@imports("Flatten", integers="any")
+@imports("Flatten", moves=True)
 def flatten(node: OnnxNode) -> Operand:
     x, axis = node.input(0), node.get("axis", 1)
-    return node.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+    return node.reshape(x, (dims.size(x.shape[:axis]), dims.size(x.shape[axis:])))
 
 
-@imports("Squeeze", integers="any", limits="Constant axes.")
+@imports("Squeeze", moves=True, limits="Constant axes.")
 def squeeze(node: OnnxNode) -> Operand:
-    x = node.input(0)
+    x, given = node.input(0), node.get("axes", None, 1)
+    if given is None:
+        for dim in x.shape:  # a length of 1 would lose its axis
+            if dim != 1 and dim != 0:
+                ops.require_less(1, dim, "it names no axes, so its result's rank depends on the lengths")
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    axes = {axis_in(axis, x.rank) for axis in np.ravel(node.get("axes", ones, 1))}
+    axes = {axis_in(axis, x.rank) for axis in np.ravel(ones if given is None else given).tolist()}
     return node.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-@imports("Unsqueeze", integers="any", limits="Constant axes.")
+@imports("Unsqueeze", moves=True, limits="Constant axes.")
 def unsqueeze(node: OnnxNode) -> Operand:
-    x, given = node.input(0), np.ravel(node.get("axes", None, 1))
+    x, given = node.input(0), np.ravel(node.get("axes", None, 1)).tolist()
     sizes = list(x.shape)
     for axis in sorted(axis_in(axis, x.rank + len(given)) for axis in given):
         sizes.insert(axis, 1)
     return node.reshape(x, sizes)
 
 
-@imports("Transpose", integers="any")
+@imports("Transpose", moves=True)
 def transpose(node: OnnxNode) -> Operand:
     x = node.input(0)
     return node.transpose(x, node.get("perm", range(x.rank)[::-1]))
 
 
-@imports("Expand", integers="any", limits="A constant shape.")
+@imports("Expand", moves=True, limits=SIZES)
 def expand(node: OnnxNode) -> Operand:
-    return node.expand(node.input(0), node.constant(1, "shape").tolist())
+    return node.expand(node.input(0), extents(node, "shape", 1))
 
 
-@imports("Concat", integers="any")
+@imports("Concat", moves=True)
 def concat(node: OnnxNode) -> Operand:
-    parts = [x for x in map(node.input, range(len(node.inputs))) if 0 not in x.shape]
-    axis, shape = axis_in(node.get("axis"), parts[0].rank), list(parts[0].shape)
-    if len({x.shape[:axis] + x.shape[axis + 1 :] for x in parts}) > 1:
-        raise RefusedError(f"the shapes {' and '.join(str(list(x.shape)) for x in parts)} do not match")
-    shape[axis] = sum(x.shape[axis] for x in parts)
-    return node.emit("Concat", parts, shape, axis=axis) if len(parts) > 1 else parts[0]
+    return node.concat(node.operands, axis_in(node.get("axis"), max(x.rank for x in node.operands)))
 
 
-@imports("Slice", integers="any", limits="Constant bounds.")
+@imports("Slice", moves=True, limits=SIZES)
 def slice_(node: OnnxNode) -> Operand:
     x, starts, ends = node.input(0), node.get("starts", None, 1), node.get("ends", None, 2)
     axes, steps = node.get("axes", range(len(starts)), 3), node.get("steps", [1] * len(starts), 4)
-    picks = {}
     for given, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        axis = axis_in(given, x.rank)
-        picks[axis] = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
-    return sliced(node, x, picks)
+        size, (step,) = x.shape[axis := axis_in(given, x.rank)], ops.fixed([step])
+        start, end = (at + size * dims.less(at, 0) for at in (start, end))
+        if step > 0:
+            start, end = (dims.minimum(dims.maximum(at, 0), size) for at in (start, end))
+        else:
+            start, end = (
+                dims.minimum(dims.maximum(at, least), size - 1) for at, least in ((start, 0), (end, -1))
+            )
+        span = end - start if step > 0 else start - end
+        x = node.slice(x, axis, start, dims.maximum((span + abs(step) - 1) // abs(step), 0), step)
+    return x
 
 
-@imports("Split", integers="any", limits="Constant sizes.")
+@imports("Split", moves=True, limits=SIZES)
 def split(node: OnnxNode) -> list[Operand]:
     x, count = node.input(0), len(node.source.outputs)
-    axis = axis_in(node.get("axis", 0), x.rank)
-    ends = [0, *itertools.accumulate(node.get("split", None, 1) or [-(-x.shape[axis] // count)] * count)]
-    return [sliced(node, x, {axis: range(x.shape[axis])[a:b]}) for a, b in itertools.pairwise(ends)]
+    total = x.shape[axis := axis_in(node.get("axis", 0), x.rank)]
+    if not (sizes := node.get("split", None, 1)) and "num_outputs" not in node.source.attributes:
+        ops.require_equal([total % count], [0], f"it cannot split {total} evenly in {count}")
+    return pieces(node, x, axis, sizes or [(total + count - 1) // count] * count)
 
 
-def sliced(node: OnnxNode, x: Operand, picks: Mapping[int, range]) -> Operand:
-    ranges = [picks.get(axis, range(size)) for axis, size in enumerate(x.shape)]
-    if ranges == list(map(range, x.shape)):
-        return x
-    if x.data is not None:
-        return moved(x, lambda array: array[np.ix_(*ranges)])
-    starts, steps = tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges)
-    return node.emit("Slice", [x], list(map(len, ranges)), starts=starts, steps=steps)
+def pieces(node: OnnxNode, x: Operand, axis: int, sizes: Sequence[Dim]) -> list[Operand]:
+    """The last one ends with the axis."""
+    ends = [dims.minimum(end, x.shape[axis]) for end in itertools.accumulate(sizes, initial=0)]
+    return [node.slice(x, axis, start, end - start) for start, end in itertools.pairwise(ends)]
 
 
-@imports("Tile", integers="any", limits="Constant repeats.")
+@imports("Tile", moves=True, limits=SIZES)
 def tile(node: OnnxNode) -> Operand:
     x = node.input(0)
-    for axis, times in enumerate(node.constant(1, "repeats").tolist()):
+    for axis, times in enumerate(extents(node, "repeats", 1)):
         before, (size, *after) = x.shape[:axis], x.shape[axis:]
         if times != 1 and size == 1:
             x = node.expand(x, (*before, times, *after))
@@ -106,41 +114,28 @@ def tile(node: OnnxNode) -> Operand:
     return x
 
 
-def gathered(node: OnnxNode, x: Operand, axis: int, indices: Array) -> Operand:
-    """Exporters also gather to reshape and to slice. Those work with a batch and at any length."""
-    size, before, after = x.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
-    if indices.min() < -size or indices.max() >= size:
-        raise RefusedError(f"an index is out of bounds on an axis of {size}")
-    indices, shape = np.asarray(indices.astype(np.int64) % size), (*before, *indices.shape, *after)
-    if indices.size == 1:
-        return node.reshape(sliced(node, x, {axis: range(indices.item(), indices.item() + 1)}), shape)
-    distinct = channels.compact(indices)
-    if distinct.ndim == indices.ndim and np.array_equal(distinct.ravel(), np.arange(size)):
-        return node.expand(node.reshape(x, (*before, *distinct.shape, *after)), shape)
-    picked = node.emit("Gather", [x, constant(indices.ravel())], (*before, indices.size, *after), axis=axis)
-    return node.reshape(picked, shape)
-
-
-@imports("Pad", integers="any", limits="Constant amounts and value.")
+@imports("Pad", integers="any", limits=f"{SIZES} A constant value.")
 def pad(node: OnnxNode) -> Operand:
     x, given, mode = node.input(0), node.get("pads", None, 1), node.get("mode", "constant")
     axes = [axis_in(axis, x.rank) for axis in node.get("axes", range(x.rank), 3)]
-    amounts = np.zeros((2, x.rank), np.int64)
-    amounts[:, axes] = np.reshape(given, (2, -1))
-    cuts, amounts = np.maximum(-amounts, 0), np.maximum(amounts, 0)
-    x = sliced(
-        node, x, {axis: range(cuts[0, axis], size - cuts[1, axis]) for axis, size in enumerate(x.shape)}
-    )
-    if mode != "constant":
-        for axis in np.flatnonzero(amounts.any(0)).tolist():
-            x = gathered(node, x, axis, np.pad(np.arange(x.shape[axis]), amounts[:, axis], mode))
+    before, after = list[Dim]([0] * x.rank), list[Dim]([0] * x.rank)
+    for axis, first, last in zip(axes, given[: len(axes)], given[len(axes) :], strict=True):
+        before[axis], after[axis] = dims.maximum(first, 0), dims.maximum(last, 0)
+        x = node.slice(
+            x, axis, before[axis] - first, x.shape[axis] + first + last - before[axis] - after[axis]
+        )
+        if mode != "constant" and (before[axis], after[axis]) != (0, 0):
+            size, *amounts = ops.fixed([x.shape[axis], before[axis], after[axis]])
+            x = gathered(node, x, axis, constant(np.pad(np.arange(size), amounts, mode)))
+    if mode != "constant" or not any(before + after):
         return x
-    value = float(np.ravel(node.get("value", 0.0, 2))[0])
-    pads = tuple(amounts.ravel().tolist())
-    return node.emit("Pad", [x], amounts.sum(0) + x.shape, pads=pads, value=value) if any(pads) else x
+    value = node.number("value", 0.0, 2)
+    if 0 in x.shape:
+        raise UnsupportedError("its input is empty")
+    return node.emit(ops.Pad(ops.fixed(before), ops.fixed(after), float(value)), x)
 
 
-@imports("SpaceToDepth", integers="any")
+@imports("SpaceToDepth", moves=True)
 def space_to_depth(node: OnnxNode) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape
@@ -151,7 +146,7 @@ def space_to_depth(node: OnnxNode) -> Operand:
     )
 
 
-@imports("DepthToSpace", integers="any")
+@imports("DepthToSpace", moves=True)
 def depth_to_space(node: OnnxNode) -> Operand:
     x, block = node.input(0), node.get("blocksize")
     rows, count, height, width = x.shape[0], x.shape[1] // block**2, *x.shape[2:]

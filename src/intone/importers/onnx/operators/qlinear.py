@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir
 
 from intone.core.channels import Array
-from intone.graph.ops.quantizers import Quantizer
-from intone.importers.onnx.node import MICROSOFT, OnnxNode, Operand, constant, imports
+from intone.graph.builder import Operand, constant
+from intone.graph.ops.quantizers import Quantize
+from intone.importers.onnx.node import MICROSOFT, OnnxNode, imports
 from intone.importers.onnx.operators.quantizers import code_range, dequantized, quantized
 
 _ONE = np.ones(())
@@ -32,11 +33,10 @@ def _along(node: OnnxNode, position: int, trailing: int) -> Array:
 
 def _rounded(node: OnnxNode, y: Operand, position: int, like: int = 0) -> Operand:
     """With the scale at `position`. Without a zero point after it, the codes have the type of an input."""
-    given = node.source.inputs[like]
-    is_signed = given is not None and given.dtype == onnx_ir.DataType.INT8
+    is_signed = node.dtypes[like] == onnx_ir.DataType.INT8
     dtype = _number(node, position + 1).dtype.name if node.optional(position + 1) else "uint8"[is_signed:]
     numbers = node.constant(position, "scale"), _number(node, position + 1)
-    return quantized(node, y, Quantizer(*code_range(dtype)), *numbers)
+    return quantized(node, y, Quantize(*code_range(dtype)), *numbers)
 
 
 def _bias(node: OnnxNode, position: int, scale: Array) -> Sequence[Operand]:
@@ -58,10 +58,10 @@ def matmul(node: OnnxNode) -> Operand:
 
 @imports("ConvInteger", "MatMulInteger", integers="any", limits=_LIMITS)
 def integer_product(node: OnnxNode) -> Operand:
-    op = node.source.op_type.removesuffix("Integer")
+    op = node.op_type.removesuffix("Integer")
     trailing = (0, node.input(1).rank - 1) if op == "Conv" else (1, 0)
     a, b = (dequantized(node, node.input(i), _ONE, _along(node, i + 2, trailing[i])) for i in range(2))
-    return quantized(node, node.decompose(op, a, b), Quantizer(*code_range("int32")), _ONE, 0 * _ONE)
+    return quantized(node, node.decompose(op, a, b), Quantize(*code_range("int32")), _ONE, 0 * _ONE)
 
 
 @imports("QGemm", integers="any", domains=[MICROSOFT], limits=_LIMITS)
@@ -74,7 +74,7 @@ def gemm(node: OnnxNode) -> Operand:
 @imports("QLinearAdd", "QLinearMul", integers="any", domains=[MICROSOFT], limits=_LIMITS)
 def binary(node: OnnxNode) -> Operand:
     return _rounded(
-        node, node.binary(node.source.op_type.removeprefix("QLinear"), _real(node, 0), _real(node, 3)), 6
+        node, node.decompose(node.op_type.removeprefix("QLinear"), _real(node, 0), _real(node, 3)), 6
     )
 
 
@@ -90,7 +90,7 @@ def binary(node: OnnxNode) -> Operand:
     "QLinearAveragePool", "QLinearGlobalAveragePool", integers="any", domains=[MICROSOFT], limits=_LIMITS
 )
 def unary(node: OnnxNode) -> Operand:
-    x, op = _real(node, 0), node.source.op_type.removeprefix("QLinear")
+    x, op = _real(node, 0), node.op_type.removeprefix("QLinear")
     order = (0, x.rank - 1, *range(1, x.rank - 1)) if node.get("channels_last", 0) else range(x.rank)
     y = node.decompose(op, node.transpose(x, order))
     return _rounded(node, node.transpose(y, np.argsort(order).tolist()) if y.rank == x.rank else y, 3)

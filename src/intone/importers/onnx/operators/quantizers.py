@@ -8,11 +8,14 @@ import math
 import numpy as np
 import onnx_ir
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
 from intone.graph.graph import Tensor
-from intone.graph.ops.quantizers import COUNT, Quantizer
-from intone.importers.onnx.node import MICROSOFT, OnnxNode, Operand, RefusedError, axis_in, constant, imports
+from intone.graph.ops import UnsupportedError
+from intone.graph.ops.quantizers import COUNT, Quantize
+from intone.importers.onnx.node import MICROSOFT, OnnxNode, axis_in, imports
 
 _CODE_RANGES = {
     f"{'' if signed else 'u'}int{bits}": (-signed << (bits - 1), (1 << (bits - signed)) - 1)
@@ -22,20 +25,21 @@ _CODE_RANGES = {
 _LIMITS = "Constant scales and zero points; integer codes."
 
 
-def quantized(node: OnnxNode, x: Operand, quantizer: Quantizer, *constants: Array) -> Operand:
+def quantized(node: OnnxNode, x: Operand, quantizer: Quantize, *constants: Array) -> Operand:
     """The codes."""
     arrays = [np.asarray(array, np.float32) for array in constants]
     if quantizer.mode != COUNT and not (np.isfinite(arrays[0]) & (arrays[0] != 0)).all():
-        raise RefusedError("its scale is zero or not finite")
-    if x.data is not None:
-        return constant(quantizer.codes(x.data.astype(np.float32), arrays))
+        raise UnsupportedError("its scale is zero or not finite")
     x = node.expand(x, np.broadcast_shapes(*(array.shape for array in arrays if array.size > 1)))
     shape, arrays = x.shape, [_beside(array, x) for array in arrays]
-    if len(axes := channels.long_axes(*arrays)) > 1:  # blocks: then each element is a channel
-        x = node.reshape(x, (*shape[: axes[0]], math.prod(shape[axes[0] :])))
-        whole = (*[1] * axes[0], *shape[axes[0] :])
+    if (
+        len(axes := channels.long_axes(*arrays)) > 1 and x.data is None
+    ):  # blocks: then each element is a channel
+        whole = (*[1] * axes[0], *ops.fixed(shape[axes[0] :]))
+        x = node.reshape(x, (*shape[: axes[0]], math.prod(whole)))
         arrays = [_beside(np.broadcast_to(array, whole).ravel(), x) for array in arrays]
-    y = node.emit("Quantize", [x, *map(constant, arrays)], x.shape, quantizer=quantizer)
+    x = x if x.data is None else constant(x.data.astype(np.float32), shape=x.shape)
+    y = node.emit(quantizer, x, *map(constant, arrays))
     return node.reshape(Operand(y.tensor, y.shape, is_integer=True), shape)
 
 
@@ -51,15 +55,17 @@ def dequantized(node: OnnxNode, codes: Operand, scale: Array, zero_point: Array)
         reals = np.asarray((codes.data.astype(np.float64) - zero_point).astype(np.float32) * scale)
         # A zero point of a half, as of +1 and -1, leaves whole numbers at half the scale.
         step = np.abs(scale) / (2 if (zero_point % 1).any() else 1)
+        if not dims.is_fixed(codes.shape):
+            return constant(reals, shape=codes.shape)
         return Operand(Tensor.of(reals, grid=np.broadcast_to(step, reals.shape)), reals.shape)
-    x = node.binary("Add", codes, constant(-zero_point)) if zero_point.any() else codes
-    x = node.binary("Mul", x, constant(scale)) if (scale != 1).any() else x
+    x = node.add(codes, constant(-zero_point)) if zero_point.any() else codes
+    x = node.multiply(x, constant(scale)) if (scale != 1).any() else x
     return Operand(x.tensor, x.shape)
 
 
 def code_range(dtype: str) -> tuple[int, int]:
     if dtype not in _CODE_RANGES:
-        raise RefusedError(f"its codes are {dtype}, not integers")
+        raise UnsupportedError(f"its codes are {dtype}, not integers")
     return _CODE_RANGES[dtype]
 
 
@@ -71,21 +77,21 @@ def _parameter(node: OnnxNode, position: int, what: str) -> Array:
         return array.reshape(())
     axis, block = axis_in(node.get("axis", 1), x.rank), node.get("block_size", 0)
     if block:
-        return np.broadcast_to(array.take(np.arange(x.shape[axis]) // block, axis), x.shape)
-    return array.reshape([size if i == axis else 1 for i, size in enumerate(x.shape)])
+        shape = ops.fixed(x.shape)
+        return np.broadcast_to(array.take(np.arange(shape[axis]) // block, axis), shape)
+    return array.reshape([-1 if i == axis else 1 for i in range(x.rank)])
 
 
 @imports("QuantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
 def quantize(node: OnnxNode) -> Operand:
     dtype = np.dtype(onnx_ir.DataType(node.get("output_dtype") or onnx_ir.DataType.UINT8).numpy())
-    dtype = node.constant(2, "zero point").dtype if node.optional(2) else dtype
+    dtype = np.dtype(node.dtypes[2].numpy()) if node.optional(2) and node.dtypes[2] else dtype
     scale, zero_point = _parameter(node, 1, "scale"), _parameter(node, 2, "zero point")
-    return quantized(node, node.input(0), Quantizer(*code_range(dtype.name)), scale, zero_point)
+    return quantized(node, node.input(0), Quantize(*code_range(dtype.name)), scale, zero_point)
 
 
-@imports("DequantizeLinear", integers="any", domains=("", MICROSOFT), limits=_LIMITS)
+@imports("DequantizeLinear", moves=True, domains=("", MICROSOFT), limits=_LIMITS)
 def dequantize(node: OnnxNode) -> Operand:
-    given = node.source.inputs[0]
-    if given and given.dtype and not given.dtype.is_integer():
-        raise RefusedError(f"its codes are {given.dtype.name.lower()}, not integers")
+    if (given := node.dtypes[0]) and not given.is_integer():
+        raise UnsupportedError(f"its codes are {given.name.lower()}, not integers")
     return dequantized(node, node.input(0), _parameter(node, 1, "scale"), _parameter(node, 2, "zero point"))

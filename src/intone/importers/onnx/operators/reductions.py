@@ -1,35 +1,60 @@
 """Pools and reductions."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Collection
 
-from intone.importers.onnx.node import OnnxNode, Operand, axis_in, constant, imports
+from intone.core import dims
+from intone.core.window import Window
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
 from intone.importers.onnx.operators.functions import magnitude, raised
-from intone.importers.onnx.operators.movement import sliced
-from intone.importers.onnx.operators.window import padding_after, read_window
+from intone.importers.onnx.operators.window import read_window, rounded_up
 
-_WHOLE = {"MaxPool": "ReduceMax", "AveragePool": "ReduceMean"}
 _AXES = "Constant axes."
+_OF_NOTHING = {"ReduceProd": 1.0, "ReduceMax": -math.inf, "ReduceMin": math.inf, "ReduceLogSum": -math.inf}
+
+
+def _pool_window(node: OnnxNode) -> tuple[Window, Window]:
+    """As it is stated, and with what `ceil_mode` adds."""
+    window = read_window(node, node.input(0), node.get("kernel_shape"))
+    return window, rounded_up(window, node.input(0)) if node.get("ceil_mode", 0) else window
+
+
+def _shortened(window: Window, stated: Window, space: dims.Shape) -> Window:
+    """`ceil_mode` allows one that is longer than the padded input. Its other taps never count."""
+    kernel, after = list(window.kernel), list(window.after)
+    for axis, size in enumerate(space):
+        padded, gap = size + stated.before[axis] + stated.after[axis], window.dilations[axis]
+        if isinstance(padded, int) and (spare := kernel[axis] - (-((1 - padded) // gap) + 1)) > 0:
+            kernel[axis], after[axis] = kernel[axis] - spare, after[axis] - spare * gap
+    return (
+        dataclasses.replace(window, kernel=tuple(kernel), after=tuple(after)) if min(after) >= 0 else window
+    )
 
 
 @imports("MaxPool", integers="any", limits="1-D to 3-D; no indices as an output.")
 @imports("AveragePool", limits="1-D to 3-D.")
 def pool(node: OnnxNode) -> Operand:
-    x, op, kernel = node.input(0), node.source.op_type, tuple(node.get("kernel_shape"))
-    window, positions = read_window(node, x, kernel)
-    if kernel == x.shape[2:] and not any(window["pads"]):
-        return node.reduce(_WHOLE[op], x, range(2, x.rank))
-    flags = ("ceil_mode", "count_include_pad") if op == "AveragePool" else ("ceil_mode",)
-    window |= {flag: node.get(flag, 0) for flag in flags}
-    return node.emit(op, [x], (*x.shape[:2], *positions), kernel_shape=kernel, **window)
+    x, (stated, window) = node.input(0), _pool_window(node)
+    if window.kernel == x.shape[2:] and not window.is_padded:
+        return global_pool(node)
+    window = _shortened(window, stated, x.shape[2:])
+    if node.op_type == "MaxPool":
+        return node.emit(ops.MaxPool(window), x)
+    pads = zip(stated.before, stated.after, strict=True)
+    counted = tuple(pair if node.get("count_include_pad", 0) else (0, 0) for pair in pads)
+    return node.emit(ops.AveragePool(window, counted), x)
 
 
 @imports("GlobalMaxPool", integers="any")
 @imports("GlobalAveragePool")
 def global_pool(node: OnnxNode) -> Operand:
     x = node.input(0)
-    return node.reduce(_WHOLE[node.source.op_type.removeprefix("Global")], x, range(2, x.rank))
+    return node.reduce(ops.ReduceMax if "Max" in node.op_type else ops.ReduceMean, x, range(2, x.rank))
 
 
 @imports("GlobalLpPool")
@@ -37,17 +62,11 @@ def global_pool(node: OnnxNode) -> Operand:
 def lp_pool(node: OnnxNode) -> Operand:
     x, p = node.input(0), float(node.get("p", 2))
     powers = raised(node, x if p == 2 else magnitude(node, x), p)
-    if node.source.op_type == "GlobalLpPool":
-        return raised(node, node.reduce("ReduceSum", powers, range(2, x.rank)), 1 / p)
-    kernel = tuple(node.get("kernel_shape"))
-    window, positions = read_window(node, x, kernel)
-    # A partial window at the end must count as a whole one, so it gets its padding.
-    window["pads"] = (*window["pads"][: len(kernel)], *padding_after(window, kernel, x.shape[2:], positions))
-    shape = (*x.shape[:2], *positions)
-    mean = node.emit(
-        "AveragePool", [powers], shape, kernel_shape=kernel, ceil_mode=0, count_include_pad=1, **window
-    )
-    return raised(node, node.binary("Mul", mean, constant(float(math.prod(kernel)))), 1 / p)
+    if node.op_type == "GlobalLpPool":
+        return raised(node, node.reduce(ops.ReduceSum, powers, range(2, x.rank)), 1 / p)
+    _, window = _pool_window(node)
+    mean = node.emit(ops.AveragePool(window, tuple(zip(window.before, window.after, strict=True))), powers)
+    return raised(node, node.multiply(mean, float(window.taps)), 1 / p)
 
 
 @imports("ReduceMax", "ReduceMin", integers="any", limits=_AXES)
@@ -57,40 +76,46 @@ def reduce(node: OnnxNode) -> Operand:
     x = node.input(0)
     default = () if node.get("noop_with_empty_axes", 0) else range(x.rank)
     axes = {axis_in(axis, x.rank) for axis in node.get("axes", None, 1) or default}
-    y = _reduced(node, node.source.op_type, x, axes)
+    if 0 in x.shape and node.op_type in ("ReduceMean", "ReduceLogSumExp"):
+        raise UnsupportedError("its input is empty")
+    if 0 in x.shape:
+        y = node.expand(
+            constant(_OF_NOTHING.get(node.op_type, 0.0)), ops.ReduceSum(tuple(axes)).shape(x.shape)
+        )
+    else:
+        y = _reduced(node, node.op_type, x, axes)
     return (
         y if node.get("keepdims", 1) else node.reshape(y, [n for a, n in enumerate(x.shape) if a not in axes])
     )
 
 
-def _reduced(node: OnnxNode, op: str, x: Operand, axes: Collection[int]) -> Operand:
-    match op:
+def _reduced(node: OnnxNode, op_type: str, x: Operand, axes: Collection[int]) -> Operand:
+    match op_type:
         case "ReduceL1":
-            return node.reduce("ReduceSum", magnitude(node, x), axes)
+            return node.reduce(ops.ReduceSum, magnitude(node, x), axes)
         case "ReduceSumSquare":
-            return node.reduce("ReduceSum", node.binary("Mul", x, x), axes)
+            return node.reduce(ops.ReduceSum, node.multiply(x, x), axes)
         case "ReduceL2":
-            return node.elementwise("Sqrt", _reduced(node, "ReduceSumSquare", x, axes))
+            return node.emit(ops.Power(0.5), _reduced(node, "ReduceSumSquare", x, axes))
         case "ReduceLogSum":
-            return node.elementwise("Log", node.reduce("ReduceSum", x, axes))
+            return node.emit(ops.Log(), node.reduce(ops.ReduceSum, x, axes))
         case "ReduceLogSumExp":
-            top = node.reduce("ReduceMax", x, axes)
-            return node.binary("Add", top, log_sum_exp(node, node.binary("Sub", x, top), axes))
+            top = node.reduce(ops.ReduceMax, x, axes)
+            return node.add(top, log_sum_exp(node, node.subtract(x, top), axes))
         case "ReduceProd":
             return functools.reduce(functools.partial(_product, node), sorted(axes), x)
-    return node.reduce(op, x, axes)
+    return node.reduce(getattr(ops, op_type), x, axes)
 
 
 def log_sum_exp(node: OnnxNode, distances: Operand, axes: Collection[int]) -> Operand:
     """The greatest of the distances is 0."""
-    return node.elementwise("Log", node.reduce("ReduceSum", node.function("Exp", distances), axes))
+    return node.emit(ops.Log(), node.reduce(ops.ReduceSum, node.emit(ops.Exp(), distances), axes))
 
 
 def _product(node: OnnxNode, x: Operand, axis: int) -> Operand:
     """Half by half, so that few roundings follow one another."""
-    size, half = x.shape[axis], x.shape[axis] // 2
+    (size,) = ops.fixed([x.shape[axis]])
     if size == 1:
         return x
-    pairs = node.binary("Mul", *(sliced(node, x, {axis: range(at, at + half)}) for at in (0, half)))
-    y = _product(node, pairs, axis)
-    return node.binary("Mul", y, sliced(node, x, {axis: range(size - 1, size)})) if size % 2 else y
+    y = _product(node, node.multiply(*(node.slice(x, axis, at, size // 2) for at in (0, size // 2))), axis)
+    return node.multiply(y, node.slice(x, axis, size - 1, 1)) if size % 2 else y

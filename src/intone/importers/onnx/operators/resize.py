@@ -1,14 +1,19 @@
 """Resize and Upsample, one axis at a time. Which inputs each result sees is known in advance."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.channels import Array
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
-from intone.importers.onnx.operators.movement import gathered
+from intone.graph import ops
+from intone.graph.builder import Operand, constant
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
+from intone.importers.onnx.operators.gathers import gathered
 
 _NEAREST: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -37,15 +42,14 @@ class _Axis:
 def resize(node: OnnxNode) -> Operand:
     x, mode = node.input(0), node.get("mode", "nearest").removeprefix("bi")
     if mode not in ("nearest", "linear", "cubic") or (x.is_integer and mode != "nearest"):
-        raise RefusedError(f"its mode {mode} is not supported" + " on integers" * x.is_integer)
-    is_old = node.source.op_type == "Upsample" or node.opset < 11
+        raise UnsupportedError(f"its mode {mode} is not supported{' on integers' if x.is_integer else ''}")
+    is_old = node.op_type == "Upsample" or node.opset < 11
     transform = "asymmetric" if is_old else node.get("coordinate_transformation_mode", "half_pixel")
     outside = np.zeros((1,) * x.rank, bool)
     # Shrinking first and the outermost axis last leaves the least to copy, in the longest runs.
     for axis in sorted(_axes(node, x, is_old), key=lambda own: (own.count > own.size, -own.index)):
+        node.check((*x.shape[: axis.index], axis.count, *x.shape[axis.index + 1 :]))
         at = _coordinates(axis, transform)
-        if axis.count == axis.size and np.array_equal(at, np.arange(axis.size)):
-            continue
         if transform == "tf_crop_and_resize":
             outside = outside | ((at < 0) | (at > axis.size - 1)).reshape(
                 -1, *[1] * (x.rank - 1 - axis.index)
@@ -53,11 +57,11 @@ def resize(node: OnnxNode) -> Operand:
         if mode == "nearest":
             rule = ("ceil" if axis.scale < 1 else "floor") if is_old else node.get("nearest_mode")
             picks = _NEAREST.get(rule, _NEAREST["round_prefer_floor"])(at)
-            x = gathered(node, x, axis.index, np.clip(picks, 0, axis.size - 1).astype(np.int64))
+            x = gathered(node, x, axis.index, constant(np.clip(picks, 0, axis.size - 1).astype(np.int64)))
         else:
             x = _interpolated(node, x, axis, at, mode)
     if outside.any():
-        return node.elementwise("Where", constant(outside), constant(node.get("extrapolation_value", 0.0)), x)
+        return node.where(constant(outside), constant(node.get("extrapolation_value", 0.0)), x)
     return x
 
 
@@ -66,20 +70,30 @@ def _axes(node: OnnxNode, x: Operand, is_old: bool) -> list[_Axis]:
     sizes, scales = [x.shape[axis] for axis in axes], node.get("scales", None, 1 if is_old else 2)
     is_cropped = node.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     region = (node.get("roi", None, 1) if is_cropped else None) or [0.0] * len(axes) + [1.0] * len(axes)
-    if scales:
-        counts = [
-            int(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)
+    if not scales:
+        counts = node.get("sizes", None, 3)
+        scales = [
+            1.0 if count == size else operator.truediv(*ops.fixed([count, size]))
+            for count, size in zip(counts, sizes, strict=True)
         ]
-    else:
-        counts = node.constant(3, "sizes").tolist()
-        scales = [count / size for count, size in zip(counts, sizes, strict=True)]
         if (policy := node.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales = [(min if policy == "not_larger" else max)(scales)] * len(axes)
-            counts = [int(size * scales[0] + 0.5) for size in sizes]
-    if min(counts) < 1:
-        raise RefusedError("its result would be empty")
+            counts = [int(size * scales[0] + 0.5) for size in ops.fixed(sizes)]
+    else:
+        pairs = zip(sizes, scales, strict=True)
+        counts = [
+            size if scale == 1 else int(np.float32(*ops.fixed([size])) * np.float32(scale))
+            for size, scale in pairs
+        ]
+    if min(map(dims.least, counts)) < 1:
+        raise UnsupportedError("its result would be empty")
     regions = zip(region[: len(axes)], region[len(axes) :], strict=True)
-    return [_Axis(*own) for own in zip(axes, sizes, counts, scales, regions, strict=True)]
+    every = zip(axes, sizes, counts, scales, regions, strict=True)
+    return [
+        _Axis(i, ops.fixed([size])[0], ops.fixed([count])[0], scale, ends)
+        for i, size, count, scale, ends in every
+        if (scale, ends) != (1, (0, 1))
+    ]
 
 
 def _coordinates(axis: _Axis, transform: str) -> Array:
@@ -97,7 +111,7 @@ def _coordinates(axis: _Axis, transform: str) -> Array:
         "tf_crop_and_resize": (start + (end - start) * (shares + 0.5 * (axis.count == 1))) * last,
     }
     if transform not in modes:
-        raise RefusedError(f"its coordinate mode {transform} is not supported")
+        raise UnsupportedError(f"its coordinate mode {transform} is not supported")
     return np.asarray(np.round(modes[transform], _DIGITS))
 
 
@@ -114,14 +128,8 @@ def _interpolated(node: OnnxNode, x: Operand, axis: _Axis, at: Array, mode: str)
         inside = weights * ((indices >= 0) & (indices < axis.size))
         weights = np.where(inside.sum(0), inside, weights)
     weights, used = weights / weights.sum(0), weights.any(1)
-    return node.emit(
-        "Resample",
-        [x],
-        [axis.count if i == axis.index else size for i, size in enumerate(x.shape)],
-        axis=axis.index,
-        indices=tuple(map(tuple, np.clip(indices[used], 0, axis.size - 1).tolist())),
-        weights=tuple(map(tuple, weights[used].tolist())),
-    )
+    rows = np.clip(indices[used], 0, axis.size - 1).tolist(), weights[used].tolist()
+    return node.emit(ops.Resample(axis.index, *(tuple(map(tuple, table)) for table in rows)), x)
 
 
 def _cubic(d: Array, a: float) -> Array:

@@ -2,52 +2,39 @@
 
 import math
 
-import numpy as np
-
-from intone.importers.onnx.node import OnnxNode, Operand, RefusedError, axis_in, constant, imports
-
-
-def _to_end(axis: int, rank: int) -> tuple[list[int], list[int]]:
-    """The order that makes an axis the last, and its inverse."""
-    order = [*(other for other in range(rank) if other != axis), axis]
-    return order, np.argsort(order).tolist()
+from intone.graph import ops
+from intone.graph.builder import Operand
+from intone.graph.ops import UnsupportedError
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
 
 
-def _positions(node: OnnxNode, x: Operand, count: int, largest: bool) -> Operand:
-    if not 1 <= count <= x.shape[-1]:
-        raise RefusedError(f"it cannot pick {count} of {x.shape[-1]}")
-    y = node.emit("TopK", [x], (*x.shape[:-1], count), axis=x.rank - 1, largest=largest)
-    return Operand(y.tensor, y.shape, is_integer=True)
+def _with_axis_last(node: OnnxNode, default: int) -> tuple[Operand, tuple[int, ...]]:
+    """The input, and the order that puts its axes back."""
+    x = node.input(0)
+    axis = axis_in(node.get("axis", default), x.rank)
+    to_end = ops.Transpose((*(other for other in range(x.rank) if other != axis), axis))
+    return node.transpose(x, to_end.order), to_end.inverse
 
 
 @imports("TopK", integers="any", limits="A constant k. Of equal codes, the first wins.")
 def top_k(node: OnnxNode) -> list[Operand]:
-    order, back = _to_end(axis_in(node.get("axis", -1), node.input(0).rank), node.input(0).rank)
-    x, count = node.transpose(node.input(0), order), int(np.ravel(node.get("k", None, 1))[0])
-    positions = _positions(node, x, count, bool(node.get("largest", 1)))
+    (x, back), (count,) = _with_axis_last(node, -1), ops.fixed([node.number("k", None, 1)])
+    positions = node.emit(ops.TopK(count, largest := bool(node.get("largest", 1))), x)
     if count == 1:  # which also works along an open axis
-        extreme = "ReduceMax" if node.get("largest", 1) else "ReduceMin"
-        values = node.emit(extreme, [x], positions.shape, axes=(x.rank - 1,))
+        values = node.reduce(ops.ReduceMax if largest else ops.ReduceMin, x, [x.rank - 1])
     else:
-        values = node.emit("Pick", [x, positions], positions.shape, axis=x.rank - 1)
+        values = node.emit(ops.Pick(x.rank - 1), x, positions)
     return [node.transpose(values, back), node.transpose(positions, back)]
 
 
 @imports("ArgMax", "ArgMin", integers="any", limits="Reals that share a code count as equal.")
 def arg(node: OnnxNode) -> Operand:
-    axis = axis_in(node.get("axis", 0), node.input(0).rank)
-    order, back = _to_end(axis, node.input(0).rank)
-    x, is_last = node.transpose(node.input(0), order), node.get("select_last_index", 0)
-    if is_last:
-        x = node.emit(
-            "Slice",
-            [x],
-            x.shape,
-            starts=(*[0] * (x.rank - 1), x.shape[-1] - 1),
-            steps=(*[1] * (x.rank - 1), -1),
-        )
-    y = _positions(node, x, 1, node.source.op_type == "ArgMax")
-    y = node.binary("Sub", constant(x.shape[-1] - 1), y) if is_last else y
+    (x, back), op = _with_axis_last(node, 0), ops.TopK(1, node.op_type == "ArgMax")
+    if node.get("select_last_index", 0):
+        last = x.shape[-1] - 1
+        y = node.subtract(node.sizes([last]), node.emit(op, node.slice(x, x.rank - 1, last, last + 1, -1)))
+    else:
+        y = node.emit(op, x)
     return node.transpose(y, back) if node.get("keepdims", 1) else node.reshape(y, y.shape[:-1])
 
 
@@ -58,16 +45,12 @@ def arg(node: OnnxNode) -> Operand:
 def suppress(node: OnnxNode) -> Operand:
     boxes, scores = node.input(0), node.input(1)
     count, overlap, floor = (
-        np.ravel(node.constant(position, "limits") if node.optional(position) else default)[0].item()
-        for position, default in ((2, 0), (3, 0.0), (4, -math.inf))
+        node.number("limits", default, i) for i, default in enumerate((0, 0.0, -math.inf), 2)
     )
-    images, classes, size = scores.shape
-    if boxes.shape != (images, size, 4) or count < 1 or not 0 <= overlap <= 1:
-        raise RefusedError(
-            "its boxes must match its scores, its count be at least 1, and its IoU from 0 to 1"
-        )
-    count, is_centred = min(count, size), bool(node.get("center_point_box", 0))
-    limits = {"count": count, "overlap": overlap, "floor": floor, "is_centred": is_centred}
-    rows = node.emit("Suppress", [boxes, scores], (images * classes * count, 4), axes=(0, 1, 2), **limits)
-    y = node.emit("Slice", [rows], (rows.shape[0], 3), starts=(0, 0), steps=(1, 1))
-    return Operand(y.tensor, y.shape, is_integer=True)
+    if count < 1 or not 0 <= overlap <= 1:
+        raise UnsupportedError("its count must be at least 1, and its IoU from 0 to 1")
+    count = min(count, *ops.fixed(scores.shape[2:]))
+    rows = node.emit(
+        ops.Suppress(count, overlap, floor, bool(node.get("center_point_box", 0))), boxes, scores
+    )
+    return node.slice(rows, 1, 0, 3)

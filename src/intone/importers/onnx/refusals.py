@@ -1,0 +1,28 @@
+"""One error for all the nodes that cannot be compiled."""
+
+import shlex
+from collections.abc import Sequence
+
+from intone.errors import IntoneError
+from intone.importers.onnx.cut import cut_before
+from intone.importers.onnx.model import OnnxModel
+from intone.importers.onnx.walk import DYNAMIC, Refusal
+
+_MOST_NAMES_LISTED = 8
+
+
+def explained(model: OnnxModel, refusals: Sequence[Refusal]) -> IntoneError:
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for refusal in refusals:
+        if refusal.reason == DYNAMIC:
+            return IntoneError(f"{model.path} is quantized dynamically ({refusal.operator}): {DYNAMIC}.")
+        kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')
+    lines = [f"{model.path} has nodes that cannot run in integers:"]
+    for (operator, reason), names in kinds.items():
+        more = f" and {len(names) - _MOST_NAMES_LISTED} more" if len(names) > _MOST_NAMES_LISTED else ""
+        lines.append(f"  {operator}: {reason} ({', '.join(names[:_MOST_NAMES_LISTED])}{more})")
+    advice = "Export the model without them."
+    if cut := cut_before(model, {refusal.node for refusal in refusals}):
+        advice = f"Quantize up to them with --cut {shlex.quote(','.join(cut))} --tail tail.onnx, or export "
+        advice += "the model without them."
+    return IntoneError("\n".join([*lines, advice]))
