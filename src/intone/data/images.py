@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, ImageStat, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from intone.core.channels import Array
 from intone.core.images import ImagePreparation, Resize
@@ -23,6 +25,17 @@ _FORMATS = {
 _UNREADABLE = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
 SUFFIXES = frozenset(_UNREADABLE).union(*_FORMATS.values())
 _LETTERBOX_GREY = 114  # as detectors are trained
+_UPRIGHT = {  # for each EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_NEARLY_BLACK = 1 / 16  # of the range: what a 12-bit camera fills of 16 bits
+_NEARLY_WHITE = 224
 
 
 @dataclass(frozen=True)
@@ -63,10 +76,19 @@ def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Ar
     Image.init()
     try:
         # Only these decoders: another, for PostScript, would run the file as a program.
-        with Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN]) as file:
-            image = _eight_bit(ImageOps.exif_transpose(file)).convert("L" if frame.channels == 1 else "RGB")
-        image = _resized(image, frame, how.resize)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        formats = [name for name in _FORMATS if name in Image.OPEN]
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
+        with path.open("rb") as file, Image.open(file, formats=formats) as stored:
+            stored.load()  # which turns a TIFF upright
+            # ImageOps.exif_transpose also writes the other tags back, and fails on a mistyped one.
+            turn = _UPRIGHT.get(stored.getexif().get(Tag.Orientation, 1))
+            image = _opaque(_eight_bit(stored), "L" if frame.channels == 1 else "RGB")
+        image = _resized(image if turn is None else image.transpose(turn), frame, how.resize)
+    except UnidentifiedImageError:
+        raise IntoneError(
+            f"cannot read the picture {path}: cannot identify its format. Save it as PNG."
+        ) from None
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
         raise IntoneError(f"cannot read the picture {path}: {error}. Replace or remove it.") from None
     pixels = np.asarray(image).reshape(frame.height, frame.width, frame.channels)[
         ..., :: -1 if how.bgr else 1
@@ -85,9 +107,49 @@ def _resized(image: Image.Image, frame: Frame, how: Resize) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow would clip 16-bit grey instead of scaling it, and warn of a palette with transparency."""
+    """Pillow would clip deeper grey instead of scaling it, and leaves a TIFF's account of it unread."""
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range it does not state")
-    if image.mode.startswith("I"):
-        return Image.fromarray(np.rint(np.clip(np.asarray(image), 0, 65535) / 257).astype(np.uint8))
-    return image.convert("RGBA") if image.mode == "P" else image
+    tags: Any = getattr(image, "tag_v2", {})  # of a TIFF
+    is_deep_grey, is_signed = image.mode.startswith("I"), tags.get(Tag.SampleFormat, (1,))[0] == 2
+    bits = tags.get(Tag.BitsPerSample, (16 if is_deep_grey else 8,))[0]
+    is_raw = tags.get(Tag.Compression, 1) == 1
+    if is_signed and (bits == 8 or (tags.prefix == b"MM" and not is_raw)):
+        raise ValueError("Pillow misreads its signed pixels, so it needs saving with unsigned ones")
+    if bits > 8 and not is_deep_grey and is_raw and tags.get(Tag.PlanarConfiguration) == 2:
+        raise ValueError("Pillow misreads its separate planes, so it needs saving with compression")
+    if bits <= 8:
+        return image
+    if not is_deep_grey:
+        _check_range(np.asarray(image.convert("RGB")).astype(np.uint16) << 8, 65535)  # Pillow kept 8 bits
+        return image
+    pixels = np.asarray(image).astype(np.int32 if is_signed else np.uint32)
+    white = 2 ** (bits - 1 if is_signed else bits) - 1
+    if bits == 32:  # mostly an array of int32 that held a picture of 8 or 16 bits
+        white = next(most for most in (255, 65535, white) if pixels.max() <= most)
+    _check_range(pixels, white)
+    grey = np.rint(pixels / white * 255).astype(np.uint8)
+    result = Image.fromarray(255 - grey if tags.get(Tag.PhotometricInterpretation) == 0 else grey)
+    if "transparency" in image.info:
+        result.putalpha(Image.fromarray(pixels != image.info["transparency"]))
+    return result
+
+
+def _check_range(pixels: Array, white: int) -> None:
+    if pixels.min() < 0 or 0 < pixels.max() < white * _NEARLY_BLACK:
+        raise ValueError(
+            f"its pixels go from {pixels.min()} to {pixels.max()}, where black is 0 and white {white}, "
+            "so it needs scaling to that range or to 8 bits"
+        )
+
+
+def _opaque(image: Image.Image, mode: str) -> Image.Image:
+    """On white, as viewers show it, unless it is itself so light that it would vanish there."""
+    if not image.has_transparency_data:
+        return image.convert(mode)
+    image = image.convert("RGBA")
+    colours, alpha = image.convert(mode), image.getchannel("A")
+    if not alpha.getbbox():  # some programs leave the fourth channel at 0, unused
+        return colours
+    is_light = min(ImageStat.Stat(colours, alpha).median) >= _NEARLY_WHITE
+    return Image.composite(colours, Image.new(mode, image.size, "black" if is_light else "white"), alpha)
