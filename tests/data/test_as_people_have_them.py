@@ -114,7 +114,7 @@ def test_a_photo_is_turned_as_its_camera_says(tmp_path, name, orientation, store
     photo().save(tmp_path / "clean.png")
     (exif := Image.Exif())[0x0112] = orientation
     photo().transpose(Image.Transpose[stored]).save(tmp_path / name, exif=exif)
-    turned, clean = (read(tmp_path / own, (1, 3, 8, 8))[0] for own in (name, "clean.png"))
+    turned, clean = (read(tmp_path / file, (1, 3, 8, 8))[0] for file in (name, "clean.png"))
     assert np.abs(turned - clean).mean() < 0.03
 
 

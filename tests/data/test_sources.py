@@ -56,6 +56,7 @@ def test_files(tmp_path, name, write, labels):
         ("a.npy", lambda path: (np.save(path, ROWS), path.write_bytes(path.read_bytes()[:-5])), "damaged"),
         ("a.npz", lambda path: path.write_text("no"), "damaged"),
         ("a.npz", lambda path: np.savez(path, a=ROWS, b=ROWS), 'inputs are "x"'),
+        ("a.npz", lambda path: np.savez(path, x=ROWS, y=[1], label=[2]), '"y", "label", but'),
         ("a.npz", lambda path: np.savez(path, x=ROWS, labels=[1]), "one class number for each"),
         ("a.csv", lambda path: path.write_text("1,2,3,4,5,6\n1,2,x,4,5,6"), "line 2: 'x' is not a number"),
         ("a.csv", lambda path: path.write_text("1,2,3,4,5,6\n1,2"), "line 2.*shape"),
@@ -70,14 +71,41 @@ def test_bad_files(tmp_path, name, write, message):
         read(tmp_path / name, shape=(1, 6) if name == "a.png" else (1, 2, 3))
 
 
-def test_subfolders_are_classes(tmp_path):
-    for names, labels in ((["dog", "cat"], [0, 1]), (["10", "9"], [10, 9])):
-        for name in names:
-            (folder := tmp_path / names[0] / name).mkdir(parents=True)
-            Image.new("RGB", (5, 5)).save(folder / "photo.JPG")
-            (folder / "._photo.jpg").write_text("not a photo")
-            (folder / "notes.txt").write_text("")
-        assert read(tmp_path / names[0], (1, 3, 4, 4))[1] == labels
+def test_subfolders_that_hold_samples_are_classes(tmp_path):
+    for name in ("dog", "cat"):
+        (folder := tmp_path / name).mkdir()
+        Image.new("RGB", (5, 5)).save(folder / "photo.JPG")
+        (folder / "._photo.jpg").write_text("not a photo")
+        (folder / "notes.txt").write_text("")
+    (tmp_path / "annotations").mkdir()
+    (tmp_path / "annotations" / "boxes.csv").write_text("file,left\nphoto.JPG,3")
+    assert data.names_in(tmp_path, 2) == data.Names(("cat", "dog"))
+    assert data.names_in(tmp_path, 3) == data.Names(())
+    items = data.read_items(tmp_path, {"x": (1, 3, 4, 4)}, ImagePreparation(), False, numbering={"dog": 7})
+    assert [item.labels for item in items] == [None, 7]
+
+
+@pytest.mark.parametrize("key", ["label", "Labels", "y", "Y_test", "target", "test_labels"])
+@pytest.mark.parametrize("stored", [np.array, np.vstack, np.float32, lambda labels: np.eye(5)[labels]])
+def test_labels_under_other_names_and_in_other_forms(tmp_path, key, stored):
+    np.savez(tmp_path / "a.npz", images=ROWS, **{key: stored([3, 1, 0, 2])})
+    np.testing.assert_equal(read(tmp_path / "a.npz"), (ROWS, [3, 1, 0, 2]))
+
+
+@pytest.mark.parametrize("targets", [ROWS, ROWS[:, 0], [0.5, 1, 2, 3]])
+def test_the_targets_of_a_regression_are_no_labels(tmp_path, targets):
+    np.savez(tmp_path / "a.npz", x=ROWS, y=targets)
+    np.testing.assert_equal(read(tmp_path / "a.npz"), (ROWS, [None] * 4))
+    np.savez(tmp_path / "a.npz", x=ROWS, label=targets)
+    with pytest.raises(IntoneError, match="one class number for each"):
+        read(tmp_path / "a.npz")
+
+
+def test_an_input_named_y_is_no_label():
+    (item,) = data.read_items(
+        {"x": [1], "y": [2], "label": [3]}, {"x": (1,), "y": (1,)}, ImagePreparation(), False
+    )
+    np.testing.assert_equal((item.arrays, item.labels), ({"x": [1], "y": [2]}, [3]))
 
 
 def test_a_photo_is_prepared_in_the_models_layout(tmp_path):

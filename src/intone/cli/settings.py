@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from intone.core.files import open_text
+import webencodings
+
 from intone.errors import IntoneError
 
 _TABLES = ("shapes", "inputs", "layers", "state")
@@ -31,8 +32,7 @@ def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        with open_text(path) as file:
-            return tomllib.loads(file.read())
+        return tomllib.loads(webencodings.decode(path.read_bytes(), "utf-8", "strict")[0])
     except OSError as error:
         raise IntoneError(f"cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

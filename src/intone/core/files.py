@@ -1,12 +1,11 @@
 """Users' paths: reading text, and writing so that a failure leaves the earlier file whole."""
 
-import codecs
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 from intone.errors import IntoneError
 
@@ -79,10 +78,3 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise IntoneError(f"cannot write {path}: {error.strerror}.") from error
-
-
-def open_text(path: Path, errors: str = "strict") -> TextIO:
-    """UTF-8, or UTF-16 as Windows marks it."""
-    with path.open("rb") as file:
-        is_wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if is_wide else "utf-8-sig", errors=errors)

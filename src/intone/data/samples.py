@@ -67,10 +67,10 @@ def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
 def _lengths(item: Item, slots: Sequence[Slot]) -> dict[str, int]:
     lengths: dict[str, int] = {}
     for slot in slots:
-        have, own = tuple(item.arrays[slot.name].shape), list(slot.shape)
-        if slot.batch_axis is not None and len(have) < len(own):
-            del own[slot.batch_axis]
-        for dim, size in zip(reversed(own), reversed(have), strict=False):
+        have, want = tuple(item.arrays[slot.name].shape), list(slot.shape)
+        if slot.batch_axis is not None and len(have) < len(want):
+            del want[slot.batch_axis]
+        for dim, size in zip(reversed(want), reversed(have), strict=False):
             if symbol := dims.length_of(dim):
                 dims.check_length(f'{item.name}: input "{slot.name}"', symbol, size)
                 if lengths.setdefault(symbol.name, size) != size:
@@ -110,9 +110,9 @@ def _labels(item: Item, count: int) -> Iterable[int | None]:
         return itertools.repeat(item.labels, count)
     fits = math.prod(np.shape(item.labels)) == count  # known before a stored array is read
     labels = np.asarray(item.labels if fits else ())
-    if not fits or labels.dtype.kind not in "biuf" or (labels != np.rint(labels)).any():
+    if not fits or labels.dtype.kind not in "biuf" or not np.isfinite(labels).all() or (labels % 1).any():
         raise IntoneError(
-            f'{item.name}: "labels" must hold one class number for each of its {count} samples.'
+            f"{item.name}: the labels must hold one class number for each of its {count} samples."
         )
     return map(int, labels.ravel())
 

@@ -1,7 +1,9 @@
 """Where samples come from: a file, a folder, or an iterable in Python."""
 
+import dataclasses
 import logging
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from intone.core.images import ImagePreparation
-from intone.data import arrays, images, tables
+from intone.data import arrays, classes, headers, images, tables
 from intone.errors import IntoneError
 
 log = logging.getLogger(__name__)
@@ -19,6 +21,8 @@ _ARRAY_SUFFIXES = (".npz", ".npy", ".csv")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _HIDDEN = (".", "~$", "__MACOSX", "@eaDir")  # and what Office, macOS's zip and network drives leave behind
 _FORMATS = "an .npz, .npy or .csv file, a picture, or a folder of those"
+_PART = "(train|test|val|valid|eval|true)"
+_LABELS = re.compile(f"{_PART}?(y|targets?|(?P<of_classes>labels?|class)){_PART}?")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class _Inputs:
     integers: bool
     preparation: ImagePreparation
     optional: Collection[str]  # further inputs, which a sample may have
+    columns: Sequence[str]
 
     def only(self, where: object) -> str:
         if len(self.shapes) != 1:
@@ -57,11 +62,17 @@ def read_items(
     preparation: ImagePreparation,
     integers: bool,
     optional: Collection[str] = (),
+    columns: Sequence[str] = (),
+    numbering: classes.Numbering | None = None,
 ) -> Iterator[Item]:
-    """Reads `source` once, lazily. `integers` says that a picture's pixels go in as they are."""
-    inputs = _Inputs({k: x for k, x in shapes.items() if k not in optional}, integers, preparation, optional)
+    """Reads `source` once, lazily. `integers` says that a picture's pixels go in as they are.
+
+    Tables are matched to `columns`, or else to the first with names. `numbering` labels subfolders.
+    """
+    needed = {name: shape for name, shape in shapes.items() if name not in optional}
+    inputs = _Inputs(needed, integers, preparation, optional, columns)
     if isinstance(source, str | os.PathLike):
-        return _from_path(Path(source), inputs)
+        return _from_path(Path(source), inputs, numbering or {})
     if isinstance(source, Mapping | np.ndarray):
         return iter([_item("the samples", source, inputs)])
     if not isinstance(source, Iterable):
@@ -78,55 +89,65 @@ class Names:
 
 
 def names_in(source: Any, scores: int | None) -> Names:
-    """`scores` is the size of the model's first output, where that is known."""
-    classes = class_names(source)
-    fits = scores in (None, len(classes)) and not all(map(str.isdecimal, classes))
-    return Names(tuple(classes) if fits else ())
+    """`scores` is the size of the model's first output, where that is known.
+
+    Subfolders name the classes if there is one for each, and no doubt about their order.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return Names(())
+    folders, path = class_names(source), Path(source)
+    is_clear = scores in (None, len(folders)) and len(classes.numberings(folders, len(folders))) == 1
+    columns = _columns(_samples_among(_files(path)) if path.is_dir() else [path], ())
+    return Names(tuple(folders) if is_clear and not headers.is_unnamed(folders) else (), columns)
 
 
 def class_names(source: Any) -> list[str]:
-    """The subfolders that hold samples, in the order of their labels."""
-    if not (isinstance(source, str | os.PathLike) and Path(source).is_dir()):
+    """The subfolders that hold samples, in alphabetical order."""
+    if not (isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir()):
         return []
-    return _classes(Path(source), _files(Path(source)))
-
-
-def _classes(folder: Path, files: Sequence[Path]) -> list[str]:
+    files = _samples_among(_files(folder))
     return sorted({file.relative_to(folder).parts[0] for file in files if file.parent != folder})
+
+
+def _columns(files: Sequence[Path], columns: Sequence[str]) -> tuple[str, ...]:
+    """These, or else those of the first table that has names."""
+    for file in files:
+        if file.suffix.lower() == ".csv" and headers.is_unnamed(columns):
+            columns = tables.Table(file, columns).columns or columns
+    return tuple(columns)
 
 
 def _files(folder: Path) -> list[Path]:
     found = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         inside = [Path(parent, name) for name in subfolders if not name.startswith(_HIDDEN)]
-        around = [own.resolve() for own in (Path(parent), *Path(parent).parents)]
-        subfolders[:] = [own.name for own in inside if own.resolve() not in around]  # a link can lead back
+        around = [outer.resolve() for outer in (Path(parent), *Path(parent).parents)]
+        subfolders[:] = [
+            inner.name for inner in inside if inner.resolve() not in around
+        ]  # a link can lead back
         found += [Path(parent, name) for name in names if not name.startswith(_HIDDEN)]
     return sorted(file for file in found if file.suffix.lower() in images.SUFFIXES.union(_ARRAY_SUFFIXES))
 
 
-def _from_path(path: Path, inputs: _Inputs) -> Iterator[Item]:
+def _samples_among(files: list[Path]) -> list[Path]:
+    """Tables and arrays beside pictures are notes about them."""
+    return [file for file in files if file.suffix.lower() in images.SUFFIXES] or files
+
+
+def _from_path(path: Path, inputs: _Inputs, numbering: classes.Numbering) -> Iterator[Item]:
     if not path.exists():
         raise IntoneError(f"{path} does not exist. Give {_FORMATS}.")
     if not path.is_dir():
         yield from _from_file(path, inputs, None)
         return
     files = _files(path)
-    if not files:
+    if not (samples := _samples_among(files)):
         raise IntoneError(f"{path} holds no samples. Give {_FORMATS}.")
-    pictures = [file for file in files if file.suffix.lower() in images.SUFFIXES]
-    if 0 < len(pictures) < len(files):
-        log.warning(
-            "%s: reading its %d pictures, and not its %d other files",
-            path,
-            len(pictures),
-            len(files) - len(pictures),
-        )
-    classes = _classes(path, files)
-    numbered = all(name.isdecimal() for name in classes)
-    labels = {name: int(name) if numbered else position for position, name in enumerate(classes)}
-    for file in pictures or files:
-        yield from _from_file(file, inputs, labels.get(file.relative_to(path).parts[0]))
+    if others := len(files) - len(samples):
+        log.warning("%s: reading its %d pictures, and not its %d other files", path, len(samples), others)
+    inputs = dataclasses.replace(inputs, columns=_columns(samples, inputs.columns))
+    for file in samples:
+        yield from _from_file(file, inputs, numbering.get(file.relative_to(path).parts[0]))
 
 
 def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]:
@@ -137,7 +158,7 @@ def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]
         yield _item(str(path), arrays.read_npy(path), inputs, label)
     elif suffix == ".csv":
         name = inputs.only(path)
-        for row in tables.read_csv(path):
+        for row in tables.Table(path, inputs.columns):
             yield Item(
                 row.where, {name: row.numbers}, label if row.label is None else row.label, is_flat=True
             )
@@ -154,17 +175,37 @@ def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]
 
 def _item(name: str, given: Any, inputs: _Inputs, label: int | None = None) -> Item:
     named = dict(given) if isinstance(given, Mapping) else {inputs.only(name): given}
-    labels = label if "labels" in inputs.shapes else named.pop("labels", label)
+    found = ", ".join(f'"{key}"' for key in named) or "nothing"
+    spare = (key for key in named if key not in inputs.shapes and key not in inputs.optional)
+    matches = {key: match for key in spare if (match := _LABELS.fullmatch(headers.plain(str(key))))}
+    labels = None
+    if len(matches) == 1 and len(named) > 1:
+        ((key, match),) = matches.items()
+        labels = _class_numbers(_array(name, key, named.pop(key)), bool(match["of_classes"]))
     from_file = all(isinstance(array, arrays.StoredArray) for array in named.values())
     if from_file and len(named) == len(inputs.shapes) == 1:  # a file's only array, whatever its name
         named = dict(zip(inputs.shapes, named.values(), strict=True))
     if named.keys() - inputs.optional != inputs.shapes.keys():
-        found = ", ".join(f'"{key}"' for key in named) or "nothing"
         raise IntoneError(f"{name} has {found}, but the model's inputs are {inputs.listed}.")
-    for key, array in named.items():
-        try:
-            named[key] = array if isinstance(array, arrays.StoredArray) else np.asarray(array)
-        except (ValueError, TypeError, RuntimeError) as error:
-            hint = " Give the inputs alone, without labels." * isinstance(array, list | tuple)
-            raise IntoneError(f'{name}: input "{key}" is not an array ({error}).{hint}') from None
-    return Item(name, named, labels)
+    return Item(
+        name, {key: _array(name, key, x) for key, x in named.items()}, label if labels is None else labels
+    )
+
+
+def _array(name: str, key: str, given: Any) -> Any:
+    try:
+        return given if isinstance(given, arrays.StoredArray) else np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        hint = " Give the inputs alone, without labels." if isinstance(given, list | tuple) else ""
+        raise IntoneError(f'{name}: input "{key}" is not an array ({error}).{hint}') from None
+
+
+def _class_numbers(given: Any, of_classes: bool) -> Any:
+    """Of one-hot rows too. Unless its name speaks of classes, it may be a regression's target: no label."""
+    if len(given.shape) <= 2 and given.dtype.kind in "biuf":
+        labels = np.asarray(given)
+        if labels.ndim < 2 or labels.shape[1] == 1:
+            return labels if of_classes or (labels == np.rint(labels)).all() else None
+        if labels.size and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+            return labels.argmax(1)
+    return given if of_classes else None

@@ -2,25 +2,22 @@
 
 import csv
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import webencodings
 
 from intone.core.channels import Array
-from intone.core.files import open_text
+from intone.data import headers
 from intone.data.arrays import reading_data
 from intone.errors import IntoneError
 
-log = logging.getLogger(__name__)
-
 _DELIMITERS = ";\t,| "  # the first of those that find the most numbers is taken
 _SNIFFED_LINES = 30
-_LABELS = ("label", "labels")
-_ROW_NUMBERS = ("", "unnamed: 0")  # what pandas calls its index
+_MISSING = frozenset({"na", "n/a", "#n/a", "null", "none", "?"})  # a row of these is no row of units
 
 # For each decimal mark, a number with it. Its thousands may be set apart.
 _NUMBERS = {
@@ -41,39 +38,88 @@ class Row:
     label: int | None
 
 
-def read_csv(path: Path) -> Iterator[Row]:
-    """Titles may precede a header, which may name one column "label" or "labels"."""
-    with reading_data(str(path)):
-        delimiter = _delimiter(path)
-        names, first = _header(path, _lines(path, delimiter))
+class Table:
+    """Its columns come in the order of `columns`, where both have names."""
 
-        def body() -> Iterator[_Line]:
-            return (line for line in _lines(path, delimiter) if line[0] >= first)
+    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+        self._path = path
+        with reading_data(str(path)):
+            # The numbers are ASCII in any code page, and escapes keep its names apart.
+            text, _ = webencodings.decode(path.read_bytes(), "utf-8", "backslashreplace")
+            self._text = text.splitlines(keepends=True)
+            self._delimiter = _delimiter(self._text)
+            line, self._start = self._preamble(columns)
+            if not line and self._has_numbers_for_names(columns):
+                line, self._start = next(self._lines(self._start)), self._start + 1
+        self._header = line and headers.Header.of(self._where(line[0]), line[1], columns)
+        self.columns = tuple(self._header.names[at] for at in self._header.inputs) if self._header else ()
 
-        mark = _decimal_mark(path, delimiter, body())
-        for number, cells in body():
-            yield _row(f"{path}, line {number}", cells, names, mark)
+    def __iter__(self) -> Iterator[Row]:
+        with reading_data(str(self._path)):
+            mark = _decimal_mark(self._path, self._delimiter, self._lines(self._start))
+            for number, cells in self._lines(self._start):
+                yield _row(self._where(number), cells, self._header, mark)
 
+    def _where(self, number: int) -> str:
+        return f"{self._path}, line {number}"
 
-def _lines(path: Path, delimiter: str) -> Iterator[_Line]:
-    """Those that hold anything, without the empty cells at their ends."""
-    with open_text(path, errors="replace") as file:  # the numbers are ASCII in any code page
-        reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+    def _lines(self, start: int = 0) -> Iterator[_Line]:
+        """Those that hold anything, without the empty cells at their ends."""
+        reader = csv.reader(self._text, delimiter=self._delimiter, skipinitialspace=True)
         for row in reader:
             cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
+            if cells and reader.line_num >= start:
                 yield reader.line_num, cells
+
+    def _preamble(self, columns: Sequence[str]) -> tuple[_Line | None, int]:
+        """The header among titles and units, if it has a word, and the line at which the samples start."""
+        worded: list[_Line] = []
+        mixed: list[_Line] = []  # with numbers: a title, a sample with a mistake, or at last a sample
+        for number, cells in self._lines():
+            numbers = list(filter(_is_number, cells))
+            above = next((names for _, names in reversed(worded) if len(names) >= len(cells)), ())
+            is_sample = bool(numbers) and all(map(_is_number, _without_index(cells, above)))
+            if not is_sample and not (numbers and above) and _may_be_names(cells, numbers, columns):
+                worded.append((number, cells))
+            else:
+                mixed.append((number, cells))
+            if is_sample:
+                break
+        if not mixed:
+            raise IntoneError(f"{self._path} holds no samples: none of its rows has numbers.")
+        width = max(len(cells) for _, cells in itertools.islice(self._lines(mixed[-1][0]), _SNIFFED_LINES))
+
+        def likelihood(line: _Line) -> tuple[bool, int, int, int]:
+            number, names = line
+            return len(names) == width, headers.recognized(names, columns), len(set(names)), number
+
+        named = ((number, _names(cells, width)) for number, cells in worded if number < mixed[-1][0])
+        header = max(named, key=likelihood, default=None)
+        if header and (len(header[1]) >= width or headers.recognized(header[1], columns)):
+            return header, next(number for number, _ in mixed if number > header[0])
+        samples = (at for at, cells in mixed if len(cells) >= width or not cells[0] or _is_number(cells[0]))
+        return None, next(samples, mixed[-1][0])
+
+    def _has_numbers_for_names(self, columns: Sequence[str]) -> bool:
+        lines = list(itertools.islice(self._lines(self._start), _SNIFFED_LINES))
+        cells = [row for _, row in lines if len(row) == len(lines[0][1]) and all(map(_is_number, row))]
+        if lines[0][1] not in cells:
+            return False
+        mark = _decimal_mark(self._path, self._delimiter, self._lines(self._start))
+        cells = [row for row in cells if row is cells[0] or all(map(_NUMBERS[mark].fullmatch, row))]
+        where = self._where(self._start)
+        rows = np.array([[_number(where, cell, at, mark) for at, cell in enumerate(row)] for row in cells])
+        return headers.are_names(where, cells, rows, columns)
 
 
 def _is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
 
 
-def _delimiter(path: Path) -> str:
-    with open_text(path, errors="replace") as file:
-        start = list(itertools.islice(filter(str.strip, file), _SNIFFED_LINES))
+def _delimiter(text: Sequence[str]) -> str:
+    start = list(itertools.islice(filter(str.strip, text), _SNIFFED_LINES))
 
     def numbers(delimiter: str) -> int:
         return sum(_is_number(cell.strip().strip('"')) for line in start for cell in line.split(delimiter))
@@ -81,27 +127,29 @@ def _delimiter(path: Path) -> str:
     return max(_DELIMITERS, key=numbers)
 
 
-def _header(path: Path, lines: Iterable[_Line]) -> tuple[list[str], int]:
-    """The names of the columns, if there are any, and the line at which the samples start."""
-    names: list[str] = []
-    doubtful: list[_Line] = []  # with both words and numbers: a title, or a sample with a mistake
-    for number, cells in lines:
-        numbers = list(filter(_is_number, cells))
-        counts = len(numbers) > 1 and numbers == list(map(str, range(len(numbers))))
-        if len(numbers) == len(cells):
-            if counts and len(cells) > 3 and not names:
-                log.warning("%s, line %d: 0, 1, 2, ... is read as a sample, not as a header", path, number)
-            return names, next((own for own, others in doubtful if len(others) >= len(cells)), number)
-        if counts or not numbers:
-            is_header = len(cells) >= len(names) and set(names).isdisjoint(_LABELS)  # units may follow it
-            names, doubtful = (
-                ([x.lstrip("# ").lower() for x in cells], []) if is_header else (names, doubtful)
-            )
-        else:
-            doubtful.append((number, cells))
-    if not doubtful:
-        raise IntoneError(f"{path} holds no samples: none of its rows has numbers.")
-    return names, max(doubtful, key=lambda line: len(line[1]))[0]
+def _may_be_names(cells: Sequence[str], numbers: Sequence[str], columns: Sequence[str]) -> bool:
+    if _MISSING.issuperset(map(str.lower, cells)):
+        return False
+    if not cells[0] and numbers == cells[1:]:  # pandas' index, or a sample that lacks its first number
+        wholes = [int(re.split(r"\D", number)[0] or 0) for number in numbers]
+        rises = len(wholes) > 2 and wholes == sorted(set(wholes))  # as wavelengths do
+        return rises or all(map(str.isdecimal, numbers)) or sorted(numbers) == sorted(columns)
+    return (
+        not numbers
+        or (len(numbers) > 1 and headers.is_unnamed(numbers))
+        or headers.recognized(cells, columns) > 0
+    )
+
+
+def _names(cells: Sequence[str], width: int) -> list[str]:
+    """numpy.savetxt writes a header after a #, and with whatever delimiter it was typed with."""
+    line = " ".join(cells).lstrip("# ")
+    splits = (cells, re.split(r"[;\t,|]", line), line.split() if cells[0].startswith("#") else ())
+    return [name.lstrip("#").strip() for name in next((x for x in splits if len(x) == width), cells)]
+
+
+def _without_index(cells: Sequence[str], names: Sequence[str]) -> list[str]:
+    return [cell for at, cell in enumerate(cells) if at >= len(names) or not headers.is_index(names[at])]
 
 
 def _decimal_mark(path: Path, delimiter: str, lines: Iterable[_Line]) -> str:
@@ -122,16 +170,18 @@ def _decimal_mark(path: Path, delimiter: str, lines: Iterable[_Line]) -> str:
     return "."
 
 
-def _row(where: str, cells: Sequence[str], names: Sequence[str], mark: str) -> Row:
-    label_column = next((i for i, name in enumerate(names) if name in _LABELS), None)
-    if label_column is not None and len(cells) != len(names):
-        raise IntoneError(f"{where} has {len(cells)} values, but the header names {len(names)}.")
-    numbers = [_number(where, cell, column, mark) for column, cell in enumerate(cells)]
-    label = None if label_column is None else numbers.pop(label_column)
+def _row(where: str, cells: Sequence[str], header: headers.Header | None, mark: str) -> Row:
+    inputs, label_column = (header.inputs, header.label) if header else (range(len(cells)), None)
+    if header and not max([*inputs, label_column or 0]) < len(cells) <= len(header.names):
+        raise IntoneError(
+            f"{where} has {len(cells)} values, but the header names {len(header.names)}. "
+            "Give each column a name and a value."
+        )
+    numbers = np.array([_number(where, cells[column], column, mark) for column in inputs])
+    label = None if label_column is None else _number(where, cells[label_column], label_column, mark)
     if label is not None and not label.is_integer():
         raise IntoneError(f"{where}: the label {label} is not a class number.")
-    is_numbered = len(names) == len(cells) and names[0] in _ROW_NUMBERS
-    return Row(where, np.array(numbers[is_numbered:]), None if label is None else int(label))
+    return Row(where, numbers, None if label is None else int(label))
 
 
 def _number(where: str, cell: str, column: int, mark: str) -> float:

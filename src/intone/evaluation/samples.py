@@ -1,20 +1,32 @@
 """The user's samples for a quantized model, with their labels."""
 
-import dataclasses
+import itertools
 import logging
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from intone import data
 from intone.core import dims
+from intone.core.channels import Array
 from intone.core.images import ImagePreparation
+from intone.errors import naming
+from intone.ir import ops
 from intone.model import Model, Port
+from intone.runtime import Session
 
 log = logging.getLogger(__name__)
 
-_EMBEDDING = re.compile("embed|pooler_output|hidden_state", re.IGNORECASE)  # as exporters name them
+# As exporters and people name outputs.
+_SCORES = re.compile("logit|score|prob|class|softmax", re.IGNORECASE)
+_FEATURES = re.compile("embed|pooler_output|hidden_state", re.IGNORECASE)
+_VALUES = re.compile("recon|decoded|denoised|regress|forecast|latent|^variable$", re.IGNORECASE)
+_PROBES = 200  # samples that show how subfolders are numbered
+_FEW_PROBES = 4  # fewer, of one subfolder, may agree by chance
 
 
 class Described(Protocol):
@@ -24,31 +36,100 @@ class Described(Protocol):
     def outputs(self) -> tuple[Port, ...]: ...
 
 
-def read_samples(model: Model, source: Any) -> Iterator[data.Sample]:
-    """Photos are prepared as they were for calibration."""
-    slots = [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask) for p in model.inputs]
-    integers = not any(port.is_real for port in model.inputs)
-    shapes = {slot.name: tuple(map(dims.most, slot.shape)) for slot in slots}
-    warned = integers or model.images is not None
-    for item in data.read_items(source, shapes, model.images or ImagePreparation(), integers):
+def read_samples(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Sample]:
+    """Photos are prepared, and columns ordered, as they were for calibration."""
+    warned = model.images is not None or not any(port.is_real for port in model.inputs)
+    for item in _items(model, source, numbering):
         if item.is_picture and not warned:
             log.warning("the model was quantized without --mean and --std, so pixels go in as 0 to 1")
             warned = True
-        yield from data.split([item], slots)
+        yield from data.split([item], _slots(model))
+
+
+def _slots(model: Model) -> list[data.Slot]:
+    return [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask) for p in model.inputs]
+
+
+def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Item]:
+    shapes = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
+    integers = not any(port.is_real for port in model.inputs)
+    return data.read_items(
+        source, shapes, model.images or ImagePreparation(), integers, (), model.columns, numbering
+    )
 
 
 def labelled_samples(model: Model, source: Any, end: Described | None = None) -> Iterator[data.Sample]:
     """Subfolders count as labels only where it is clear which class each one is."""
     folders, count = data.class_names(source), class_count(end or model)
-    if all(map(str.isdecimal, folders)) or (not model.classes and len(folders) == count):
-        yield from read_samples(model, source)
-        return
-    known = set(folders) <= set(model.classes)
-    if not known:
-        log.warning("%s: its subfolders do not name the model's classes; name them by class number", source)
-    for sample in read_samples(model, source):
-        label = model.classes.index(folders[sample.label]) if known and sample.label is not None else None
-        yield dataclasses.replace(sample, label=label)
+    numbering = _numbering(model, Path(source), folders, count, end) if folders and count else {}
+    if count and (left_out := [name for name in folders if name not in numbering]):
+        log.warning(
+            "%s: it is not clear which of the model's classes these subfolders are, so they count for no "
+            "accuracy: %s. Name each by its class number, from 0 to %d",
+            source,
+            ", ".join(left_out[:8]) + (", ..." if left_out[8:] else ""),
+            count - 1,
+        )
+    yield from read_samples(model, source, numbering)
+
+
+def _numbering(
+    model: Model, source: Path, folders: Sequence[str], count: int, end: Described | None
+) -> data.Numbering:
+    """Folders' names seldom settle their order, and a model that is right most of the time does."""
+    classes = model.classes if len(model.classes) == count else ()
+    named = _by_name(folders, classes)
+    ways = [named] if named else data.numberings(folders, count)
+    numbers = {name: int(name) for name in folders if name.isdecimal()}
+    if not ways or ways == [numbers]:
+        return next(iter(ways), {})
+    probed = [name for name in folders if any(name in way for way in ways)]
+    answers = dict(_answers(model, source, probed, end))
+    if named or (len(ways) == 1 and len(folders) == count and not classes):
+        return {} if _is_shifted(ways[0], answers) else ways[0]
+    hits = [np.concatenate([given == way.get(name, -1) for name, given in answers.items()]) for way in ways]
+    for way, right in zip(ways, hits, strict=True):
+        others = (other for other in hits if other is not right)
+        is_best = all((right & ~other).sum() > 2 * (other & ~right).sum() for other in others)
+        if is_best and 2 * right.sum() > sum(answers[name].size for name in way):
+            return way
+    return numbers if len(numbers) == len(folders) and numbers in ways else {}
+
+
+def _by_name(folders: Sequence[str], classes: Sequence[str]) -> data.Numbering:
+    """Nothing where other folders are numbers: then "1" may be a class's number as well as its name."""
+    known = {data.plain(name): at for at, name in enumerate(classes)}
+    named = {name: known[data.plain(name)] for name in folders if data.plain(name) in known}
+    named |= {name: classes.index(name) for name in folders if name in classes}  # "A" and "a" may differ
+    return {} if any(name.isdecimal() and name not in named for name in folders) else named
+
+
+def _is_shifted(numbering: data.Numbering, answers: Mapping[str, Array]) -> bool:
+    """Whether the model gives a class to nearly all of another folder, and to hardly any of its own."""
+    usual = {name: np.bincount(given, minlength=1).argmax() for name, given in answers.items()}
+    sure = {top for name, top in usual.items() if _nearly_all(answers[name] == top)}
+    return any(number in sure and _nearly_all(answers[name] != number) for name, number in numbering.items())
+
+
+def _nearly_all(hits: Array) -> bool:
+    return bool(hits.size >= _FEW_PROBES and hits.mean() >= 0.8)
+
+
+def _answers(
+    model: Model, source: Path, folders: Sequence[str], end: Described | None
+) -> Iterator[tuple[str, Array]]:
+    """The top class of the first samples in each subfolder."""
+    from intone.evaluation.float_tail import Tail  # it imports ONNX, which `run` does without
+
+    session = Session(model)
+    for name in folders:
+        samples, tops = data.split(_items(model, source / name), _slots(model)), []
+        for sample in itertools.islice(samples, max(_PROBES // len(folders), 1)):
+            with naming(sample.name):
+                outputs = session.run(sample.arrays)
+                outputs = end.run(sample.arrays, outputs) if isinstance(end, Tail) else outputs
+            tops.append(outputs[(end or model).outputs[0].name].argmax())
+        yield name, np.array(tops, int)
 
 
 def class_count(model: Described) -> int | None:
@@ -58,7 +139,25 @@ def class_count(model: Described) -> int | None:
         return None
     if first.is_cut:  # a vector of features would pass for scores
         return None
-    if not dims.is_fixed(first.shape) or model.outputs[-1].embedding or _EMBEDDING.search(first.name):
+    if not dims.is_fixed(first.shape) or model.outputs[-1].embedding or _FEATURES.search(first.name):
         return None
     shape = dims.fixed(first.shape)
-    return math.prod(shape) if math.prod(shape) == max(shape, default=1) > 1 else None
+    count = math.prod(shape)
+    if count != max(shape, default=1) or count == 1:
+        return None
+    return None if isinstance(model, Model) and _gives_values(model, count) else count
+
+
+def _gives_values(model: Model, count: int) -> bool:
+    """A regression shows only in its name. A reconstruction has its input's size, but so may a classifier."""
+    first = model.outputs[0]
+    if model.classes or _SCORES.search(f"{first.name} {model.program.outputs[first.name].origin.operator}"):
+        return False
+    if _VALUES.search(first.name):
+        return True
+    alike = [port for port in model.inputs if math.prod(map(dims.most, port.shape)) == count]
+    if any(len(port.shape) > 2 and port.shape == first.shape for port in alike):  # a signal, filtered
+        return True
+    layers = (value for value in model.program.values if isinstance(value.op, ops.MatMul | ops.Conv))
+    sizes = (math.prod(map(dims.most, layer.shape)) for layer in layers)
+    return bool(alike) and min(sizes, default=count) < count  # an autoencoder's bottleneck
