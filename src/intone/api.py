@@ -38,16 +38,18 @@ def evaluate(
     threads: int | None = None,
     executor: Executor | None = None,
     tail: PathLike | None = None,
+    saturate: bool = False,
 ) -> "Fidelity":
     """Compare the integer program with the original ONNX file.
 
     `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
     An `executor` runs both models on the samples. `tail` is the float rest of a model that was cut.
+    A sample far outside the calibrated range is an error, unless `saturate` asks to clip it to that range.
     """
     from intone.evaluation import compare
 
     rest = None if tail is None else as_path(tail)
-    return compare.evaluate(_checked(model), as_path(against), data, threads, executor, rest)
+    return compare.evaluate(_checked(model), as_path(against), data, threads, executor, rest, saturate)
 
 
 def report(

@@ -80,17 +80,34 @@ def test_eval(cli):
     assert cli("eval m.intone --against m.onnx --data photos/red --json")["accuracy"] is None
 
 
-def test_eval_warns_of_inputs_that_saturate(cli):
+@pytest.mark.parametrize("line", ["run m.intone", "eval m.intone --against m.onnx --data"])
+def test_inputs_far_outside_the_range_stop_a_command_unless_it_may_saturate(cli, line):
     np.savez("bytes.npz", x=np.random.default_rng(0).integers(256, size=(4, 3, 16, 16)))
-    assert 'warning: input "x": 99% of the values saturate' in cli(
-        "eval m.intone --against m.onnx --data bytes.npz"
-    )
+    assert 'bytes.npz[0]: input "x" has values from 0 to 255, but' in cli(f"{line} bytes.npz", 2)
+    assert 'warning: input "x": 99% of the values saturate' in cli(f"{line} bytes.npz --saturate")
+    np.savez("faint.npz", x=np.random.default_rng(0).random((4, 3, 16, 16)) / 255)
+    assert "uses almost none of its range" in cli(f"{line} faint.npz")
 
 
-def test_run_and_quantize_warn_of_them_too(cli):
+def test_evaluate_saturates_only_when_asked(folder):
+    arguments = intone.load(folder / "m.intone"), folder / "m.onnx", np.full((2, 3, 16, 16), 99.0)
+    with pytest.raises(intone.IntoneError, match="saturate=True"):
+        intone.evaluate(*arguments)
+    assert intone.evaluate(*arguments, saturate=True).samples == 2
+
+
+@pytest.mark.usefixtures("brief_timing")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "quantize m.onnx --inputs x:range=0,1 -o other",
+        "report m.intone --against m.onnx",
+        "bench m.intone",
+    ],
+)
+def test_a_diagnosis_warns_of_them_and_goes_on(cli, line):
     np.save("bytes.npy", np.random.default_rng(0).integers(256, size=(9, 3, 16, 16)))
-    assert "values saturate" in cli("run m.intone bytes.npy")
-    assert "values saturate" in cli("quantize m.onnx --data bytes.npy --inputs x:range=0,1 -o other")
+    assert "values saturate" in cli(f"{line} --data bytes.npy")
 
 
 @pytest.mark.usefixtures("brief_timing")

@@ -30,8 +30,8 @@ def test_files_of_every_version_give_the_same_bits(path):
     def arrays(kind):
         return {name.partition(":")[2]: kept[name] for name in kept if name.startswith(kind)}
 
-    sessions = [intone.Session(model, backend="reference")]
-    for session in sessions + [intone.Session(model, target=target.name) for target in runnable_targets()]:
+    for choice in [{"backend": "reference"}, *({"target": target.name} for target in runnable_targets())]:
+        session = intone.Session(model, saturate=True, **choice)
         np.testing.assert_equal(session.run_integer(arrays("input_codes")), arrays("output_codes"))
         np.testing.assert_equal(session.run(arrays("input_reals")), arrays("output_reals"))
 

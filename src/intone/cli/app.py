@@ -50,6 +50,9 @@ Probes = Annotated[
     ),
 ]
 Threads = Annotated[int | None, typer.Option(help="By default, every core that this process may use.")]
+Saturate = Annotated[
+    bool, typer.Option("--saturate", help="Clip inputs far outside the calibrated range, and do not stop.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
 
 

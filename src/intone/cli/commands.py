@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import Json, ModelFile, Probes, Tail, Threads, app
+from intone.cli.app import Json, ModelFile, Probes, Saturate, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.core.files import check_writable
 from intone.errors import IntoneError, VerificationError
@@ -49,6 +49,7 @@ def run(
         Path | None, typer.Option(metavar="DIR", help="Save every layer's codes and constants there.")
     ] = None,
     tail: Tail = None,
+    saturate: Saturate = False,
     threads: Threads = None,
     json: Json = False,
 ) -> None:
@@ -68,7 +69,7 @@ def run(
 
         rest = FloatTail(loaded, read_model(tail))
     hasher = Hasher(model) if digest else None
-    runs = running.run_files(Session(loaded, threads), inputs, raw)
+    runs = running.run_files(Session(loaded, threads), inputs, raw, saturate)
     runs = running.hashed(runs, hasher) if hasher else runs
     runs = running.traced(runs, loaded, trace) if trace else runs
     if not (output or json or hasher):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from intone.cli import text
-from intone.cli.app import Against, Data, Json, ModelFile, Tail, Threads, app
+from intone.cli.app import Against, Data, Json, ModelFile, Saturate, Tail, Threads, app
 from intone.cli.cluster import Scheduler, connected
 from intone.errors import IntoneError
 from intone.model import load
@@ -21,6 +21,7 @@ def evaluate(
         typer.Option(metavar="GLOB", help="Simulate the model with these nodes or operators in float."),
     ] = None,
     tail: Tail = None,
+    saturate: Saturate = False,
     threads: Threads = None,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -37,4 +38,8 @@ def evaluate(
                 restoring.restore(loaded, against, data, restore, threads, executor), text.restoration, json
             )
         else:
-            text.show(compare.evaluate(loaded, against, data, threads, executor, tail), text.fidelity, json)
+            text.show(
+                compare.evaluate(loaded, against, data, threads, executor, tail, saturate),
+                text.fidelity,
+                json,
+            )

@@ -15,6 +15,7 @@ from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import class_count, read_samples
 from intone.export.written import staging
 from intone.model import Batch, Model
+from intone.model.input_range import encoded
 from intone.runtime import Session
 
 if TYPE_CHECKING:  # it imports ONNX
@@ -53,21 +54,23 @@ class Run:
         return Result(self.sample, outputs, top, dict(lengths))
 
 
-def run_files(session: Session, paths: Sequence[Path], raw: bool = False) -> Iterator[Run]:
+def run_files(session: Session, paths: Sequence[Path], raw: bool, saturate: bool) -> Iterator[Run]:
     raws = ((name, codes, dict[str, Array]()) for name, codes in read_raw(session.model, paths))
-    for name, codes, reals in raws if raw else _encoded(session.model, paths):
+    for name, codes, reals in raws if raw else _encoded(session.model, paths, saturate):
         with naming(name):
             run = Run(name, codes, session.run_integer(codes), reals)
         yield run
 
 
-def _encoded(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[str, Array], dict[str, Array]]]:
+def _encoded(
+    model: Model, paths: Sequence[Path], saturate: bool
+) -> Iterator[tuple[str, dict[str, Array], dict[str, Array]]]:
     saturation = Saturation(model)
     for path in paths:
         empty = True
         for sample in read_samples(model, path):
             with naming(sample.name):
-                codes, empty = model.encode(sample.arrays), False
+                codes, empty = encoded(model, sample.arrays, saturate), False
             saturation.add(sample.arrays)
             yield sample.name, codes, sample.arrays
         if empty:

@@ -37,10 +37,11 @@ def evaluate(
     threads: int | None = None,
     executor: Executor | None = None,
     tail: Path | None = None,
+    saturate: bool = False,
 ) -> Fidelity:
     joined = Tail(model, read_model(tail)) if tail else None
     samples = samples_of(model, source, joined)
-    return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined))
+    return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined, saturate))
 
 
 def samples_of(model: Model, source: Any, end: Described | None = None) -> Iterator[Sample]:
@@ -60,14 +61,18 @@ def compare(
     threads: int | None = None,
     executor: Executor | None = None,
     tail: Tail | None = None,
+    saturate: bool = True,
 ) -> Iterator[Compared]:
-    """An executor's workers run many tasks at once, so each takes one thread unless `threads` says more."""
+    """A diagnosis goes on past samples that are clipped, and warns of them.
+
+    An executor's workers run many tasks at once, so each takes one thread unless `threads` says more.
+    """
     threads = threads if threads is not None else 1 if executor else available_cores()
     original = Original(model, against, threads)
-    tails = (tail, _own_tail(model, against, tail)) if tail else None
+    tails = (tail, _original_tail(model, against, tail)) if tail else None
     sent, kept = itertools.tee(track(samples, "Evaluating"))
     groups = iter(lambda: list(itertools.islice(sent, _TASK_SAMPLES if executor else 1)), [])
-    results = in_order(_Comparison(model, original, threads, tails), groups, executor)
+    results = in_order(_Comparison(model, original, threads, tails, saturate), groups, executor)
     saturation = Saturation(model)
     for (expected, actual), sample in zip(itertools.chain.from_iterable(results), kept, strict=True):
         for name, array in expected.items():
@@ -78,7 +83,7 @@ def compare(
     saturation.warn()
 
 
-def _own_tail(model: Model, against: Path, given: Tail) -> Tail:
+def _original_tail(model: Model, against: Path, given: Tail) -> Tail:
     """The rest of the original itself, so that a tail that was edited, or is another model's, shows."""
     whole = read_model(against)
     if (names := [port.name for port in given.outputs]) != whole.outputs:
@@ -92,10 +97,11 @@ class _Comparison:
     original: Original
     threads: int
     tails: tuple[Tail, Tail] | None  # the user's, and the original's
+    saturate: bool
 
     @functools.cached_property
     def _session(self) -> Session:
-        return Session(self.model, self.threads)
+        return Session(self.model, self.threads, saturate=self.saturate)
 
     def __call__(self, samples: Sequence[Sample]) -> list[tuple[_Outputs, _Outputs]]:
         return list(map(self._outputs, samples))

@@ -5,19 +5,26 @@
     DO(INTONE_U8, uint8_t) DO(INTONE_I8, int8_t) DO(INTONE_U16, uint16_t) DO(INTONE_I16, int16_t) \
     DO(INTONE_I32, int32_t) DO(INTONE_I64, int64_t)
 
-INLINE int32_t code_of(float x, float divisor, float before, float after, float low, float high)
+/* Adds the square of a distance beyond the calibrated range, and keeps NaN. The sum only decides whether a sample
+   gets a closer look, so it may be taken in any order, which lets its loop use vectors. */
+INLINE float plus_loss(float lost, float beyond)
+{
+#pragma clang fp reassociate(on)
+    beyond = beyond < 0 ? 0 : beyond;
+    return lost + beyond * beyond;
+}
+
+INLINE int32_t code_of(float q, float after, float low, float high)
 {
     const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it rounds half to even */
-    float q = x / divisor + before;
     q = q > low - after ? q : low - after;
     q = q < high - after ? q : high - after;
     return (int32_t)(q + rounder - rounder + after);
 }
 
 /* Codes of 64 bits have the zero point 0. From 2^23 on, every float is a whole number. */
-INLINE int64_t long_code_of(float x, float divisor, float low, float high)
+INLINE int64_t long_code_of(float q, float low, float high)
 {
-    float q = x / divisor;
     q = q > low ? q : low;
     q = q < high ? q : high;
     const float rounder = q > 0 ? 8388608.0f : -8388608.0f;
@@ -25,24 +32,38 @@ INLINE int64_t long_code_of(float x, float divisor, float low, float high)
 }
 
 /* `step` is a constant: 0 where `count` elements share the entry `at`, and 1 where each has its own. */
-INLINE int encode_run(const intone_edge *edge, const float *restrict x, void *restrict codes, int64_t start,
-                      int64_t count, int64_t at, int step)
+INLINE float encode_run(const intone_edge *edge, const float *restrict x, void *restrict codes, int64_t start,
+                        int64_t count, int64_t at, int step)
 {
     const float *restrict divisor = edge->divisor + at, *restrict before = edge->before + at;
     const float *restrict after = edge->after + at, low = edge->low, high = edge->high;
-    int nan = 0;
+    const float centre = (float)edge->centre, radius = (float)edge->radius;
+    float lost = 0;
 #define ENCODE(name, type)                                                                             \
     case name:                                                                                         \
         for (int64_t i = 0; i < count; i++) {                                                          \
-            const float real = x[start + i];                                                           \
-            nan |= real != real;                                                                       \
-            ((type *)codes)[start + i] =                                                               \
-                sizeof(type) == 8 ? (type)long_code_of(real, divisor[i * step], low, high) :           \
-                (type)code_of(real, divisor[i * step], before[i * step], after[i * step], low, high);  \
+            const float q = x[start + i] / divisor[i * step] + before[i * step];                       \
+            lost = plus_loss(lost, __builtin_fabsf(q - (centre - after[i * step])) - radius);          \
+            ((type *)codes)[start + i] = sizeof(type) == 8 ? (type)long_code_of(q, low, high)          \
+                                                           : (type)code_of(q, after[i * step], low, high); \
         }                                                                                              \
         break;
     switch (edge->type) { EACH_TYPE(ENCODE) }
-    return nan;
+    return lost;
+}
+
+/* What an input loses that comes as integers. */
+static float loss_of(const intone_edge *edge, const void *codes, int64_t start, int64_t last)
+{
+    const double centre = edge->centre, radius = edge->radius;
+    float lost = 0;
+#define LOSE(name, type)                                                                               \
+    case name:                                                                                         \
+        for (int64_t i = start; i < last; i++)                                                         \
+            lost = plus_loss(lost, (float)(__builtin_fabs(((const type *)codes)[i] - centre) - radius)); \
+        break;
+    switch (edge->type) { EACH_TYPE(LOSE) }
+    return lost;
 }
 
 INLINE void decode_run(const intone_edge *edge, const void *restrict codes, float *restrict y, int64_t start,
@@ -65,15 +86,15 @@ INLINE int64_t run_length(const intone_edge *edge, int64_t start, int64_t last, 
     return MIN(full - start % full, last - start);
 }
 
-/* Returns whether there was a NaN. */
-static int encode(const intone_edge *edge, const float *x, void *codes, int64_t start, int64_t last)
+/* Returns what was lost: NaN if there was a NaN. */
+static float encode(const intone_edge *edge, const float *x, void *codes, int64_t start, int64_t last)
 {
-    int nan = 0;
+    float lost = 0;
     for (int64_t at, count; start < last; start += count) {
         count = run_length(edge, start, last, &at);
-        nan |= edge->run ? encode_run(edge, x, codes, start, count, at, 0) : encode_run(edge, x, codes, start, count, at, 1);
+        lost += edge->run ? encode_run(edge, x, codes, start, count, at, 0) : encode_run(edge, x, codes, start, count, at, 1);
     }
-    return nan;
+    return lost;
 }
 
 static void decode(const intone_edge *edge, const void *codes, float *y, int64_t start, int64_t last)

@@ -11,6 +11,7 @@ from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.ir import Value
 from intone.model import Batch, Port
+from intone.model.input_range import harmless_loss
 from intone.runtime.bindings import ffi
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64")  # as host.h numbers them
@@ -61,6 +62,11 @@ def describe(edges: Sequence[Edge], batch: Batch) -> tuple[Any, list[Array]]:
             edge.value.range.least,
             edge.value.range.most,
         )
+        record.harmless = math.inf
+        if edge.port.calibrated:
+            low, high = edge.port.calibrated
+            record.centre, record.radius = (low + high) / 2, (high - low) / 2
+            record.harmless = harmless_loss(edge.port, record.count)
         if not edge.is_real:
             continue
         axis = encoding.axis

@@ -10,6 +10,7 @@
 #include "edges.h"
 
 enum { ELEMENTS_PER_SHARE = 1 << 15 };
+enum { FAILED = 1, CLIPPED = 2 };
 
 typedef struct {
     intone_pool *pool; /* NULL to run alone */
@@ -32,21 +33,33 @@ static void dispatch(void *pointer, const intone_job *job)
     if (c->call->nanoseconds) c->call->nanoseconds[c->kernels++] += now(c->call) - start;
 }
 
+static int is_judged(const intone_edge *edge)
+{
+    return edge->harmless < __builtin_inff();
+}
+
 static void convert_part(const intone_job *job, int part, int parts)
 {
     const intone_edge *const edge = job->operand[0];
     const int64_t first = edge->count * part / parts, last = edge->count * (part + 1) / parts;
-    int *const failed = job->operand[3];
-    if (!failed) decode(edge, job->operand[2], job->operand[1], first, last);
-    else if (edge->is_real ? encode(edge, job->operand[1], job->operand[2], first, last)
-                           : narrow(edge, job->operand[1], job->operand[2], first, last))
-        __atomic_store_n(failed, 1, __ATOMIC_RELAXED);
+    void *const array = job->operand[1], *const codes = job->operand[2];
+    int *const flags = job->operand[3];
+    if (!flags) {
+        decode(edge, codes, array, first, last);
+        return;
+    }
+    const int failed = edge->is_wide && narrow(edge, array, codes, first, last);
+    const float lost = edge->is_real ? encode(edge, array, codes, first, last)
+                                     : is_judged(edge) ? loss_of(edge, codes, first, last) : 0;
+    if (failed || lost != lost) __atomic_fetch_or(flags, FAILED, __ATOMIC_RELAXED);
+    /* Where the whole loses too much, some part loses more than its share. */
+    if (lost * parts > edge->harmless) __atomic_fetch_or(flags, CLIPPED, __ATOMIC_RELAXED);
 }
 
-/* To codes where there is a place to note a failure, and else from them. */
-static void convert(intone_pool *pool, const intone_edge *edge, void *own, uint8_t *codes, int *failed)
+/* To codes where there is a place for flags, and else from them. */
+static void convert(intone_pool *pool, const intone_edge *edge, void *array, uint8_t *codes, int *flags)
 {
-    void *const operand[] = {(void *)edge, own, codes, failed};
+    void *const operand[] = {(void *)edge, array, codes, flags};
     const intone_job job = {convert_part, operand, NULL, codes, 0, (int)(edge->count / ELEMENTS_PER_SHARE), 0};
     share_out(pool, &job);
 }
@@ -55,43 +68,44 @@ static int run_samples(const intone_call *call, void *const *arrays, uint8_t *wo
                        int64_t first, int64_t last)
 {
     const int edges = call->inputs + call->outputs;
-    void *own[edges], *codes[edges];
+    void *array[edges], *codes[edges];
+    int flags = 0;
     for (int64_t sample = first; sample < last; sample++) {
         context c = {pool, call, 0};
-        int status = 0;
         for (int i = 0; i < edges; i++) {
             const intone_edge *const edge = &call->edge[i];
-            own[i] = (uint8_t *)arrays[i] + sample * edge->stride;
-            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : own[i];
-            if (i < call->inputs && codes[i] != own[i]) convert(pool, edge, own[i], codes[i], &status);
-            if (status) return 1 + i;
+            array[i] = (uint8_t *)arrays[i] + sample * edge->stride;
+            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : array[i];
+            if (i < call->inputs && (codes[i] != array[i] || is_judged(edge))) convert(pool, edge, array[i], codes[i], &flags);
+            if (flags & FAILED) return 1 + i;
         }
-        status = call->network((const void *const *)codes, codes + call->inputs, call->length, call->constants,
-                               workspace, dispatch, &c);
+        const int status = call->network((const void *const *)codes, codes + call->inputs, call->length,
+                                         call->constants, workspace, dispatch, &c);
         if (status) return status;
         for (int i = call->inputs; i < edges; i++)
-            if (call->edge[i].is_real) convert(pool, &call->edge[i], own[i], codes[i], NULL);
+            if (call->edge[i].is_real) convert(pool, &call->edge[i], array[i], codes[i], NULL);
     }
-    return 0;
+    return flags ? INTONE_CLIPPED : 0;
 }
 
 static void batch_part(const intone_job *job, int part, int parts)
 {
     const intone_call *const call = job->operand[0];
     const int64_t count = call->apart;
-    if (run_samples(call, job->operand[1], job->scratch, NULL, count * part / parts, count * (part + 1) / parts))
-        __atomic_store_n((int *)job->operand[2], 1, __ATOMIC_RELAXED);
+    const int status = run_samples(call, job->operand[1], job->scratch, NULL, count * part / parts, count * (part + 1) / parts);
+    if (status) __atomic_fetch_or((int *)job->operand[2], status == INTONE_CLIPPED ? CLIPPED : FAILED, __ATOMIC_RELAXED);
 }
 
 /* Threads that have samples of their own never wait for each other. They share each of the last few. */
 static int run_batch(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
 {
-    int failed = 0;
-    void *const operand[] = {(void *)call, (void *)arrays, &failed};
+    int flags = 0;
+    void *const operand[] = {(void *)call, (void *)arrays, &flags};
     const intone_job job = {batch_part, operand, NULL, workspace, call->lane_bytes, (int)MIN(call->apart, INT32_MAX), 0};
     if (call->apart) share_out(pool, &job);
     /* After a failure, going through the samples in order finds the first. */
-    return run_samples(call, arrays, workspace, pool, failed ? 0 : call->apart, call->samples);
+    const int status = run_samples(call, arrays, workspace, pool, flags & FAILED ? 0 : call->apart, call->samples);
+    return status ? status : flags ? INTONE_CLIPPED : 0;
 }
 
 int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace)

@@ -15,6 +15,8 @@ typedef struct {
     const float *divisor, *before, *after; /* to encode */
     float low, high;
     int64_t least, most; /* to narrow */
+    double centre, radius; /* of the codes that an input was calibrated for */
+    float harmless;        /* the sum of squares of a sample's distances beyond those, or infinity */
     const double *scale, *zero_point; /* to decode */
 } intone_edge;
 
@@ -51,7 +53,10 @@ typedef struct {
     int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
 } intone_call;
 
-/* Returns 0, or 1 + the index of an input with NaN or with a code out of range. */
+enum { INTONE_CLIPPED = -2 };
+
+/* Returns 0, or 1 + the index of an input with NaN or with a code out of range. INTONE_CLIPPED says that the
+   outputs are complete, but that a sample lost more than is harmless. */
 int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace);
 
 /* Serves a slot, and returns when no call has come for a while. */

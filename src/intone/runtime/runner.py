@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy import empty, ndarray
 
 from intone.core.channels import Array
+from intone.ir import Value
 from intone.model import Batch, Model, Port, ports
+from intone.model.input_range import check_ranges
 from intone.runtime.bindings import address_of, ffi, system_library
 from intone.runtime.edges import Edge, describe
 from intone.runtime.native import Native
@@ -34,13 +36,13 @@ class _Call:
 class Runner:
     """Calls a network on reals, or on codes. Small models take microseconds, so the usual path is short."""
 
-    def __init__(self, model: Model, native: Native, reals: bool) -> None:
-        self._native, self._guards = native, model.program.guards
+    def __init__(self, model: Model, native: Native, reals: bool, saturate: bool = True) -> None:
+        self._model, self._native = model, native
         self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
         values = (*model.program.inputs.values(), *model.program.outputs.values())
         wide = [port for port in model.inputs if port.dtype == "int64"]
         self._edges = [
-            Edge(port.as_codes(), value, reals and port.is_real, reals and port in wide, offset)
+            Edge(_coded(port, value, saturate), value, reals and port.is_real, reals and port in wide, offset)
             for port, value, offset in zip(
                 model.inputs + model.outputs, values, native.code_offsets, strict=True
             )
@@ -79,16 +81,19 @@ class Runner:
         status = self._invoke(call.record, [*map(address_of, arrays)], workspace)
         call.workspaces.append(workspace)
         if status:
-            edge = self._edges[status - 1]
-            raise (
-                ports.has_nan(edge.port.name)
-                if edge.is_real
-                else ports.out_of_range(edge.port.name, edge.value)
-            )
+            self._judge(status, inputs)
         if call.rearranges:
             for edge, dtype in zip(self._outputs, self._dtypes, strict=True):
                 results[edge.port.name] = _restored(results[edge.port.name], edge, dtype, call.batch)
         return results
+
+    def _judge(self, status: int, inputs: Mapping[str, Any]) -> None:
+        if status == self._native.host.INTONE_CLIPPED:
+            return check_ranges(self._model, inputs)
+        edge = self._edges[status - 1]
+        raise (
+            ports.has_nan(edge.port.name) if edge.is_real else ports.out_of_range(edge.port.name, edge.value)
+        )
 
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
         """The seconds that each kernel takes within whole runs: the median of so many."""
@@ -112,7 +117,7 @@ class Runner:
         return call
 
     def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
-        native, batch = self._native, Batch.of(self._ports, shapes, self._guards)
+        native, batch = self._native, Batch.of(self._ports, shapes, self._model.program.guards)
         edges, kept = describe(self._edges, batch)
         lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
         record = ffi().new("intone_call *")
@@ -134,6 +139,12 @@ class Runner:
         lanes = native.threads if record.apart else 1
         workspaces = native.workspaces.setdefault(lanes, [])
         return _Call(batch, record, outputs, rearranges, workers, lanes, workspaces, [edges, lengths, kept])
+
+
+def _coded(port: Port, value: Value, saturate: bool) -> Port:
+    """With a calibrated range only where C must watch it. Integers outside the proof are an error anyway."""
+    is_watched = not saturate and (port.is_real or port.calibrated != (value.range.least, value.range.most))
+    return replace(port.as_codes(), calibrated=port.calibrated if is_watched else None)
 
 
 def _converted(given: Any, edge: Edge) -> Array:

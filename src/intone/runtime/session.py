@@ -10,6 +10,7 @@ from intone.core.channels import Array
 from intone.core.cores import available_cores
 from intone.errors import IntoneError
 from intone.model import Model
+from intone.model.input_range import encoded
 from intone.runtime.native import Native
 from intone.runtime.processor import pick_target
 from intone.runtime.reference import run_reference
@@ -24,7 +25,8 @@ class Session:
 
     `threads` defaults to the cores that this process may use. The `native` backend compiles the model
     for this processor, or for a lesser `target`; the `reference` backend interprets it. Every choice
-    gives the same bits.
+    gives the same bits. A sample far outside the calibrated range is an error in `run`, unless `saturate`
+    asks to clip it to that range.
     """
 
     def __init__(
@@ -33,6 +35,7 @@ class Session:
         threads: int | None = None,
         backend: Literal["native", "reference"] = "native",
         target: str | None = None,
+        saturate: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             raise IntoneError(
@@ -46,7 +49,7 @@ class Session:
             raise IntoneError(f"backend cannot be {backend!r}: it must be 'native' or 'reference'.")
         self.model = model
         self.threads = int(threads or available_cores())
-        self._arguments = (model, threads, backend, target)
+        self._arguments = (model, threads, backend, target, saturate)
         self.target: str | None = None
         self._on_reals: _Run
         self._on_codes: _Run
@@ -55,17 +58,17 @@ class Session:
                 raise IntoneError("the native backend needs a POSIX system. Use WSL, or backend='reference'.")
             picked = pick_target(target)
             native, self.target = Native(model, picked, self.threads), picked.name
-            self._on_reals, self._on_codes = (
-                Runner(model, native, reals=True),
-                Runner(model, native, reals=False),
-            )
+            self._on_reals = Runner(model, native, reals=True, saturate=saturate)
+            self._on_codes = Runner(model, native, reals=False)
             if any(port.is_count for port in model.outputs):
                 whole = self._on_reals
                 self._on_reals = lambda inputs: model.trimmed(whole(inputs))
         elif target:
             raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:
-            self._on_reals = lambda inputs: model.decode(run_reference(model, model.encode(inputs)))
+            self._on_reals = lambda inputs: model.decode(
+                run_reference(model, encoded(model, inputs, saturate))
+            )
             self._on_codes = lambda codes: run_reference(model, codes)
 
     def __reduce__(self) -> tuple[Any, ...]:
