@@ -3,7 +3,7 @@
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
-from intone.core.files import PathLike, as_path
+from intone.core.files import PathLike, as_path, check_writable
 from intone.errors import IntoneError
 from intone.model import Model
 
@@ -67,7 +67,9 @@ def report(
     the model's size. docs/accuracy.md explains the figures.
     """
     from intone.evaluation.report import write_report
+    from intone.importers.onnx.file import files_of
 
+    check_writable(path, keep=files_of(as_path(against)))
     return write_report(_checked(model), as_path(against), data, as_path(path), probes, executor)
 
 

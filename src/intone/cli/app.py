@@ -1,11 +1,14 @@
 """The application, and the arguments that its commands share."""
 
 import importlib.metadata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+
+from intone.core.files import check_replaceable, check_writable
 
 _IN_ORDER_OF_USE = (
     "demo",
@@ -54,6 +57,14 @@ Saturate = Annotated[
     bool, typer.Option("--saturate", help="Clip inputs far outside the calibrated range, and do not stop.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")]
+
+
+def output_path(named: Path | None, default: Path, keep: Iterable[object]) -> Path:
+    """Where to write. Only a file that the user named may be one of their own."""
+    check_writable(named or default, keep)
+    if named is None:
+        check_replaceable(default)
+    return named or default
 
 
 def _version(wanted: bool) -> None:

@@ -54,24 +54,24 @@ def run(
     json: Json = False,
 ) -> None:
     """Run a model, and print the top classes or save the outputs."""
-    from intone.cli import running, saving
+    from intone.cli import running, saving, tracing
     from intone.cli.raw import Hasher
 
     if raw and tail:
         raise IntoneError("--raw reads and saves codes, and a tail works on reals. Leave one of the two out.")
-    if output:
-        check_writable(output, keep=[model, tail, *inputs])
-    loaded = load(model)
-    rest = None
+    loaded, rest, read = load(model), None, [model, *inputs]
     if tail:
         from intone.evaluation.float_tail import Tail as FloatTail
         from intone.importers.onnx.model import read_model
 
-        rest = FloatTail(loaded, read_model(tail))
+        source = read_model(tail)
+        rest, read = FloatTail(loaded, source), [*read, *source.files]
+    if output:
+        check_writable(output, keep=read)
     hasher = Hasher(model) if digest else None
     runs = running.run_files(Session(loaded, threads), inputs, raw, saturate)
     runs = running.hashed(runs, hasher) if hasher else runs
-    runs = running.traced(runs, loaded, trace) if trace else runs
+    runs = tracing.traced(runs, loaded, trace) if trace else runs
     if not (output or json or hasher):
         for own in runs:
             text.show(own.decoded(loaded, rest), text.result, json)
@@ -115,8 +115,12 @@ def export_model(
     json: Json = False,
 ) -> None:
     """Write a model for another toolchain. All formats but qdq give the same bits."""
-    if to in ("onnx", "qdq") or output.suffix.lower() == ".wasm":
-        check_writable(output, keep=[model, against, data])
+    if to in ("onnx", "qdq"):
+        from intone.importers.onnx.file import files_of
+
+        check_writable(output, keep=[model, data, *files_of(against)])
+    elif output.suffix.lower() == ".wasm":
+        check_writable(output, keep=[model])
     loaded = load(model)
 
     def measure(original: Path) -> Figures:

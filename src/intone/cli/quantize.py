@@ -7,9 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import DATA_HELP, Json, app
+from intone.cli.app import DATA_HELP, Json, app, output_path
 from intone.cli.cluster import Scheduler, connected
-from intone.core.files import check_writable
 
 OWN = ("context", "model", "data", "output", "config", "verbose", "json", "scheduler")  # the rest are options
 
@@ -101,11 +100,10 @@ def quantize(
     options = settings.combined(
         config, {name: value for name, value in context.params.items() if name not in OWN}
     )
-    output = output or model.parent / f"{model.stem}.intone"
-    check_writable(output, keep=[model, data, config, options.get("statistics"), options.get("tail")])
+    keep = settings.files_to_keep(model, data, config, options)
+    output = output_path(output, model.parent / f"{model.stem}.intone", keep)
     with connected(scheduler) as executor:
         outcome = quantize_file(model, data, options, executor=executor)
-    check_writable(output, keep=outcome.files)
     outcome.save_tail()
     outcome.model.save(output)
     text.show(summarize(outcome, output), text.summary, json)

@@ -6,9 +6,8 @@ from typing import Annotated
 import typer
 
 from intone.cli import text
-from intone.cli.app import Against, Data, Json, ModelFile, Probes, app
+from intone.cli.app import Against, Data, Json, ModelFile, Probes, app, output_path
 from intone.cli.cluster import Scheduler, connected
-from intone.core.files import check_writable
 from intone.model import load
 
 
@@ -27,9 +26,9 @@ def report(
 ) -> None:
     """Show where the accuracy goes, and what to try. It writes one HTML file that works offline."""
     from intone.evaluation.report import write_report
+    from intone.importers.onnx.file import files_of
 
-    output = output or model.parent / f"{model.stem}.html"
-    check_writable(output, keep=[model])
+    output = output_path(output, model.parent / f"{model.stem}.html", [model, data, *files_of(against)])
     with connected(scheduler) as executor:
         result = write_report(load(model), against, data, output, probes, executor)
     text.show(result, lambda own: text.report(own, output), json)

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from intone.analysis.tracing import Tracer
 from intone.cli.raw import Hasher, read_raw
 from intone.core.channels import Array
 from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import class_count, read_samples
-from intone.export.written import staging
 from intone.model import Batch, Model
 from intone.model.input_range import encoded
 from intone.runtime import Session
@@ -76,16 +74,6 @@ def _encoded(
         if empty:
             raise IntoneError(f"{path} holds no samples.")
     saturation.warn()
-
-
-def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
-    """The same runs. The folder gets their golden vectors once the last has passed."""
-    with staging(folder) as stage:
-        tracer = Tracer(model.program, stage)
-        for run in runs:
-            tracer.add(run.sample, run.inputs)
-            yield run
-        tracer.finish()
 
 
 def hashed(runs: Iterable[Run], hasher: Hasher) -> Iterator[Run]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import webencodings
 
+from intone.core.files import check_writable
 from intone.errors import IntoneError
 
 _TABLES = ("shapes", "inputs", "layers", "state")
@@ -44,6 +45,17 @@ def _underscored(table: Any) -> Any:
     return (
         {key.replace("-", "_"): value for key, value in table.items()} if isinstance(table, dict) else table
     )
+
+
+def files_to_keep(
+    model: Path, data: Path | None, config: Path | None, options: Mapping[str, Any]
+) -> list[Any]:
+    """What quantizing reads, and what its options write."""
+    from intone.importers.onnx.file import files_of
+
+    if isinstance(options.get("tail"), str):
+        check_writable(options["tail"], keep=[config])
+    return [*files_of(model), data, config, *map(options.get, _PATHS)]
 
 
 def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:

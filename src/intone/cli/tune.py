@@ -9,10 +9,9 @@ from typing import Annotated, Any
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import DATA_HELP, Json, app
+from intone.cli.app import DATA_HELP, Json, app, output_path
 from intone.cli.cluster import Scheduler, connected
 from intone.cli.quantize import OWN, quantize
-from intone.core.files import check_writable
 
 
 def _with_options_of_quantize(command: Callable[..., None]) -> Callable[..., None]:
@@ -60,15 +59,11 @@ def tune(
     if verbose:
         logging.getLogger("intone").setLevel(logging.INFO)
     budget, options = Budget(max_drop, min_sqnr), settings.combined(config, flags)
-    output = output or model.parent / f"{model.stem}.intone"
-    save_config = save_config or output.parent / f"{output.stem}.tuned.toml"
-    read = [model, data, config, options.get("statistics"), options.get("tail")]
-    check_writable(output, keep=read)
-    check_writable(save_config, keep=[*read, output])
+    keep = settings.files_to_keep(model, data, config, options)
+    output = output_path(output, model.parent / f"{model.stem}.intone", keep)
+    save_config = output_path(save_config, output.parent / f"{output.stem}.tuned.toml", [*keep, output])
     with connected(scheduler) as executor:
         tuned = tuning.tune(model, data, options, budget, executor)
-    for path in (output, save_config):
-        check_writable(path, keep=tuned.outcome.files)
     tuned.outcome.save_tail()
     tuned.model.save(output)
     tuned.save_config(save_config)

@@ -1,15 +1,18 @@
-"""Users' paths: reading text, and writing so that a failure leaves the earlier file whole."""
+"""Users' paths, and writing so that a failure leaves the earlier file whole."""
 
 import os
-import secrets
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from intone.core.authorship import is_generated
 from intone.errors import IntoneError
 
 PathLike = str | os.PathLike[str]
+
+_NO_SAMPLES = (".intone", ".html", ".toml", ".onnx", ".wasm")  # results, which may lie among samples
 
 
 def as_path(path: PathLike) -> Path:
@@ -42,10 +45,13 @@ def reading(
 
 
 def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:
-    """Refuse an output path now, rather than after minutes of work. It must not be one of those to `keep`."""
+    """Refuse an output path now, rather than after minutes of work.
+
+    It must not be one of the paths to `keep`, nor a sample in such a folder, under any of its names.
+    """
     path = as_path(path)
-    try:
-        if any(isinstance(other, str | Path) and Path(other).resolve() == path.resolve() for other in keep):
+    with _writing(path):
+        if any(_holds(Path(other), path) for other in keep if isinstance(other, str | os.PathLike)):
             raise IntoneError(f"cannot write {path}: the command also reads it. Choose another name.")
         if path.is_dir():
             raise IntoneError(f"cannot write {path}: it is a folder. Give the name of a file.")
@@ -53,28 +59,98 @@ def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:
             raise IntoneError(
                 f"cannot write {path}: the folder {path.parent} does not exist. Create it first."
             )
-    except OSError as error:
-        raise IntoneError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _holds(source: Path, path: Path) -> bool:
+    if not path.exists():
+        return os.path.realpath(source) == os.path.realpath(path)
+    files = _possible_samples(source, set()) if source.is_dir() else [source]
+    return any(file.exists() and file.samefile(path) for file in files)
+
+
+def _possible_samples(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())  # a link can lead back
+    for entry in folder.iterdir() if os.access(folder, os.R_OK | os.X_OK) else ():
+        if entry.is_dir() and entry.resolve() not in seen:
+            yield from _possible_samples(entry, seen)
+        elif entry.suffix.lower() not in _NO_SAMPLES:
+            yield entry
+
+
+def check_replaceable(path: Path, is_ours: Callable[[Path], bool] = is_generated) -> None:
+    """For a name that intone chose, and not the user."""
+    with _writing(path):
+        if os.path.lexists(path) and (path.is_symlink() or not path.is_file() or not is_ours(path)):
+            raise IntoneError(
+                f"cannot write {path}: it is there already, and intone did not write it, or it was changed "
+                "since. Move it away, or write elsewhere."
+            )
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Write beside `path`, and move the result there only when it is complete."""
+    """Write the file that the user named. An earlier one stays whole until this one is complete."""
     check_writable(path)
-    target = Path(path).resolve()
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be renamed away
-            with target.open("wb") as file:
+    with _writing(path):
+        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be renamed away
+            with Path(path).open("wb") as file:
                 yield file
             return
+        target = Path(os.path.realpath(path))
+        with _staged(target.parent, lambda _: None) as stage, (stage / target.name).open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def staging(folder: Path, check: Callable[[Path], None] = check_replaceable) -> Iterator[Path]:
+    """Write several files into `folder`, or none if `check` refuses a place. Other files there stay."""
+    with _writing(f"into {folder}"):
+        if as_path(folder).exists() and not folder.is_dir():
+            raise IntoneError(f"cannot write into {folder}: it is a file. Give the name of a folder.")
+        created = [path for path in (folder, *folder.parents) if not path.exists()]
+        folder.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
+            with _staged(folder, check) as stage:
+                yield stage
         finally:
-            partial.unlink(missing_ok=True)
+            for path in created:
+                with suppress(OSError):
+                    path.rmdir()  # only if it is empty
+
+
+@contextmanager
+def _staged(folder: Path, check: Callable[[Path], None]) -> Iterator[Path]:
+    """A folder that no one else can enter, whose files move into `folder` once all are complete."""
+    with tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True) as name:
+        yield (stage := Path(name).absolute())
+        moves = {
+            file: folder / file.relative_to(stage) for file in sorted(stage.rglob("*")) if file.is_file()
+        }
+        for file, place in moves.items():
+            check(place)
+            if place.exists():
+                _inherit_access(file, place.stat())
+        for place in moves.values():
+            place.parent.mkdir(parents=True, exist_ok=True)
+        for file, place in moves.items():
+            file.replace(place)
+
+
+def _inherit_access(file: Path, earlier: os.stat_result) -> None:
+    mode = earlier.st_mode & 0o777
+    if (file.stat().st_uid, file.stat().st_gid) != (earlier.st_uid, earlier.st_gid):
+        try:
+            os.chown(file, earlier.st_uid if os.geteuid() == 0 else -1, earlier.st_gid)
+        except OSError:
+            mode &= ~0o070  # those rights were another group's
+    file.chmod(mode)
+
+
+@contextmanager
+def _writing(where: object) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise IntoneError(f"cannot write {path}: {error.strerror}.") from error
+        raise IntoneError(f"cannot write {where}: {error.strerror}.") from None

@@ -1,5 +1,6 @@
 """Writing options as a file for `--config`."""
 
+import io
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import numpy as np
 import tomlkit
 
+from intone.core.authorship import stamp_for
 from intone.core.files import PathLike, replacing
 
 
 def write_config(options: Mapping[str, Any], path: PathLike) -> None:
+    text = tomlkit.dumps(_plain(options)).encode()
     with replacing(path) as file:
-        file.write(tomlkit.dumps(_plain(options)).encode())
+        file.write(stamp_for(io.BytesIO(text), ".toml") + text)
 
 
 def _plain(item: Any) -> Any:

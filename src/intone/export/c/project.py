@@ -6,11 +6,13 @@ from typing import Any
 
 from intone.codegen import Target, emit
 from intone.codegen.operands import literal, made
+from intone.core.authorship import stamp
+from intone.core.files import staging
 from intone.export import templates
 from intone.export.c import selftest
 from intone.export.c.constants import Initializer
 from intone.export.c.interface import buffers, checked_name, checked_target
-from intone.export.written import Written, staging
+from intone.export.written import Written
 from intone.model import Model
 
 
@@ -59,5 +61,7 @@ def write_project(model: Model, folder: Path, name: str | None, target_name: str
             stage / "selftest.c", "selftest.c.j2", cases=cases, literal=literal, **library.context
         )
         templates.write(stage / "Makefile", "Makefile.j2", **library.context)
+        for file in list(stage.iterdir()):
+            stamp(file)
     files = [str(folder / file) for file in (f"{name}.h", f"{name}.c", "selftest.c", "Makefile")]
     return Written(files, target.name, library.flash_bytes, library.arena_bytes)

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from intone.core import dims
+from intone.core.authorship import stamp
+from intone.core.files import check_replaceable, staging
 from intone.errors import IntoneError
 from intone.export import templates
 from intone.export.c.interface import Buffer, checked_name, checked_target
 from intone.export.c.project import Library
-from intone.export.written import Written, staging
+from intone.export.written import Written
 from intone.model import Model
 from intone.runtime.compiler import run_compiler
 
@@ -25,7 +27,12 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
     name, target = checked_name(name), checked_target(target_name, ("portable", "wasm-simd"))
     module = path if path.suffix.lower() == ".wasm" else path / f"{name}.wasm"
     loader = module.with_suffix(".mjs")
-    with staging(module.parent) as stage, tempfile.TemporaryDirectory(dir=stage) as scratch:
+
+    def check(place: Path) -> None:
+        if place != path:
+            check_replaceable(place)
+
+    with staging(module.parent, check) as stage, tempfile.TemporaryDirectory(dir=stage) as scratch:
         library, build = Library.of(model, "net", target), Path(scratch)
         inputs, outputs = library.context["inputs"], library.context["outputs"]
         needed = library.flash_bytes + library.arena_bytes + sum(x.value.nbytes for x in inputs + outputs)
@@ -50,6 +57,7 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
         }
         quoted = {key: json.dumps(value) for key, value in facts.items()}
         templates.write(stage / loader.name, "loader.mjs.j2", file=json.dumps(module.name), **quoted)
+        stamp(stage / loader.name)
     return Written([str(module), str(loader)], target.name, library.flash_bytes, library.arena_bytes)
 
 

@@ -42,6 +42,16 @@ for _library in ("onnxscript", "onnx_ir"):  # they log what they cannot infer
 
 def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
     """The model, with functions inlined and the weights out of its inputs, and its other files."""
+    model, files = _opened(path)
+    with reading_onnx(path):
+        onnx_ir.external_data.load_to_model(model)
+    for position, node in enumerate(model.graph):
+        node.name = node.name or f"{node.op_type}_{position}"
+    return model, files
+
+
+def _opened(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
+    """Without reading its external data."""
     try:
         proto = _parsed(path)
     except IntoneError:
@@ -58,10 +68,15 @@ def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
         tensors = list(_constants(model))
         limits.check_constants(tensors)
         files = {_external_file(path, x) for x in tensors if isinstance(x, onnx_ir.ExternalTensor)}
-        onnx_ir.external_data.load_to_model(model)
-    for position, node in enumerate(model.graph):
-        node.name = node.name or f"{node.op_type}_{position}"
     return model, files
+
+
+def files_of(path: Path | None) -> Iterator[Path]:
+    """The model and its external data, to keep them from being overwritten."""
+    if path:
+        yield path
+        with suppress(IntoneError, OSError):  # the command's own reading explains them
+            yield from _opened(path)[1] if path.is_file() else ()  # a pipe can be read only once
 
 
 def _parsed(path: Path) -> onnx.ModelProto:
