@@ -131,6 +131,30 @@ def test_a_worker_may_die(client, job, tmp_path):
     assert before - set(client.run(os.getpid).values())
 
 
+@pytest.mark.parametrize("is_command", [False, True])
+def test_a_run_ends_when_all_its_workers_die(job, capsys, monkeypatch, is_command):
+    monkeypatch.setattr("intone.core.parallel._PATIENCE_SECONDS", 2)
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, processes=False, protocol="tcp", **LOOPBACK
+        ) as doomed,
+        distributed.Client(doomed, set_as_default=False) as client,
+    ):
+        submit = distributed.cfexecutor.ClientExecutor.submit
+
+        def submit_to_the_dead(executor, call):
+            doomed.sync(doomed.workers[0].close)
+            return submit(executor, call)
+
+        monkeypatch.setattr(distributed.cfexecutor.ClientExecutor, "submit", submit_to_the_dead)
+        if is_command:
+            words = "quantize", "model.onnx", "--data", "data.npz", "--scheduler", doomed.scheduler_address
+            assert "has had no workers for 2 seconds" in cli(capsys, *words, status=2)
+        else:
+            with pytest.raises(IntoneError, match="has had no workers for 2 seconds"):
+                intone.quantize("model.onnx", "data.npz", executor=client.get_executor())
+
+
 def test_a_cluster_that_cannot_work_is_explained(client, job, capsys, monkeypatch):
     monkeypatch.setattr(cluster, "_PATIENCE_SECONDS", 1)
     words = "quantize", "model.onnx", "--data", "data.npz", "--scheduler"

@@ -53,7 +53,7 @@ def connected(scheduler: str | None) -> Iterator[Executor | None]:
             ) from None
         # A worker that cannot import intone would shut down, and leave its tasks waiting.
         versions = client.run(importlib.metadata.version, "intone", on_error="return")
-        for worker in (worker for worker, own in versions.items() if own != _own_version()):
+        for worker in (worker for worker, version in versions.items() if version != _own_version()):
             raise IntoneError(
                 f"the worker {worker} needs the same version of intone, {_own_version()}. Install it."
             )

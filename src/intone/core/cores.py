@@ -15,7 +15,7 @@ def _quotas(root: Path) -> list[int]:
     mount = root / "sys/fs/cgroup"
     groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in _read(root / "proc/self/cgroup")]
     quotas = []
-    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+    for group in {Path(), *groups, *(parent for child in groups for parent in child.parents)}:
         old = mount / "cpu" / group
         words = _read(mount / group / "cpu.max") or [
             *_read(old / "cpu.cfs_quota_us"),

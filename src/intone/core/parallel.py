@@ -6,8 +6,8 @@ import hashlib
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from intone.errors import IntoneError
@@ -18,6 +18,7 @@ R = TypeVar("R")
 _MOST_IN_FLIGHT = 32
 _SMALL_BYTES = 1 << 16  # a task of this size costs less to send each time than to ask for
 _KEPT_TASKS = 2
+_PATIENCE_SECONDS = 30  # enough for Dask to restart a worker
 
 # On a worker: the latest tasks by their hashes. It is only a cache, so a worker may die or join at any time.
 _kept: collections.OrderedDict[bytes, Callable[[Any], Any]] = collections.OrderedDict()
@@ -51,14 +52,8 @@ def in_order(
         while queue.jobs:
             yield queue.take()
     finally:
-        for job in queue.jobs:
-            job.future.cancel()
-
-
-@dataclass
-class _Job:
-    item: Any
-    future: Future[Any]
+        for _, future in queue.jobs:
+            future.cancel()
 
 
 class _Unknown:
@@ -67,46 +62,62 @@ class _Unknown:
 
 class _Queue:
     def __init__(self, task: Callable[[Any], Any], executor: Executor) -> None:
-        self.jobs: collections.deque[_Job] = collections.deque()
+        self.jobs: collections.deque[tuple[Any, Future[Any]]] = collections.deque()
         self._task, self._executor = task, executor
         self._pickled = b"" if isinstance(executor, ThreadPoolExecutor) else _pickled(task)
         self._key = hashlib.sha256(self._pickled).digest()
         self.is_large = len(self._pickled) > _SMALL_BYTES
 
     def add(self, item: Any) -> None:
-        self.jobs.append(_Job(item, self._submit(item, not self.is_large)))
+        self.jobs.append((item, self._submit(item, not self.is_large)))
 
     def take(self) -> Any:
         """The oldest job's result."""
         while True:
-            waiting = [job for job in self.jobs if not job.future.done() or self._is_unknown(job)]
-            if not waiting or waiting[0] is not self.jobs[0]:
-                return self._result(self.jobs.popleft().future)
-            for job in filter(self._is_unknown, waiting):
-                job.future = self._submit(job.item, True)
-            wait([job.future for job in waiting], return_when=FIRST_COMPLETED)
-
-    @staticmethod
-    def _is_unknown(job: _Job) -> bool:
-        future = job.future
-        succeeded = future.done() and not future.cancelled() and not future.exception()
-        return succeeded and isinstance(future.result(), _Unknown)
+            with self._blaming_workers():
+                _wait(self.jobs[0][1], self._executor)
+                if not _is_unknown(self.jobs[0][1]):
+                    return self.jobs.popleft()[1].result()
+            self.jobs = collections.deque(
+                (item, self._submit(item, True) if _is_unknown(future) else future)
+                for item, future in self.jobs
+            )
 
     def _submit(self, item: Any, with_task: bool) -> Future[Any]:
         # As one callable, because Dask would search arguments for tasks of its own.
         remote = functools.partial(_work, self._key, self._pickled if with_task else None)
-        try:
+        with self._blaming_workers():
             return self._executor.submit(functools.partial(remote if self._pickled else self._task, item))
-        except Exception as error:  # each kind of executor has its own
-            raise _failure(error) from error
 
-    def _result(self, future: Future[Any]) -> Any:
+    @contextmanager
+    def _blaming_workers(self) -> Iterator[None]:
         try:
-            return future.result()
-        except Exception as error:
+            yield
+        except Exception as error:  # each kind of executor has its own
             if isinstance(error, IntoneError) or not self._pickled:
                 raise
-            raise _failure(error) from error
+            raise IntoneError(
+                f"the workers failed ({type(error).__name__}: {str(error)[:300]}). "
+                "Check that they are running, with enough memory and this version of intone."
+            ) from error
+
+
+def _is_unknown(future: Future[Any]) -> bool:
+    succeeded = future.done() and not future.cancelled() and not future.exception()
+    return succeeded and isinstance(future.result(), _Unknown)
+
+
+def _wait(future: Future[Any], executor: Executor) -> None:
+    """A pool breaks when its workers die, but Dask keeps the tasks for new ones, which may never come."""
+    # Dask's executor has no public way to its client.
+    workers, idle = getattr(getattr(executor, "_client", None), "nthreads", None), 0
+    while not wait([future], timeout=1).done:
+        idle = idle + 1 if workers and not workers() else 0
+        if idle >= _PATIENCE_SECONDS:
+            raise IntoneError(
+                f"the Dask cluster has had no workers for {_PATIENCE_SECONDS} seconds. If they died, their "
+                "logs say why: often it is a lack of memory. Start workers with `dask worker`, and try again."
+            )
 
 
 def _pickled(task: Callable[[Any], Any]) -> bytes:
@@ -116,13 +127,6 @@ def _pickled(task: Callable[[Any], Any]) -> bytes:
         raise IntoneError(
             f"cannot send the work to other processes: {error}. Define functions at the top of a module."
         ) from None
-
-
-def _failure(error: Exception) -> IntoneError:
-    return IntoneError(
-        f"the workers failed ({type(error).__name__}: {str(error)[:300]}). "
-        "Check that they are running, with enough memory and this version of intone."
-    )
 
 
 def _work(key: bytes, pickled: bytes | None, item: Any) -> Any:
