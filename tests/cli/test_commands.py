@@ -133,6 +133,11 @@ def test_inspect_says_what_is_unsupported(cli, net):
     assert {x["operator"]: list(x["refused"]) for x in operators} == {"Det": ["odd"], "Relu": []}
 
 
+def test_inspect_names_a_model_of_another_format(cli):
+    Path("m.tflite").write_bytes(b"\x1c\0\0\0TFL3")
+    assert "but a TensorFlow Lite model" in cli("inspect m.tflite", 2)
+
+
 def test_verify(cli, folder, monkeypatch):
     assert cli("verify m.intone --json")["targets"]["portable"]
     (folder / "cut.intone").write_bytes((folder / "m.intone").read_bytes()[:-9])
@@ -163,8 +168,10 @@ def test_demo(cli):
         ("quantize m.onnx --data photos --shapes x=1,3,8,8 --mean 1,2", "3 channels"),
         ("quantize m.onnx --data photos -o m.onnx", "also reads it"),
         ("quantize m.onnx --data photos -o no/m.intone", "folder no does not exist"),
-        ("quantize m.intone --data photos -o other", "not an ONNX model"),
-        ("run m.onnx photos", "not a valid .intone file"),
+        ("quantize m.intone --data photos -o other", "not an ONNX model but one that intone made"),
+        ("run m.onnx photos", "another kind of file than .intone"),
+        ("verify photos/red/0.png", "another kind of file than .intone"),
+        ("inspect photos/red/0.png", "0.png is not an ONNX model. "),
         ("run m.intone photos --threads 0", "threads"),
         ("verify nothing.intone", "No such file"),
     ],

@@ -9,6 +9,7 @@ import typer
 from intone.cli import settings, text
 from intone.cli.app import Json, ModelFile, Probes, Saturate, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
+from intone.core.authorship import is_model
 from intone.core.files import check_writable
 from intone.errors import IntoneError, VerificationError
 from intone.export import Figures, Format, export
@@ -167,7 +168,7 @@ def inspect(
     """Show a model's layers and cost, or an ONNX file's operators. It says which are supported."""
     from intone.analysis.inspection import inspect_model, inspect_onnx
 
-    is_onnx = model.suffix.lower() == ".onnx"
+    is_onnx = not is_model(model)
     if shapes and (is_onnx or program):
         raise IntoneError("--shapes gives the cost of a .intone file, and does not go with --program.")
     if is_onnx:

@@ -12,11 +12,11 @@ _STAMP = re.compile(rf"\S+ {re.escape(_WORDS)}(\w+).*\n\n".encode())
 _COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}"}
 _HEAD_BYTES = 1 << 16
 
-MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)
+_MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)
 _UNSTAMPED = re.compile(
     rb"|".join(
         [
-            MODEL.pattern,
+            _MODEL.pattern,
             rb"\s*<!doctype html>.{,999}<title>intone: ",
             rb"\0asm.*\x06memory\x02\0\x05input\0.{1,3}\x06output\0.{1,3}\x03run\0",
             # As version 0.1 began its exports.
@@ -49,6 +49,14 @@ def stamp(path: Path) -> None:
         text.seek(0)
         file.write(comment)
         shutil.copyfileobj(text, file)
+
+
+def is_model(path: Path) -> bool:
+    """Whether it is named as a .intone file, or begins as one."""
+    if path.suffix.lower() == ".intone" or not path.is_file():
+        return path.suffix.lower() == ".intone"
+    with path.open("rb") as file:
+        return bool(_MODEL.match(file.read(_HEAD_BYTES)))
 
 
 def is_generated(path: Path) -> bool:

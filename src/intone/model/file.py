@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from intone.core import dims
+from intone.core.authorship import is_model
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.core.files import PathLike
 from intone.core.guards import Guard
 from intone.core.images import ImagePreparation
-from intone.errors import VerificationError
+from intone.errors import IntoneError, VerificationError
 from intone.ir import Interval, Origin, Program, Value, ops
 from intone.ir.value import fingerprint, require
 from intone.model import format as wire
@@ -174,10 +175,11 @@ def _array(tensors: Mapping[str, Array], kind: type[Array], item: Any) -> Array:
     return array.view(kind)
 
 
-def invalid(path: PathLike, error: Exception) -> VerificationError:
-    if Path(path).suffix.lower() == ".onnx":
-        return VerificationError(
-            f"{path} is not a valid .intone file. Make one from ONNX with `intone quantize`."
+def invalid(path: PathLike, error: Exception) -> IntoneError:
+    if not is_model(Path(path)):
+        return IntoneError(
+            f"{path} is another kind of file than .intone, and holds no intone program. "
+            "Make one from an ONNX model with `intone quantize`."
         )
     return VerificationError(
         f"{path} is not a valid .intone file: {error}. "

@@ -1,9 +1,11 @@
 """Small files that would take hours or terabytes, and files that are not what they should be."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import onnx
@@ -195,6 +197,53 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize(
+    ("place", "is_read"),
+    [
+        ("models--a--b/blobs/" + "b" * 64, True),
+        ("blobs/bb/" + "b" * 64, True),
+        ("blobs/se/secret", False),
+        ("models--a--other/blobs/" + "b" * 64, False),
+        ("models--a--b/refs/main", False),
+        ("token", False),
+    ],
+)
+def test_in_a_hub_cache_links_lead_only_to_blobs(net, tmp_path, place, is_read):
+    (folder := tmp_path / "models--a--b" / "snapshots" / "0123" / "onnx").mkdir(parents=True)
+    net.save(net.MatMul(net.input([1, 32]), weights := net.normal(32, 32)))
+    onnx.save(onnx.load(net.path), folder / "m.onnx", save_as_external_data=True, location="data")
+    for name, target in (("m.onnx", "models--a--b/blobs/" + "a" * 40), ("data", place)):
+        (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to((folder / name).rename(tmp_path / target))
+    if is_read:
+        (value,) = read_model(folder / "m.onnx").model.graph.initializers.values()
+        np.testing.assert_array_equal(value.const_value.numpy(), np.float32(weights))
+        blobs = tmp_path / place.partition("blobs")[0] / "blobs"
+        blobs.symlink_to(blobs.rename(tmp_path / "private"))
+    with pytest.raises(IntoneError, match="outside the model's folder"):
+        read_model(folder / "m.onnx")
+
+
+def test_the_default_domain_may_have_its_other_name(net):
+    net.save(net.Softmax(net.input([1, 3, 4]), axis=1))
+    samples = net.samples()
+    (expected,) = net.run(samples[0]).values()
+
+    def rename(model):
+        for holder in (*model.graph.node, *(x for x in model.opset_import if not x.domain)):
+            holder.domain = "ai.onnx"
+
+    rewritten(net, rename)
+    (got,) = intone.Session(intone.quantize(net.path, samples), backend="reference").run(samples[0]).values()
+    np.testing.assert_allclose(got, expected, atol=0.01)
+
+
+def zipped(name):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), "")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
     ("name", "content", "advice"),
     [
         (
@@ -202,7 +251,10 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path, monkeypatch, 
             b"\x1c\0\0\0TFL3",
             "tf2onnx.convert --tflite 'my net.tflite' --output 'my net.onnx'",
         ),
-        ("net.keras", b"PK\3\4", "load_model('net.keras').export('net.onnx', format='onnx')"),
+        ("net.keras", b"PK\3\4", "load_model('net.keras'); model(example_input); model.export('net.onnx'"),
+        ("net.pt2", b"PK\3\4", "torch.onnx.export(torch.export.load('net.pt2'), f='net.onnx')"),
+        ("net.pt", zipped("net/constants.pkl"), "torch.jit.load('net.pt')"),
+        ("net.pt", zipped("net/data.pkl"), "checkpoint"),
         ("net.H5", b"\x89HDF", "Keras"),
         ("net.pt", b"cbuiltins\nopen\n(S'opened'\nS'w'\ntR.", "torch.onnx.export"),
         ("saved_model.pb", b"\x08\x01", "--saved-model ."),

@@ -1,8 +1,12 @@
 """Reading an ONNX file and its external data, of which nothing is trusted."""
 
+import functools
 import logging
+import os
+import re
 import shlex
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -10,6 +14,7 @@ import onnx
 import onnx_ir
 from onnx_ir.passes import common
 
+from intone.core.authorship import is_model
 from intone.core.files import reading
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
@@ -17,24 +22,36 @@ from intone.importers.onnx import limits
 OLDEST_OPSET = 7
 _INITIALIZERS_APART = 4  # from this version of the format on, they need not be inputs too
 
-_TF2ONNX = "pip install tf2onnx, then: python -m tf2onnx.convert {flag} {source} --output {target}"
+_TF2ONNX = "pip install tensorflow tf2onnx, then: python -m tf2onnx.convert {flag} {source} --output {target}"
 _KERAS = (
     "a Keras model",
-    "pip install keras tensorflow tf2onnx, then in Python: "
-    "keras.saving.load_model({source_string}).export({target_string}, format='onnx')",
+    "pip install keras tensorflow tf2onnx, then in Python: model = keras.saving.load_model({source_string}); "
+    "model(example_input); model.export({target_string}, format='onnx')",
 )
 _PYTORCH = (
     "a PyTorch checkpoint, which is a pickle and is never loaded",
     "load it in PyTorch, then: torch.onnx.export(model.eval(), (example_input,), {target_string})",
 )
+_TORCHSCRIPT = (
+    "a TorchScript file",
+    "run in Python: torch.onnx.export(torch.jit.load({source_string}).eval(), (example_input,), "
+    "{target_string}, dynamo=False)",
+)
 _OTHER_FORMATS = {
     ".tflite": ("a TensorFlow Lite model", _TF2ONNX.replace("{flag}", "--tflite")),
     ".pb": ("a TensorFlow graph", _TF2ONNX.replace("{flag}", "--inputs IN:0 --outputs OUT:0 --graphdef")),
+    ".pt2": (
+        "an exported PyTorch program",
+        "run in Python: torch.onnx.export(torch.export.load({source_string}), f={target_string})",
+    ),
     **dict.fromkeys((".keras", ".h5", ".hdf5"), _KERAS),
-    **dict.fromkeys((".pt", ".pth", ".pt2", ".ckpt"), _PYTORCH),
+    **dict.fromkeys((".pt", ".pth", ".ckpt"), _PYTORCH),
 }
 _SAVED_MODEL = "a TensorFlow SavedModel", _TF2ONNX.replace("{flag}", "--saved-model")
 _LFS_POINTER = b"version https://git-lfs"
+_HASH = re.compile("[0-9a-f]{64}")
+
+Tensor = onnx_ir.TensorProtocol
 
 for _library in ("onnxscript", "onnx_ir"):  # they log what they cannot infer
     logging.getLogger(_library).setLevel(logging.CRITICAL)
@@ -65,10 +82,9 @@ def _opened(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
         _complete_opsets(path, model)
         for run in (common.RemoveInitializersFromInputsPass, common.InlinePass, common.TopologicalSortPass):
             run()(model)
-        tensors = list(_constants(model))
+        tensors = list(_replaced_constants(model, functools.partial(_located, path)))
         limits.check_constants(tensors)
-        files = {_external_file(path, x) for x in tensors if isinstance(x, onnx_ir.ExternalTensor)}
-    return model, files
+    return model, {Path(x.path) for x in tensors if isinstance(x, onnx_ir.ExternalTensor)}
 
 
 def files_of(path: Path | None) -> Iterator[Path]:
@@ -86,9 +102,17 @@ def _parsed(path: Path) -> onnx.ModelProto:
             data = file.read(None if path.is_file() else limits.MOST_FILE_BYTES)  # a device may never end
         if data.startswith(_LFS_POINTER):
             raise IntoneError(f"{path} only points to a model in Git LFS. Fetch it with: git lfs pull")
-        proto = onnx.load_model_from_string(data)
+        try:
+            proto = onnx.load_model_from_string(data)
+        except Exception:  # protobuf's own
+            if path.suffix.lower() == ".onnx":
+                raise
+            proto = onnx.ModelProto()  # a file of another kind is not a damaged one
     if not proto.graph.output:
-        raise IntoneError(f"{path} is not an ONNX model: it has no outputs. Export the model to ONNX.")
+        raise IntoneError(f"{path} is not an ONNX model. Export the model to ONNX, and give that file.")
+    for holder in (proto, *proto.functions):
+        for opset in holder.opset_import:
+            opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
     return proto
 
 
@@ -96,14 +120,29 @@ def _refuse_other_formats(path: Path) -> None:
     folder = path.parent if path.name == "saved_model.pb" else path
     if (folder / "saved_model.pb").is_file():
         source, (kind, recipe) = folder, _SAVED_MODEL
-    elif path.suffix.lower() in _OTHER_FORMATS and path.is_file():
+    elif not path.is_file():
+        return
+    elif _is_torchscript(path):
+        source, (kind, recipe) = path, _TORCHSCRIPT
+    elif path.suffix.lower() in _OTHER_FORMATS:
         source, (kind, recipe) = path, _OTHER_FORMATS[path.suffix.lower()]
+    elif is_model(path):
+        raise IntoneError(
+            f"{path} is not an ONNX model but one that intone made. Give the original."
+        ) from None
     else:
         return
     names = {"source": str(source), "target": str(source.parent / f"{source.stem or 'model'}.onnx")}
     quoted = {key: shlex.quote(name) for key, name in names.items()}
     command = recipe.format(**quoted, **{f"{key}_string": repr(name) for key, name in names.items()})
     raise IntoneError(f"{path} is not an ONNX model but {kind}. To convert it, {command}") from None
+
+
+def _is_torchscript(path: Path) -> bool:
+    """Its suffix is that of a checkpoint."""
+    with suppress(zipfile.BadZipFile, ValueError, NotImplementedError), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+    return False
 
 
 def _complete_opsets(path: Path, model: onnx_ir.Model) -> None:
@@ -115,21 +154,32 @@ def _complete_opsets(path: Path, model: onnx_ir.Model) -> None:
         model.opset_imports.setdefault(node.domain, 1 if node.domain else opset)
 
 
-def _constants(model: onnx_ir.Model) -> Iterator[onnx_ir.TensorProtocol]:
+def _replaced_constants(model: onnx_ir.Model, replace: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
     for graph in model.graphs():
-        yield from (x.const_value for x in graph.initializers.values() if x.const_value is not None)
-        for attribute in (own for node in graph for own in node.attributes.values() if not own.is_ref()):
-            if attribute.type == onnx_ir.AttributeType.TENSOR:
-                yield attribute.as_tensor()
-            elif attribute.type == onnx_ir.AttributeType.TENSORS:
-                yield from attribute.as_tensors()
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.const_value = tensor = replace(value.const_value)
+                yield tensor
+        for node in graph:
+            for attribute in [x for x in node.attributes.values() if not x.is_ref()]:
+                if attribute.type == onnx_ir.AttributeType.TENSOR:
+                    node.attributes.add(
+                        onnx_ir.AttrTensor(attribute.name, tensor := replace(attribute.as_tensor()))
+                    )
+                    yield tensor
+                elif attribute.type == onnx_ir.AttributeType.TENSORS:
+                    tensors = list(map(replace, attribute.as_tensors()))
+                    node.attributes.add(onnx_ir.AttrTensors(attribute.name, tensors))
+                    yield from tensors
 
 
-def _external_file(path: Path, tensor: onnx_ir.ExternalTensor) -> Path:
-    """Which must lie in the model's folder, or a model could copy any file into its quantized weights."""
-    tensor.base_dir = folder = path.parent.resolve()
+def _located(path: Path, tensor: Tensor) -> Tensor:
+    """With the real file of its external data, which onnx-ir would not follow a link to."""
+    if not isinstance(tensor, onnx_ir.ExternalTensor):
+        return tensor
     file = path.parent / tensor.location
-    if Path(tensor.location).is_absolute() or not file.resolve().is_relative_to(folder):
+    real, name = file.resolve(), Path(os.path.normpath(tensor.location))
+    if name.is_absolute() or ".." in name.parts or not _belongs(real, path.parent.resolve()):
         raise IntoneError(
             f"{path} keeps its weights in {tensor.location}, which lies or links outside the model's folder "
             "and is not read. Copy the model and its weights into one folder."
@@ -138,7 +188,22 @@ def _external_file(path: Path, tensor: onnx_ir.ExternalTensor) -> Path:
         raise IntoneError(f"{path} keeps its weights in {file}, which is missing. Put it beside the model.")
     if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise IntoneError(f'{file} ends before the weights "{tensor.name}" of {path} do. Copy it again.')
-    return file
+    place = real.name, tensor.offset, tensor.length, tensor.dtype
+    return onnx_ir.ExternalTensor(*place, shape=tensor.shape, name=tensor.name, base_dir=real.parent)
+
+
+def _belongs(file: Path, folder: Path) -> bool:
+    """A model that could name any file could copy it into its quantized weights. Both paths are resolved.
+
+    In Hugging Face's cache, CACHE/REPOSITORY/snapshots/REVISION holds links into REPOSITORY/blobs, which may
+    link on to CACHE/blobs. Where `blobs` is itself a link, no resolved path lies in it.
+    """
+    repositories = (parent.parent for parent in folder.parents if parent.name == "snapshots")
+    return file.is_relative_to(folder) or any(
+        file.parent == repository / "blobs"
+        or (file.parent == repository.parent / "blobs" / file.name[:2] and _HASH.fullmatch(file.name))
+        for repository in repositories
+    )
 
 
 def reading_onnx(path: Path, problem: str = "is malformed") -> AbstractContextManager[None]:
