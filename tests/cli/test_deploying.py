@@ -67,10 +67,11 @@ def test_export_explains_mistakes(cli, flags, message):
     assert not Path("out").exists()
 
 
-def test_exporting_c_and_tracing_import_no_onnx(cli):
+def test_help_exporting_c_and_tracing_import_no_onnx(cli):
     script = (
         "import sys\nfrom intone.cli import main\n"
-        "for line in ('export cnn.intone --to c -o out', 'run cnn.intone x.npy --digest --trace t'):\n"
+        "for line in ('tune --help', 'export cnn.intone --to c -o out',\n"
+        "             'run cnn.intone x.npy --digest --trace t'):\n"
         "    try: main(line.split())\n    except SystemExit as end: assert not end.code\n"
         "assert not {'onnx', 'onnxruntime'} & set(sys.modules)"
     )

@@ -24,6 +24,9 @@ from support.networks import residual_network
         ({"std": [1, 0, 1]}, "positive"),
         ({"inputs": {"x": {"range": (-1e308, 1e308)}}}, "two numbers"),
         ({"resize": "zoom"}, "'crop', 'stretch', 'letterbox'"),
+        ({"shapes": {"x": {1, 3}}}, "a list of positive sizes"),
+        ({"momentum": float("nan")}, "a number over 0 and at most 1"),
+        ({"statistics": 3}, "the path of a file"),
         ({"layers": ["stem"]}, "table"),
         (
             {"layers": {"stem": {"output_bits": 8}}},

@@ -1,25 +1,55 @@
-"""Flags and a TOML file as the keyword arguments of `quantize`, which checks them."""
+"""The flags of the options, and those flags and a TOML file as the keyword arguments of `quantize`."""
 
+import inspect
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import Field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
 
 import webencodings
 
 from intone.core.files import check_writable
 from intone.errors import IntoneError
+from intone.quantization.options import FIELDS, type_of
 
-_TABLES = ("shapes", "inputs", "layers", "state")
-_PATHS = ("statistics", "tail")
+_TABLES = [name for name, option in FIELDS.items() if get_origin(option.type) is Mapping]
+_PATHS = [name for name, option in FIELDS.items() if Path in get_args(type_of(option))]
+_OPPOSITES = {"bgr": ["--bgr/--rgb"]}
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give it a flag for each option in place of its `**flags`, for Typer to see."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    parameters += map(_flag, FIELDS.values())
+    command.__dict__["__signature__"] = inspect.Signature(parameters)
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def _flag(option: Field[Any]) -> inspect.Parameter:
+    """It takes text, so that a wrong value gets the same message as in Python."""
+    kind, default, words = type_of(option), option.metadata["default"], option.metadata["help"]
+    if isinstance(default, bool):
+        words += f" Default: {'yes' if default else 'no'}."
+    elif isinstance(default, str | float):
+        words += f" Default: {default}."
+    metavar = option.metadata["metavar"] or "|".join(map(str, get_args(kind))) or None
+    flag = typer.Option(*_OPPOSITES.get(option.name, ()), metavar=metavar, help=words)
+    taken: Any = bool if kind is bool else list[str] if option.name in _TABLES else str
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[taken | None, flag]
+    )
 
 
 def combined(config: Path | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     options = _underscored(_read(config)) if config else {}
     for name in ("inputs", "layers"):
         if isinstance(options.get(name), dict):
-            options[name] = {key: _underscored(own) for key, own in options[name].items()}
+            options[name] = {key: _underscored(table) for key, table in options[name].items()}
     for name, given in flags.items():
         if name in _TABLES:
             for entry in given or ():

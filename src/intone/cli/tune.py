@@ -1,8 +1,6 @@
 """The command `tune`, which has the flags of `quantize` too."""
 
-import inspect
 import logging
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,20 +9,10 @@ import typer
 from intone.cli import settings, text
 from intone.cli.app import DATA_HELP, Json, app, output_path
 from intone.cli.cluster import Scheduler, connected
-from intone.cli.quantize import OWN, quantize
-
-
-def _with_options_of_quantize(command: Callable[..., None]) -> Callable[..., None]:
-    """In place of its `**flags`, for Typer to see."""
-    *own, _ = inspect.signature(command).parameters.values()
-    own += (flag for name, flag in inspect.signature(quantize).parameters.items() if name not in OWN)
-    command.__dict__["__signature__"] = inspect.Signature(own)
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in own}
-    return command
 
 
 @app.command()
-@_with_options_of_quantize
+@settings.with_options
 def tune(
     model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
     data: Annotated[
@@ -67,5 +55,5 @@ def tune(
     tuned.outcome.save_tail()
     tuned.model.save(output)
     tuned.save_config(save_config)
-    text.show(tuned, lambda own: text.tuning(own, output, save_config), json)
+    text.show(tuned, lambda result: text.tuning(result, output, save_config), json)
     raise typer.Exit(not tuned.met)

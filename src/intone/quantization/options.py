@@ -1,184 +1,86 @@
-"""The options of `quantize`, and their checks."""
+"""The options of `quantize`, each with its type, its default and its help. The flags are made from these."""
 
 import dataclasses
 import os
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
+import msgspec
 import numpy as np
+from msgspec import Meta
 
 from intone.core.images import ImagePreparation, Resize
-from intone.errors import IntoneError, suggestion
-from intone.graph.passes.sentence_embedding import Pooling
+from intone.errors import IntoneError, naming, suggestion
 
+Bits = Literal[2, 3, 4, 5, 6, 7, 8, 16]
 Scheme = Literal["symmetric", "affine"]
 Calibrator = Literal["mse", "minmax", "moving-average", "percentile", "entropy", "sigma"]
 RequantizeMode = Literal["narrow", "wide", "shift"]
-BITS = (2, 3, 4, 5, 6, 7, 8, 16)
+BITS = get_args(Bits)
 
 _LARGEST = 1e30  # leaves room within float32
 
-Parser = Callable[[Any], Any]
+# A description says what a value must be. A Literal and a bool need none.
+_Number = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+_Count = Annotated[int, Meta(gt=0)]
+_Numbers = Annotated[
+    tuple[_Number, ...], Meta(min_length=1, description="a number, or a list with one for each channel")
+]
+_PositiveNumbers = Annotated[
+    tuple[Annotated[float, Meta(ge=1 / _LARGEST, le=_LARGEST)], ...],
+    Meta(min_length=1, description="a positive number, or a list with one for each channel"),
+]
+_Range = Annotated[tuple[_Number, _Number], Meta(description="two numbers, the lower one first")]
+_Layout = Annotated[
+    str,
+    Meta(
+        pattern=r"(?i)^[NCDHW]+\Z",
+        description="the letters of the axes in order, such as 'HWC', 'NHWC' or 'CHW'",
+    ),
+]
+_Granularity = Annotated[
+    Literal["channel", "tensor"] | _Count,
+    Meta(description="'channel', 'tensor', or the number of input channels in a slice"),
+]
+_Shape = Annotated[
+    tuple[_Count | Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*(<=[1-9]\d*)?\Z")], ...],
+    Meta(
+        description="a list of positive sizes or names, such as [1, 3, 224, 224] or ['batch', 'tokens<=512']"
+    ),
+]
+_Input = Annotated[str, Meta(description="the name of an input")]
+_Tensors = Annotated[tuple[str, ...], Meta(description="the name of a tensor, or a list of such names")]
+_Overrides = Mapping[str, Any]  # some of the fields of LayerOptions
+_File = Annotated[Path, Meta(description="the path of a file")]
 
 
-class _WrongValueError(Exception):
-    """Says what the right values are."""
-
-
-def _option(default: Any, parse: Parser) -> Any:
-    return field(default_factory=lambda: default, metadata={"parse": parse})
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's numbers and arrays as Python's."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-
-
-def _one_of(*choices: Any) -> Parser:
-    def parse(value: Any) -> Any:
-        if not any(type(value) is type(choice) and value == choice for choice in choices):
-            raise _WrongValueError(f"one of {', '.join(map(repr, choices))}")
-        return value
-
-    return parse
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) <= _LARGEST
-
-
-def _between(low: float, high: float) -> Parser:
-    def parse(value: Any) -> float:
-        if not (_is_number(value) and low < value <= high):
-            raise _WrongValueError(f"a number over {low} and at most {high}")
-        return float(value)
-
-    return parse
-
-
-def _numbers(value: Any) -> tuple[float, ...]:
-    numbers = [_plain(item) for item in value] if isinstance(value, list | tuple) else [value]
-    if not numbers or not all(map(_is_number, numbers)):
-        raise _WrongValueError("a number, or a list with one for each channel")
-    return tuple(map(float, numbers))
-
-
-def _positive_numbers(value: Any) -> tuple[float, ...]:
-    if min(_numbers(value)) < 1 / _LARGEST:
-        raise _WrongValueError("a positive number, or a list with one for each channel")
-    return _numbers(value)
-
-
-def _range(value: Any) -> tuple[float, ...]:
-    pair = [_plain(item) for item in value] if isinstance(value, list | tuple) else []
-    if len(pair) != 2 or not all(map(_is_number, pair)) or pair[0] >= pair[1]:
-        raise _WrongValueError("two numbers, the lower one first")
-    return _numbers(pair)
-
-
-def _granularity(value: Any) -> Any:
-    if value not in ("channel", "tensor") and not (type(value) is int and value > 0):
-        raise _WrongValueError("'channel', 'tensor', or the number of input channels in a slice")
-    return value
-
-
-def _code_type(value: Any) -> Any:
-    named = np.dtype(value).name if isinstance(value, type | np.dtype) else value
-    return _one_of("uint8", "int8", "uint16", "int16")(named)
-
-
-def _layout(value: Any) -> str:
-    if not (isinstance(value, str) and re.fullmatch("[NCDHW]+", value.upper())):
-        raise _WrongValueError("the letters of the axes in order, such as 'HWC', 'NHWC' or 'CHW'")
-    return value.upper()
-
-
-def _shape(value: Any) -> tuple[int | str, ...]:
-    sizes: list[Any] = [_plain(item) for item in value] if isinstance(value, list | tuple) else [None]
-    named = re.compile(r"[A-Za-z_]\w*(<=[1-9]\d*)?")
-    if not all(named.fullmatch(n) if isinstance(n, str) else type(n) is int and n > 0 for n in sizes):
-        raise _WrongValueError(
-            "a list of positive sizes or names, such as [1, 3, 224, 224] or ['batch', 'tokens<=512']"
-        )
-    return tuple(sizes)
-
-
-def _path(value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise _WrongValueError("the path of a file")
-    return Path(value)
-
-
-def _name(value: Any) -> str:
-    if not isinstance(value, str):
-        raise _WrongValueError("the name of an input")
-    return value
-
-
-def _tensors(value: Any) -> tuple[str, ...]:
-    """Exporters also name tensors by numbers."""
-    names = [value] if isinstance(value, str | int) else value
-    if not (isinstance(names, list | tuple) and all(type(name) in (str, int) for name in names)):
-        raise _WrongValueError("the name of a tensor, or a list of such names")
-    return tuple(map(str, names))
-
-
-def _table(parse: Parser) -> Parser:
-    def parse_all(value: Any) -> dict[str, Any]:
-        if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
-            raise _WrongValueError("a table whose keys are names")
-        return {key: _checked(f'"{key}"', parse, item) for key, item in value.items()}
-
-    return parse_all
-
-
-def _checked(name: str, parse: Parser, value: Any) -> Any:
-    try:
-        return parse(_plain(value))
-    except _WrongValueError as error:
-        raise IntoneError(f"{name} cannot be {value!r}: it must be {error}.") from None
-    except IntoneError as error:
-        raise IntoneError(f"{name}: {error}") from None
-
-
-def _parsers(kind: Any) -> dict[str, Parser]:
-    return {f.name: f.metadata["parse"] for f in dataclasses.fields(kind) if f.metadata}
-
-
-def _parsed(kind: Any, given: Any, others: Collection[str] = ()) -> dict[str, Any]:
-    """The entries of `given` that are fields of `kind`, checked. None stands for the default."""
-    parsers = _parsers(kind)
-    known = sorted([*parsers, *others])
-    if not isinstance(given, Mapping):
-        raise _WrongValueError(f"a table with any of {', '.join(known)}")
-    for name in given:
-        if name not in known:
-            raise IntoneError(f'there is no option "{name}".{suggestion(name, known)}')
-    wanted = {name: value for name, value in given.items() if name in parsers and value is not None}
-    return {name: _checked(name, parsers[name], value) for name, value in wanted.items()}
+def _option(default: Any, metavar: str, help: str) -> Any:
+    """A field that is also a flag. Without a `metavar`, the flag lists the choices."""
+    return field(
+        default_factory=lambda: default, metadata={"default": default, "metavar": metavar, "help": help}
+    )
 
 
 @dataclass(frozen=True)
 class _ImageOptions:
-    mean: tuple[float, ...] = _option((0.0,), _numbers)
-    std: tuple[float, ...] = _option((1.0,), _positive_numbers)
-    bgr: bool = _option(False, _one_of(True, False))
-    resize: Resize = _option("crop", _one_of(*get_args(Resize)))
+    mean: _Numbers = _option((0.0,), "R,G,B", "Subtracted from a photo's pixels, on a 0..1 scale.")
+    std: _PositiveNumbers = _option((1.0,), "R,G,B", "Then divides them.")
+    bgr: bool = _option(False, "", "Whether the model takes blue first.")
+    resize: Resize = _option("crop", "", "How a photo gets its size.")
 
 
 @dataclass(frozen=True)
 class InputOptions:
     """An input's range, or the form in which a device has it."""
 
-    range: tuple[float, float] | None = _option(None, _range)
-    dtype: str | None = _option(None, _code_type)
-    scale: tuple[float, ...] | None = _option(None, _positive_numbers)
-    zero_point: tuple[float, ...] | None = _option(None, _numbers)
-    layout: str | None = _option(None, _layout)
+    range: _Range | None = None
+    dtype: Literal["uint8", "int8", "uint16", "int16"] | None = None
+    scale: _PositiveNumbers | None = None
+    zero_point: _Numbers | None = None
+    layout: _Layout | None = None
 
     def __post_init__(self) -> None:
         if self.scale and self.range:
@@ -195,39 +97,53 @@ class InputOptions:
 class LayerOptions:
     """What can differ from layer to layer. Activation options hold for what the layer reads."""
 
-    weight_bits: int | None = _option(None, _one_of(*BITS))
-    activation_bits: int | None = _option(None, _one_of(*BITS))
-    weight_scheme: Scheme = _option("symmetric", _one_of(*get_args(Scheme)))
-    activation_scheme: Scheme = _option("affine", _one_of(*get_args(Scheme)))
-    granularity: Literal["channel", "tensor"] | int = _option("channel", _granularity)
-    calibrator: Calibrator = _option("mse", _one_of(*get_args(Calibrator)))
-    percentile: float = _option(99.99, _between(50, 100))
-    sigma_lambda: float = _option(8.0, _between(0, 1000))
-    momentum: float = _option(0.9, _between(0, 1))
-    balance: bool = _option(True, _one_of(True, False))
-    rounding: Literal["gptq", "nearest"] = _option("gptq", _one_of("gptq", "nearest"))
-    bias_correction: Literal["iterative", "regular", "none"] = _option(
-        "iterative", _one_of("iterative", "regular", "none")
+    weight_bits: Bits | None = _option(None, "2..8|16", "Default: 8, and 16 where 8 measurably fails.")
+    activation_bits: Bits | None = _option(
+        None, "2..8|16", "Of the values between layers. Default: likewise."
     )
-    requantize: RequantizeMode = _option("narrow", _one_of(*get_args(RequantizeMode)))
+    weight_scheme: Scheme = _option("symmetric", "", "Affine lets a range of weights lie off centre.")
+    activation_scheme: Scheme = _option("affine", "", "Likewise, for the values between layers.")
+    granularity: _Granularity = _option(
+        "channel", "channel|tensor|N", "What shares a scale; N is a group of input channels."
+    )
+    calibrator: Calibrator = _option("mse", "", "How a range is chosen from the samples.")
+    percentile: Annotated[float, Meta(gt=50, le=100)] = _option(99.99, "P", "For the calibrator percentile.")
+    sigma_lambda: Annotated[float, Meta(gt=0, le=1000)] = _option(
+        8.0, "L", "For the calibrator sigma: standard deviations."
+    )
+    momentum: Annotated[float, Meta(gt=0, le=1)] = _option(0.9, "M", "For the calibrator moving-average.")
+    balance: bool = _option(True, "", "Give each channel between layers a scale of its own.")
+    rounding: Literal["gptq", "nearest"] = _option("gptq", "", "Of weights; gptq makes their errors cancel.")
+    bias_correction: Literal["iterative", "regular", "none"] = _option(
+        "iterative", "", "How biases make up for the mean error."
+    )
+    requantize: RequantizeMode = _option("narrow", "", "Rescale sums in 32 bits, in 64, or by a shift alone.")
 
 
 @dataclass(frozen=True)
 class Options:
     everywhere: LayerOptions = field(default_factory=LayerOptions)
     images: ImagePreparation | None = None  # None: no option about photos was given
-    shapes: Mapping[str, tuple[int | str, ...]] = _option({}, _table(_shape))
-    inputs: Mapping[str, InputOptions] = _option(
-        {}, _table(lambda given: InputOptions(**_parsed(InputOptions, given)))
+    shapes: Mapping[str, _Shape] = _option(
+        {}, "INPUT=1,3,224,224", "Sizes that the model leaves open; or 'INPUT=batch,tokens<=512'."
     )
-    state: Mapping[str, str] = _option({}, _table(_name))
-    pooling: Pooling | None = _option(None, _one_of(*get_args(Pooling)))
-    normalize: bool = _option(False, _one_of(True, False))
-    statistics: Path | None = _option(None, _path)
-    cut: tuple[str, ...] = _option((), _tensors)
-    tail: Path | None = _option(None, _path)
-    output_bits: int | None = _option(None, _one_of(8, 16, 32))
-    layers: Mapping[str, Mapping[str, Any]] = _option({}, _table(lambda given: _parsed(LayerOptions, given)))
+    inputs: Mapping[str, InputOptions] = _option(
+        {}, "INPUT:KEY=VALUE,...", "Its range, or a device's dtype, scale, zero_point and layout."
+    )
+    state: Mapping[str, _Input] = _option(
+        {}, "OUTPUT=INPUT", "An output that is fed back, and so shares the input's scale."
+    )
+    pooling: Literal["mean", "cls"] | None = _option(
+        None, "", "Append a sentence embedding, made from the token vectors."
+    )
+    normalize: bool = _option(False, "", "Give that embedding the length 1.")
+    statistics: _File | None = _option(None, "FILE", "Keep the float model's statistics here, or reuse them.")
+    cut: _Tensors = _option((), "TENSOR,...", "Quantize only up to these tensors.")
+    tail: _File | None = _option(None, "TAIL.onnx", "Write what follows the cut here, in float.")
+    output_bits: Literal[8, 16, 32] | None = _option(None, "", "Default: as many as cost nothing.")
+    layers: Mapping[str, _Overrides] = _option(
+        {}, "GLOB:KEY=VALUE,...", "Options for some nodes or operators."
+    )
 
     def __post_init__(self) -> None:
         if self.tail and not self.cut:
@@ -238,22 +154,96 @@ class Options:
     @staticmethod
     def parse(given: Mapping[str, Any]) -> "Options":
         """From the keyword arguments of `quantize`."""
-        known = [name for kind in (Options, LayerOptions, _ImageOptions) for name in _parsers(kind)]
-        images = _parsed(_ImageOptions, given, known)
+        images = _parsed(_ImageOptions, given, FIELDS)
         return Options(
-            everywhere=LayerOptions(**_parsed(LayerOptions, given, known)),
+            everywhere=LayerOptions(**_parsed(LayerOptions, given, FIELDS)),
             images=ImagePreparation(**images) if images else None,
-            **_parsed(Options, given, known),
+            **_parsed(Options, given, FIELDS),
         )
 
     def overrides(self, names: Sequence[str]) -> dict[str, Any]:
         """What `layers` sets for a layer that goes by these names. A later pattern wins."""
-        matching = (own for pattern, own in self.layers.items() if matches(pattern, names))
-        return {option: value for own in matching for option, value in own.items()}
+        matching = (table for pattern, table in self.layers.items() if matches(pattern, names))
+        return {option: value for table in matching for option, value in table.items()}
 
     def for_layer(self, names: Sequence[str]) -> LayerOptions:
         return dataclasses.replace(self.everywhere, **self.overrides(names))
 
 
+def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {x.name: x for x in dataclasses.fields(kind) if x.metadata or kind is InputOptions}
+
+
+FIELDS = _fields(_ImageOptions) | _fields(Options) | _fields(LayerOptions)
+
+
 def matches(pattern: str, names: Sequence[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def plain(item: Any) -> Any:
+    """With NumPy's values and types, paths and tuples as TOML would have them, and without unset entries."""
+    if isinstance(item, Mapping):
+        return {key: plain(value) for key, value in item.items() if value is not None}
+    if isinstance(item, list | tuple):
+        return list(map(plain, item))
+    if isinstance(item, np.dtype) or (isinstance(item, type) and issubclass(item, np.number)):
+        return np.dtype(item).name
+    if isinstance(item, os.PathLike):
+        return os.fspath(item)
+    return item.tolist() if isinstance(item, np.ndarray | np.generic) else item
+
+
+def type_of(option: dataclasses.Field[Any]) -> Any:
+    """Without the None that stands for a default."""
+    parts = get_args(option.type)
+    return parts[0] if type(None) in parts else option.type
+
+
+def _parsed(kind: Any, given: Mapping[Any, Any], others: Collection[str] = ()) -> dict[str, Any]:
+    """The entries of `given` that are fields of `kind`, checked. None stands for the default."""
+    fields = _fields(kind)
+    for name in given:
+        if name not in fields and name not in others:
+            raise IntoneError(f'there is no option "{name}".{suggestion(name, sorted({*fields, *others}))}')
+    wanted = {name: value for name, value in given.items() if name in fields and value is not None}
+    return {name: _checked(name, type_of(fields[name]), value) for name, value in wanted.items()}
+
+
+def _checked(name: str, kind: Any, value: Any) -> Any:
+    """Tables are walked here, so that an error names its entry."""
+    record = InputOptions if kind is InputOptions else LayerOptions if kind == _Overrides else None
+    try:
+        if not record and get_origin(kind) is not Mapping:
+            return _converted(value, kind)
+        table = msgspec.convert(value, dict[str, Any])
+    except (ValueError, OverflowError):
+        rule = f"a table with any of {', '.join(sorted(_fields(record)))}" if record else _rule(kind)
+        raise IntoneError(f"{name} cannot be {value!r}: it must be {rule}.") from None
+    with naming(name):
+        if record:
+            return (
+                InputOptions(**_parsed(record, table)) if record is InputOptions else _parsed(record, table)
+            )
+        return {key: _checked(f'"{key}"', get_args(kind)[1], item) for key, item in table.items()}
+
+
+def _converted(given: Any, kind: Any) -> Any:
+    value = plain(given)
+    if kind in (_Numbers, _PositiveNumbers, _Tensors) and not isinstance(value, list):
+        value = [value]
+    if kind == _Tensors:  # exporters also name tensors by numbers
+        value = [str(name) if type(name) is int else name for name in value]
+    value = msgspec.convert(value, kind, dec_hook=lambda _, path: Path(path))
+    if isinstance(given, Set) or (kind == _Range and value[0] >= value[1]):  # a set has no order
+        raise ValueError
+    return value.upper() if kind == _Layout else value
+
+
+def _rule(kind: Any) -> str:
+    if get_origin(kind) is Mapping:
+        return "a table whose keys are names"
+    if get_origin(kind) is Annotated:
+        limits = get_args(kind)[1]
+        return str(limits.description or f"a number over {limits.gt} and at most {limits.le}")
+    return f"one of {', '.join(map(repr, get_args(kind) or (True, False)))}"
