@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from intone.core.bits import pack_bits
 from intone.core.channels import Array, Ints
 from intone.ir import Interval
 from intone.ir.value import check_shape, require
@@ -64,6 +65,5 @@ def pack(array: Array) -> Packed | None:
     size, bits, base = min(map(form, (every, every[1:], every[:-1])), key=lambda candidate: candidate[0])
     if size + _WORTH_PACKING > array.nbytes:
         return None
-    rest = ((array.astype(np.int32) - base) // step).astype("<u2").reshape(-1, 1)
-    planes = np.unpackbits(rest.view(np.uint8), axis=1, count=bits, bitorder="little")
-    return Packed(array.shape, bits, base, np.packbits(planes, bitorder="little"), step)
+    fields = (array.astype(np.int32) - base) // step
+    return Packed(array.shape, bits, base, pack_bits(fields.ravel(), bits), step)
