@@ -61,7 +61,7 @@ def cell(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
-    """Read from a command's annotations, since Typer's own objects change from one version to the next."""
+    """Read from a command's annotations, since Typer's parameter objects change from one version to the next."""
 
     name: str
     kind: Any
@@ -70,11 +70,11 @@ class Parameter:
 
     @staticmethod
     def all_of(function: Any) -> Iterator["Parameter"]:
-        for own in inspect.signature(function, eval_str=True).parameters.values():
-            if typing.get_origin(own.annotation) is typing.Annotated:
-                kind, info = typing.get_args(own.annotation)
+        for parameter in inspect.signature(function, eval_str=True).parameters.values():
+            if typing.get_origin(parameter.annotation) is typing.Annotated:
+                kind, info = typing.get_args(parameter.annotation)
                 kind = typing.get_args(kind)[0] if type(None) in typing.get_args(kind) else kind
-                yield Parameter(own.name, kind, info, own.default is own.empty)
+                yield Parameter(parameter.name, kind, info, parameter.default is parameter.empty)
 
     @property
     def is_argument(self) -> bool:
@@ -82,7 +82,7 @@ class Parameter:
 
     @property
     def flags(self) -> list[str]:
-        given = [own for own in (self.info.default, *self.info.param_decls) if isinstance(own, str)]
+        given = [flag for flag in (self.info.default, *self.info.param_decls) if isinstance(flag, str)]
         dashed = self.name.replace("_", "-")
         return given or [f"--{dashed}/--no-{dashed}" if self.kind is bool else f"--{dashed}"]
 
@@ -100,16 +100,18 @@ class Parameter:
     @property
     def meaning(self) -> str:
         repeats = typing.get_origin(self.kind) is list and not self.is_argument
-        return (self.info.help or "") + " May be repeated." * repeats
+        return (self.info.help or "") + (" May be repeated." if repeats else "")
 
 
 def command_section(name: str, function: Any) -> Iterator[str]:
     parameters = list(Parameter.all_of(function))
-    needed = [own.usage(every_flag=False) for own in parameters if own.is_required]
+    needed = [parameter.usage(every_flag=False) for parameter in parameters if parameter.is_required]
     yield from (f"### intone {name}", "", f"    {' '.join(['intone', name, *needed])} [OPTIONS]", "")
     yield from (inspect.cleandoc(function.__doc__), "", "| argument | meaning |", "|---|---|")
-    for own in (own for own in parameters if own.meaning or not own.is_argument):
-        yield f"| `{cell(own.usage(every_flag=True))}` | {cell(own.meaning)} |"
+    for parameter in (
+        parameter for parameter in parameters if parameter.meaning or not parameter.is_argument
+    ):
+        yield f"| `{cell(parameter.usage(every_flag=True))}` | {cell(parameter.meaning)} |"
     yield ""
 
 
@@ -121,15 +123,15 @@ def signature(name: str, function: Any) -> str:
     """As the source spells it, which does not change with Python's version."""
     definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(definition, ast.FunctionDef)
-    sources = {own.arg: own.annotation for own in ast.walk(definition.args) if isinstance(own, ast.arg)}
+    sources = {node.arg: node.annotation for node in ast.walk(definition.args) if isinstance(node, ast.arg)}
     parameters = []
-    for own in inspect.signature(function).parameters.values():
-        if own.kind is own.KEYWORD_ONLY and not any(text.startswith("*") for text in parameters):
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(text.startswith("*") for text in parameters):
             parameters.append("*")
-        if annotation := sources[own.name]:
-            stars = "*" * (own.kind is own.VAR_POSITIONAL) + "**" * (own.kind is own.VAR_KEYWORD)
-            default = "" if own.default is own.empty else f" = {own.default!r}"
-            parameters.append(f"{stars}{own.name}: {spelled(annotation)}{default}")
+        if annotation := sources[parameter.name]:
+            stars = {parameter.VAR_POSITIONAL: "*", parameter.VAR_KEYWORD: "**"}.get(parameter.kind, "")
+            default = "" if parameter.default is parameter.empty else f" = {parameter.default!r}"
+            parameters.append(f"{stars}{parameter.name}: {spelled(annotation)}{default}")
     gives = f" -> {spelled(definition.returns)}".removesuffix(" -> None") if definition.returns else ""
     line = f"{name}({', '.join(parameters)}){gives}"
     if len(line) > WIDTH:
@@ -147,13 +149,13 @@ def entry(title: str, function: Any, documented: Any) -> Iterator[str]:
 
 
 def python_section(name: str) -> Iterator[str]:
-    own = getattr(intone, name)
-    if not inspect.isclass(own):
-        yield from entry(f"intone.{name}", own, own)
+    public = getattr(intone, name)
+    if not inspect.isclass(public):
+        yield from entry(f"intone.{name}", public, public)
         return
-    is_made_by_callers = "__init__" in vars(own) and not dataclasses.is_dataclass(own)
-    yield from entry(f"intone.{name}", is_made_by_callers and own.__init__, own)
-    for member, function in vars(own).items():
+    is_made_by_callers = "__init__" in vars(public) and not dataclasses.is_dataclass(public)
+    yield from entry(f"intone.{name}", is_made_by_callers and public.__init__, public)
+    for member, function in vars(public).items():
         if inspect.isfunction(function) and not member.startswith("_"):
             yield from entry(f"{name}.{member}", function, function)
 
@@ -163,14 +165,16 @@ def record_section(record: type) -> Iterator[str]:
     definition = ast.parse("\n".join(lines)).body[0]
     assert isinstance(definition, ast.ClassDef)
     yield from (f"### {record.__name__}", "", "| field | type | note |", "|---|---|---|")
-    for field in (own for own in definition.body if isinstance(own, ast.AnnAssign)):
+    for field in (node for node in definition.body if isinstance(node, ast.AnnAssign)):
         note = lines[field.lineno - 1].partition("  # ")[2]
         yield f"| `{spelled(field.target)}` | `{cell(spelled(field.annotation))}` | {cell(note)} |"
     yield ""
 
 
 def page() -> str:
-    commands = {own.name or own.callback.__name__: own.callback for own in app.registered_commands}
+    commands = {
+        command.name or command.callback.__name__: command.callback for command in app.registered_commands
+    }
     functions_first = sorted(intone.__all__, key=lambda name: (name[0].isupper(), "Error" in name, name))
     lines = [
         INTRODUCTION,

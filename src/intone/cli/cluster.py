@@ -53,12 +53,12 @@ def connected(scheduler: str | None) -> Iterator[Executor | None]:
             ) from None
         # A worker that cannot import intone would shut down, and leave its tasks waiting.
         versions = client.run(importlib.metadata.version, "intone", on_error="return")
-        for worker in (worker for worker, version in versions.items() if version != _own_version()):
+        for worker in (worker for worker, version in versions.items() if version != _local_version()):
             raise IntoneError(
-                f"the worker {worker} needs the same version of intone, {_own_version()}. Install it."
+                f"the worker {worker} needs the same version of intone, {_local_version()}. Install it."
             )
         yield client.get_executor(pure=False)
 
 
-def _own_version() -> str:
+def _local_version() -> str:
     return importlib.metadata.version("intone")

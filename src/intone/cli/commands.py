@@ -74,10 +74,10 @@ def run(
     runs = running.hashed(runs, hasher) if hasher else runs
     runs = tracing.traced(runs, loaded, trace) if trace else runs
     if not (output or json or hasher):
-        for own in runs:
-            text.show(own.decoded(loaded, rest), text.result, json)
+        for sample in runs:
+            text.show(sample.decoded(loaded, rest), text.result, json)
         return
-    kept = [(own.outputs, own.decoded(loaded, rest)) for own in runs]
+    kept = [(sample.outputs, sample.decoded(loaded, rest)) for sample in runs]
     results = [result for _, result in kept]
     if output and raw:
         saving.save_raw((codes for codes, _ in kept), output)

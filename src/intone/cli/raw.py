@@ -64,9 +64,10 @@ def _samples(model: Model, paths: Sequence[Path]) -> Iterator[tuple[str, dict[st
         shape = dims.resolve(port.as_codes().shape, lengths)
         size = math.prod(shape) * value.dtype.itemsize
         if len(data) != count * size:
+            others = ", and every file as many samples" if len(paths) > 1 else ""
             raise IntoneError(
                 f'{path} has {len(data):,} bytes, but input "{port.name}" takes {size:,} for each sample '
-                f"({value.dtype} {list(shape)}){', and every file as many samples' * (len(paths) > 1)}."
+                f"({value.dtype} {list(shape)}){others}."
             )
         arrays[port.name] = np.frombuffer(data, value.dtype.newbyteorder("<")).reshape(count, *shape)
     for index in range(count):
@@ -85,8 +86,8 @@ def _lengths(values: Sequence[Value], sizes: Sequence[int]) -> dict[str, int]:
     """Each from the size of an input in which it is the only unknown: the least that is large enough."""
     lengths: dict[str, int] = {}
     bounds = [{x.name: x for x in dims.symbols_in(value.shape)} for value in values]
-    for value, size, own in list(zip(values, sizes, bounds, strict=True)) * len(values):
-        if len(unknown := own.keys() - lengths.keys()) == 1:
+    for value, size, symbols in list(zip(values, sizes, bounds, strict=True)) * len(values):
+        if len(unknown := symbols.keys() - lengths.keys()) == 1:
             symbol = unknown.pop()
 
             def size_at(length: int, value: Value = value, symbol: str = symbol) -> int:
@@ -94,8 +95,8 @@ def _lengths(values: Sequence[Value], sizes: Sequence[int]) -> dict[str, int]:
                     math.prod(dims.resolve(value.shape, {**lengths, symbol: length})) * value.dtype.itemsize
                 )
 
-            least, bound = own[symbol].least, own[symbol].bound
+            least, bound = symbols[symbol].least, symbols[symbol].bound
             lengths[symbol] = least + bisect.bisect_left(range(least, bound), size, key=size_at)
-    for symbol in (symbol for own in bounds for symbol in own if symbol not in lengths):
+    for symbol in (symbol for symbols in bounds for symbol in symbols if symbol not in lengths):
         raise IntoneError(f'the sizes of raw files do not show the length "{symbol}". Use an .npz file.')
     return lengths

@@ -31,4 +31,4 @@ def report(
     output = output_path(output, model.parent / f"{model.stem}.html", [model, data, *files_of(against)])
     with connected(scheduler) as executor:
         result = write_report(load(model), against, data, output, probes, executor)
-    text.show(result, lambda own: text.report(own, output), json)
+    text.show(result, lambda found: text.report(found, output), json)

@@ -67,112 +67,115 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator
         yield "  ".join(cells).rstrip()
 
 
-def _fidelity_rows(own: "Fidelity") -> list[tuple[str, str]]:
-    rows = [("SQNR", f"{decibels:.1f} dB for {name}") for name, decibels in own.sqnr.items()]
-    for name, number in own.other_counts.items():
+def _fidelity_rows(measured: "Fidelity") -> list[tuple[str, str]]:
+    rows = [("SQNR", f"{decibels:.1f} dB for {name}") for name, decibels in measured.sqnr.items()]
+    for name, number in measured.other_counts.items():
         rows.append(("differs", f"{name} has another number of rows in {count(number, 'sample')}"))
-    if own.agreement is not None:
-        rows.append(("agreement", f"{own.agreement:.2f}% have the original's top class"))
-    if own.accuracy is not None:
-        rows.append(("accuracy", f"{own.accuracy:.2f}% (the original: {own.float_accuracy:.2f}%)"))
+    if measured.agreement is not None:
+        rows.append(("agreement", f"{measured.agreement:.2f}% have the original's top class"))
+    if measured.accuracy is not None:
+        rows.append(("accuracy", f"{measured.accuracy:.2f}% (the original: {measured.float_accuracy:.2f}%)"))
     return rows
 
 
-def fidelity(own: "Fidelity") -> Iterator[str]:
-    return _table([("samples", f"{own.samples:,}"), *_fidelity_rows(own)])
+def fidelity(measured: "Fidelity") -> Iterator[str]:
+    return _table([("samples", f"{measured.samples:,}"), *_fidelity_rows(measured)])
 
 
-def restoration(own: "Restoration") -> Iterator[str]:
-    columns = own.program, own.simulated, own.simulated_restored
+def restoration(found: "Restoration") -> Iterator[str]:
+    columns = found.program, found.simulated, found.simulated_restored
     rows: list[tuple[str, ...]] = [("", "the program", "simulated", "simulated, restored")]
-    for name in (name for name in own.program.sqnr if all(name in x.sqnr for x in columns)):
+    for name in (name for name in found.program.sqnr if all(name in x.sqnr for x in columns)):
         rows.append((f"SQNR of {name}", *(f"{x.sqnr[name]:.1f} dB" for x in columns)))
-    if own.program.agreement is not None:
+    if found.program.agreement is not None:
         rows.append(("agreement", *(f"{x.agreement:.2f}%" for x in columns)))
-    if own.program.accuracy is not None:
-        label = f"accuracy (the original: {own.program.float_accuracy:.2f}%)"
+    if found.program.accuracy is not None:
+        label = f"accuracy (the original: {found.program.float_accuracy:.2f}%)"
         rows.append((label, *(f"{x.accuracy:.2f}%" for x in columns)))
-    yield f"in float: {', '.join(own.restored) or 'nothing'}"
+    yield f"in float: {', '.join(found.restored) or 'nothing'}"
     yield from _table(rows, right=(1, 2, 3))
-    yield f"This is a simulation on {count(own.program.samples, 'sample')}, and cannot be saved."
+    yield f"This is a simulation on {count(found.program.samples, 'sample')}, and cannot be saved."
 
 
-def report(own: "Report", path: Path) -> Iterator[str]:
-    yield from fidelity(own.fidelity)
+def report(found: "Report", path: Path) -> Iterator[str]:
+    yield from fidelity(found.fidelity)
     layers = [
-        (shortened(x.node), f"{x.output_sqnr:.1f} dB", f"{x.share:.1f}%") for x in own.layers[:_NOISIEST]
+        (shortened(x.node), f"{x.output_sqnr:.1f} dB", f"{x.share:.1f}%") for x in found.layers[:_NOISIEST]
     ]
     if layers:
         yield ""
         yield from _table([("layer (simulated)", "SQNR with it alone", "share"), *layers], right=(1, 2))
-    for advice in own.advice:
+    for advice in found.advice:
         yield from ("", advice.reason, f"    {advice.options}")
     yield from ("", f"wrote {path}")
 
 
-def tuning(own: "Tuned", model: Path, config: Path) -> Iterator[str]:
+def tuning(tuned: "Tuned", model: Path, config: Path) -> Iterator[str]:
     widened = [
         f"{', '.join(f'{option}={bits}' for option, bits in widths.items())} for {name}"
-        for name, widths in own.widened.items()
+        for name, widths in tuned.widened.items()
     ]
     rows = [
-        ("budget", "met" if own.met else f"NOT met; the closest of {count(own.tries, 'attempt')} is below"),
-        ("searched", str(own.searched)),
-        ("held back", str(own.held_back)),
+        (
+            "budget",
+            "met" if tuned.met else f"NOT met; the closest of {count(tuned.tries, 'attempt')} is below",
+        ),
+        ("searched", str(tuned.searched)),
+        ("held back", str(tuned.held_back)),
         *(("widened", line) for line in widened or ["nothing"]),
-        ("kept", f"{count(own.kept, 'width')} as given"),
+        ("kept", f"{count(tuned.kept, 'width')} as given"),
         ("wrote", f"{model} ({size(model.stat().st_size)}), and its options to {config}"),
     ]
     return _table(rows)
 
 
-def summary(own: "Summary") -> Iterator[str]:
-    fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in own.fixed_shapes.items())
-    samples = f"{own.calibration_samples:,} to calibrate; {own.fidelity.samples:,} of them measured below"
+def summary(made: "Summary") -> Iterator[str]:
+    fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in made.fixed_shapes.items())
+    samples = f"{made.calibration_samples:,} to calibrate; {made.fidelity.samples:,} of them measured below"
     rows = [
-        ("wrote", own.output),
-        ("size", f"{size(own.float_bytes)} before, {size(own.bytes)} after"),
+        ("wrote", made.output),
+        ("size", f"{size(made.float_bytes)} before, {size(made.bytes)} after"),
         (
             "samples",
-            samples if own.calibration_samples else "none, so nothing was measured; intone eval does that",
+            samples if made.calibration_samples else "none, so nothing was measured; intone eval does that",
         ),
-        *_fidelity_rows(own.fidelity),
+        *_fidelity_rows(made.fidelity),
         ("fixed shapes", fixed or "none"),
-        *(("open", f"{name}, from 1 to {bound}") for name, bound in own.open_dimensions.items()),
-        *(("widened", name) for name in own.widened or ["nothing"]),
+        *(("open", f"{name}, from 1 to {bound}") for name, bound in made.open_dimensions.items()),
+        *(("widened", name) for name in made.widened or ["nothing"]),
     ]
     return _table(rows)
 
 
-def result(own: "Result") -> Iterator[str]:
-    yield own.sample
+def result(run: "Result") -> Iterator[str]:
+    yield run.sample
     yield from _table(
-        [("", str(index), name, f"{score:.4f}") for index, name, score in own.top], right=(1, 3)
+        [("", str(index), name, f"{score:.4f}") for index, name, score in run.top], right=(1, 3)
     )
-    for name, array in list(own.outputs.items())[bool(own.top) :]:
+    for name, array in list(run.outputs.items())[1 if run.top else 0 :]:
         numbers = np.array2string(array.ravel(), precision=4, threshold=8, max_line_width=200)
         yield f"  {name} {list(array.shape)}: {numbers}"
 
 
-def digest(own: "Digest") -> Iterator[str]:
-    yield from _table([("model", own.model), ("inputs", own.inputs), ("outputs", own.outputs)])
+def digest(hashes: "Digest") -> Iterator[str]:
+    yield from _table([("model", hashes.model), ("inputs", hashes.inputs), ("outputs", hashes.outputs)])
 
 
-def written(own: "Written") -> Iterator[str]:
-    yield f"wrote {', '.join(own.files)}" + (f" for the target {own.target}" if own.target else "")
-    if own.flash_bytes is not None and own.arena_bytes is not None:
-        yield f"flash: {count(own.flash_bytes, 'byte')} of constants, and the code"
-        yield f"arena: {count(own.arena_bytes, 'byte')}, and the inputs and outputs"
-    yield from own.notes
+def written(export: "Written") -> Iterator[str]:
+    yield f"wrote {', '.join(export.files)}" + (f" for the target {export.target}" if export.target else "")
+    if export.flash_bytes is not None and export.arena_bytes is not None:
+        yield f"flash: {count(export.flash_bytes, 'byte')} of constants, and the code"
+        yield f"arena: {count(export.arena_bytes, 'byte')}, and the inputs and outputs"
+    yield from export.notes
 
 
-def benchmark(own: "Benchmark") -> Iterator[str]:
-    sample = f"one sample ({_lengths(own.lengths)})" if own.lengths else "one sample"
-    yield f"one call with {sample}, on {count(own.threads, 'thread')}; intone's target is {own.target}"
-    base = own.milliseconds["intone"]
-    rows = [(name, f"{time:.4g} ms", f"{time / base:.2f}x") for name, time in own.milliseconds.items()]
+def benchmark(timed: "Benchmark") -> Iterator[str]:
+    sample = f"one sample ({_lengths(timed.lengths)})" if timed.lengths else "one sample"
+    yield f"one call with {sample}, on {count(timed.threads, 'thread')}; intone's target is {timed.target}"
+    base = timed.milliseconds["intone"]
+    rows = [(name, f"{time:.4g} ms", f"{time / base:.2f}x") for name, time in timed.milliseconds.items()]
     yield from _table([("engine", "time", "of intone's"), *rows], right=(1, 2))
-    if own.kernels:
+    if timed.kernels:
         kernels = [
             (
                 shortened(k.node),
@@ -181,22 +184,22 @@ def benchmark(own: "Benchmark") -> Iterator[str]:
                 f"{k.milliseconds:.4f}",
                 f"{k.gmacs:.1f}" if k.gmacs else "",
             )
-            for k in own.kernels
+            for k in timed.kernels
         ]
-        total = ("all kernels", "", "", f"{sum(k.milliseconds for k in own.kernels):.4f}", "")
+        total = ("all kernels", "", "", f"{sum(k.milliseconds for k in timed.kernels):.4f}", "")
         yield ""
         yield from _table([("node", "kernel", "shape", "ms", "GMAC/s"), *kernels, total], right=(3, 4))
 
 
-def _scales(own: "Scales | None") -> tuple[str, ...]:
-    spans = (own.scale, own.zero_point) if own else ()
+def _scales(scales: "Scales | None") -> tuple[str, ...]:
+    spans = (scales.scale, scales.zero_point) if scales else ()
     return tuple(channels.brief(np.array(span)) for span in spans) or ("", "")
 
 
-def model_facts(own: "ModelFacts") -> Iterator[str]:
+def model_facts(facts: "ModelFacts") -> Iterator[str]:
     ports = [
         (kind, p.name, f"{p.dtype}{p.shape}", p.codes, str(list(p.range)), *_scales(p.encoding))
-        for kind, listed in (("input", own.inputs), ("output", own.outputs))
+        for kind, listed in (("input", facts.inputs), ("output", facts.outputs))
         for p in listed
     ]
     yield from _table([("", "name", "reals", "codes", "range", "scale", "zero point"), *ports])
@@ -224,7 +227,7 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
             size(x.constant_bytes),
             size(x.output_bytes),
         )
-        for x in own.layers
+        for x in facts.layers
     ]
     yield ""
     yield from _table([header, *layers], right=(7, 8, 9))
@@ -232,57 +235,61 @@ def model_facts(own: "ModelFacts") -> Iterator[str]:
     yield from _table(
         [
             (
-                "one sample" if own.samples == 1 else count(own.samples, "sample"),
-                f"{own.operations:,} operations, {own.multiply_accumulates:,} of them multiply-accumulates",
+                "one sample" if facts.samples == 1 else count(facts.samples, "sample"),
+                f"{facts.operations:,} operations, {facts.multiply_accumulates:,} of them multiply-accumulates",
             ),
-            *(("lengths", _lengths(own.lengths)),) * bool(own.lengths),
-            *(("runs only if", text) for text in own.guards),
-            ("results", f"{size(own.bytes)}, if no operators were fused"),
-            ("weights", size(own.constant_bytes)),
+            *([("lengths", _lengths(facts.lengths))] if facts.lengths else []),
+            *(("runs only if", text) for text in facts.guards),
+            ("results", f"{size(facts.bytes)}, if no operators were fused"),
+            ("weights", size(facts.constant_bytes)),
             (
                 "arena",
-                f"{size(own.arena_bytes)}, and {size(own.scratch_bytes)} for each thread on {own.target}",
+                f"{size(facts.arena_bytes)}, and {size(facts.scratch_bytes)} for each thread on {facts.target}",
             ),
         ]
     )
 
 
-def onnx_facts(own: "OnnxFacts") -> Iterator[str]:
-    for name, shape in own.inputs.items():
+def onnx_facts(facts: "OnnxFacts") -> Iterator[str]:
+    for name, shape in facts.inputs.items():
         yield f"input {name}: " + (
             "any shape" if shape is None else f"[{', '.join(str(n or '?') for n in shape)}]"
         )
     rows = [("operator", "nodes", "supported")]
-    for x in own.operators:
+    for x in facts.operators:
         why = next(
             (f"no, in {len(x.refused)}: {reason} ({shortened(node)})" for node, reason in x.refused.items()),
             "yes",
         )
         rows.append((x.operator, str(x.nodes), why))
     yield from _table(rows, right=(1,))
-    yield "intone can quantize this model." if own.supported else "intone cannot quantize this model."
+    yield "intone can quantize this model." if facts.supported else "intone cannot quantize this model."
 
 
-def verification(own: "Verification") -> Iterator[str]:
-    same = f"the reference's bits on {own.inputs} random and extreme inputs"
-    rows = [(name, same if agrees else "DIFFERS from the reference") for name, agrees in own.targets.items()]
-    return _table([("proof", f"none of its {own.values} values can overflow or index out of bounds"), *rows])
+def verification(checked: "Verification") -> Iterator[str]:
+    same = f"the reference's bits on {checked.inputs} random and extreme inputs"
+    rows = [
+        (name, same if agrees else "DIFFERS from the reference") for name, agrees in checked.targets.items()
+    ]
+    return _table(
+        [("proof", f"none of its {checked.values} values can overflow or index out of bounds"), *rows]
+    )
 
 
-def demo(own: "Demo") -> Iterator[str]:
-    quality, times = own.fidelity, own.benchmark.milliseconds
-    images = f"calibrated on {own.calibration_samples} images, tested on {quality.samples} others"
+def demo(shown: "Demo") -> Iterator[str]:
+    quality, times = shown.fidelity, shown.benchmark.milliseconds
+    images = f"calibrated on {shown.calibration_samples} images, tested on {quality.samples} others"
     yield f"A CNN for handwritten digits: {images}."
     yield ""
     rows = [
         ("", "float", "intone"),
         ("accuracy", f"{quality.float_accuracy:.1f}%", f"{quality.accuracy:.1f}%"),
-        ("size", size(own.float_bytes), size(own.bytes)),
+        ("size", size(shown.float_bytes), size(shown.bytes)),
         ("time", *(f"{1000 * times[name]:.1f} us" for name in ("ONNX Runtime, float", "intone"))),
     ]
     yield from _table(rows, right=(1, 2))
     yield ""
     yield from _table(_fidelity_rows(quality)[:-1])
-    yield from verification(own.verification)
+    yield from verification(shown.verification)
     yield ""
     yield "Next: intone quantize MODEL.onnx --data SAMPLES -o MODEL.intone"
