@@ -61,7 +61,7 @@ def cell(text: str) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
-    """Read from a command's annotations, since Typer's parameter objects change from one version to the next."""
+    """Read from a command's annotations, since Typer's own objects change from one version to the next."""
 
     name: str
     kind: Any

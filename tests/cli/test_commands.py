@@ -54,7 +54,8 @@ def test_quantize_ends_with_a_summary(cli):
         "after",
         "dB for",
         "x to [1, 3, 6, 7]",
-        "widened",
+        "(good)\n",
+        "Under 20 is poor",
         'node "smooth" (Conv)',
         "scale",
     ):
@@ -122,7 +123,7 @@ def test_inspect(cli):
     facts = cli("inspect m.intone --json")
     assert facts["multiply_accumulates"] == 14 * 14 * 3 * 9 + 3 * 3
     assert facts["arena_bytes"] >= 16 * 16 * 3
-    assert all(word in cli("inspect m.intone") for word in ("smooth", "accumulator", "arena"))
+    assert all(word in cli("inspect m.intone") for word in ("smooth", "sums", "to work in"))
     assert "= conv(" in cli("inspect m.intone --program")
     assert "intone can quantize" in cli("inspect m.onnx")
 

@@ -41,7 +41,7 @@ def test_export_says_what_it_wrote_and_needs(cli):
     assert facts["files"] == ["out/wake.h", "out/wake.c", "out/selftest.c", "out/Makefile"]
     assert sorted(map(str, Path("out").iterdir())) == sorted(facts["files"])
     text = cli("export cnn.intone --to c -o out --name wake --target cortex-m-dsp")
-    assert f"flash: {facts['flash_bytes']:,} bytes" in text
+    assert f"flash: {facts['flash_bytes']:,} bytes of weights and tables, not counting the code" in text
     assert f"arena: {facts['arena_bytes']:,} bytes" in text
     assert cli("export cnn.intone --to onnx -o int.onnx") == "wrote int.onnx\n"
 

@@ -40,14 +40,17 @@ def run(
     raw: Annotated[
         bool,
         typer.Option(
-            "--raw", help="Read and save codes as in C: flat, little-endian, a file for each input."
+            "--raw", help="Read and save the integers as C has them: little-endian, a file for each input."
         ),
     ] = False,
     digest: Annotated[
-        bool, typer.Option("--digest", help="Print the SHA-256 of the model, the input and the output codes.")
+        bool,
+        typer.Option(
+            "--digest", help="Print the SHA-256 of the model, and of its integer inputs and outputs."
+        ),
     ] = False,
     trace: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save every layer's codes and constants there.")
+        Path | None, typer.Option(metavar="DIR", help="Save every layer's integers and constants there.")
     ] = None,
     tail: Tail = None,
     saturate: Saturate = False,
@@ -59,7 +62,9 @@ def run(
     from intone.cli.raw import Hasher
 
     if raw and tail:
-        raise IntoneError("--raw reads and saves codes, and a tail works on reals. Leave one of the two out.")
+        raise IntoneError(
+            "--raw reads and saves integers, and a tail needs floats. Leave one of the two out."
+        )
     loaded, rest, read = load(model), None, [model, *inputs]
     if tail:
         from intone.evaluation.float_tail import Tail as FloatTail
@@ -94,7 +99,12 @@ def run(
 @app.command("export")
 def export_model(
     model: ModelFile,
-    to: Annotated[Format, typer.Option(help="A C project, WebAssembly, integer ONNX, or QDQ ONNX.")],
+    to: Annotated[
+        Format,
+        typer.Option(
+            help="A C project, WebAssembly, ONNX in integers, or qdq: ONNX for other int8 runtimes."
+        ),
+    ],
     output: Annotated[
         Path,
         typer.Option(
@@ -138,10 +148,10 @@ def export_model(
 def bench(
     model: ModelFile,
     against: Annotated[
-        Path | None, typer.Option(metavar="MODEL.onnx", help="Also time the peers on this.")
+        Path | None, typer.Option(metavar="MODEL.onnx", help="The original, to time other runtimes on.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Samples, which the peers' int8 needs.")
+        Path | None, typer.Option(metavar="PATH", help="Samples, which the other runtimes' int8 needs.")
     ] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Time each kernel.")] = False,
     threads: Threads = None,
@@ -182,7 +192,7 @@ def inspect(
 
 @app.command()
 def verify(model: ModelFile, json: Json = False) -> None:
-    """Repeat the proof, and check the generated code. Each target that runs here must match the reference."""
+    """Prove again that nothing can overflow. The compiled code must also match the interpreter exactly."""
     from intone.analysis import verification
 
     try:

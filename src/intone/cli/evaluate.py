@@ -26,7 +26,7 @@ def evaluate(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Compare the integer program's outputs with the original's."""
+    """Compare the quantized model's outputs with the original's."""
     from intone.evaluation import compare, restoring
 
     if restore and tail:

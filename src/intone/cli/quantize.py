@@ -32,7 +32,7 @@ def quantize(
     scheduler: Scheduler = None,
     **flags: Any,
 ) -> None:
-    """Compile an ONNX model into a proven integer program."""
+    """Turn an ONNX model into one that uses only integers. Most models need no option but --data."""
     from intone.evaluation.summary import summarize
     from intone.quantization.pipeline import quantize_file
 

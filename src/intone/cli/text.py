@@ -29,6 +29,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _NOISIEST = 5  # layers that a terminal shows
+_POOR, _GOOD = 20, 30  # dB
+_SQNR = (
+    f"SQNR is the original's output over the error, in decibels. Under {_POOR} is poor,",
+    f"{_POOR} to {_GOOD} usually keeps a classifier's decisions, and over {_GOOD} is good.",
+)
+_INSPECTED = (
+    "An integer q stands for the real number scale * (q - zero point).",
+    "Ranges are proven for every input. A layer's sums of products are rescaled to its integers.",
+)
 
 
 def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
@@ -67,19 +76,24 @@ def _table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> Iterator
         yield "  ".join(cells).rstrip()
 
 
+def _grade(decibels: float) -> str:
+    return "poor" if decibels < _POOR else "fair" if decibels <= _GOOD else "good"
+
+
 def _fidelity_rows(measured: "Fidelity") -> list[tuple[str, str]]:
-    rows = [("SQNR", f"{decibels:.1f} dB for {name}") for name, decibels in measured.sqnr.items()]
+    rows = [("SQNR", f"{ratio:.1f} dB for {name} ({_grade(ratio)})") for name, ratio in measured.sqnr.items()]
     for name, number in measured.other_counts.items():
         rows.append(("differs", f"{name} has another number of rows in {count(number, 'sample')}"))
     if measured.agreement is not None:
-        rows.append(("agreement", f"{measured.agreement:.2f}% have the original's top class"))
+        rows.append(("agreement", f"{measured.agreement:.2f}% of the samples keep the original's top class"))
     if measured.accuracy is not None:
         rows.append(("accuracy", f"{measured.accuracy:.2f}% (the original: {measured.float_accuracy:.2f}%)"))
     return rows
 
 
 def fidelity(measured: "Fidelity") -> Iterator[str]:
-    return _table([("samples", f"{measured.samples:,}"), *_fidelity_rows(measured)])
+    yield from _table([("samples", f"{measured.samples:,}"), *_fidelity_rows(measured)])
+    yield from _SQNR
 
 
 def restoration(found: "Restoration") -> Iterator[str]:
@@ -94,6 +108,7 @@ def restoration(found: "Restoration") -> Iterator[str]:
         rows.append((label, *(f"{x.accuracy:.2f}%" for x in columns)))
     yield f"in float: {', '.join(found.restored) or 'nothing'}"
     yield from _table(rows, right=(1, 2, 3))
+    yield from _SQNR
     yield f"This is a simulation on {count(found.program.samples, 'sample')}, and cannot be saved."
 
 
@@ -104,7 +119,10 @@ def report(found: "Report", path: Path) -> Iterator[str]:
     ]
     if layers:
         yield ""
-        yield from _table([("layer (simulated)", "SQNR with it alone", "share"), *layers], right=(1, 2))
+        yield from _table(
+            [("layer (simulated)", "SQNR if it alone is rounded", "share of the error"), *layers],
+            right=(1, 2),
+        )
     for advice in found.advice:
         yield from ("", advice.reason, f"    {advice.options}")
     yield from ("", f"wrote {path}")
@@ -120,13 +138,14 @@ def tuning(tuned: "Tuned", model: Path, config: Path) -> Iterator[str]:
             "budget",
             "met" if tuned.met else f"NOT met; the closest of {count(tuned.tries, 'attempt')} is below",
         ),
-        ("searched", str(tuned.searched)),
-        ("held back", str(tuned.held_back)),
-        *(("widened", line) for line in widened or ["nothing"]),
-        ("kept", f"{count(tuned.kept, 'width')} as given"),
+        ("searched", f"{tuned.searched} that guided the search"),
+        ("held back", f"{tuned.held_back} that did not"),
+        *(("more bits", line) for line in widened),
+        ("unchanged", f"the bits of {count(tuned.kept, 'tensor')}"),
         ("wrote", f"{model} ({size(model.stat().st_size)}), and its options to {config}"),
     ]
-    return _table(rows)
+    yield from _table(rows)
+    yield from _SQNR
 
 
 def summary(made: "Summary") -> Iterator[str]:
@@ -140,11 +159,12 @@ def summary(made: "Summary") -> Iterator[str]:
             samples if made.calibration_samples else "none, so nothing was measured; intone eval does that",
         ),
         *_fidelity_rows(made.fidelity),
-        ("fixed shapes", fixed or "none"),
-        *(("open", f"{name}, from 1 to {bound}") for name, bound in made.open_dimensions.items()),
-        *(("widened", name) for name in made.widened or ["nothing"]),
+        *([("fixed shapes", fixed)] if fixed else []),
+        *(("any length", f"{name}, from 1 to {bound}") for name, bound in made.open_dimensions.items()),
+        *(("more bits", f"{name}, where 8 lost too much") for name in made.widened),
     ]
-    return _table(rows)
+    yield from _table(rows)
+    yield from _SQNR if made.fidelity.sqnr else ()
 
 
 def result(run: "Result") -> Iterator[str]:
@@ -164,8 +184,8 @@ def digest(hashes: "Digest") -> Iterator[str]:
 def written(export: "Written") -> Iterator[str]:
     yield f"wrote {', '.join(export.files)}" + (f" for the target {export.target}" if export.target else "")
     if export.flash_bytes is not None and export.arena_bytes is not None:
-        yield f"flash: {count(export.flash_bytes, 'byte')} of constants, and the code"
-        yield f"arena: {count(export.arena_bytes, 'byte')}, and the inputs and outputs"
+        yield f"flash: {count(export.flash_bytes, 'byte')} of weights and tables, not counting the code"
+        yield f"arena: {count(export.arena_bytes, 'byte')} of RAM to work in, not counting inputs and outputs"
     yield from export.notes
 
 
@@ -189,6 +209,7 @@ def benchmark(timed: "Benchmark") -> Iterator[str]:
         total = ("all kernels", "", "", f"{sum(k.milliseconds for k in timed.kernels):.4f}", "")
         yield ""
         yield from _table([("node", "kernel", "shape", "ms", "GMAC/s"), *kernels, total], right=(3, 4))
+        yield "GMAC/s is billions of multiply-adds a second."
 
 
 def _scales(scales: "Scales | None") -> tuple[str, ...]:
@@ -202,12 +223,12 @@ def model_facts(facts: "ModelFacts") -> Iterator[str]:
         for kind, listed in (("input", facts.inputs), ("output", facts.outputs))
         for p in listed
     ]
-    yield from _table([("", "name", "reals", "codes", "range", "scale", "zero point"), *ports])
+    yield from _table([("", "name", "original", "integers", "range", "scale", "zero point"), *ports])
     header = (
         "node",
         "operators",
-        "accumulator",
-        "codes",
+        "sums",
+        "integers",
         "range",
         "scale",
         "zero point",
@@ -231,20 +252,22 @@ def model_facts(facts: "ModelFacts") -> Iterator[str]:
     ]
     yield ""
     yield from _table([header, *layers], right=(7, 8, 9))
+    yield from _INSPECTED
     yield ""
     yield from _table(
         [
             (
                 "one sample" if facts.samples == 1 else count(facts.samples, "sample"),
-                f"{facts.operations:,} operations, {facts.multiply_accumulates:,} of them multiply-accumulates",
+                f"{facts.operations:,} operations, {facts.multiply_accumulates:,} of them multiply-adds",
             ),
             *([("lengths", _lengths(facts.lengths))] if facts.lengths else []),
             *(("runs only if", text) for text in facts.guards),
-            ("results", f"{size(facts.bytes)}, if no operators were fused"),
+            ("results", f"{size(facts.bytes)}, if every operator's were stored"),
             ("weights", size(facts.constant_bytes)),
             (
-                "arena",
-                f"{size(facts.arena_bytes)}, and {size(facts.scratch_bytes)} for each thread on {facts.target}",
+                "memory",
+                f"{size(facts.arena_bytes)} to work in, "
+                f"and {size(facts.scratch_bytes)} more for each thread on {facts.target}",
             ),
         ]
     )
@@ -267,12 +290,13 @@ def onnx_facts(facts: "OnnxFacts") -> Iterator[str]:
 
 
 def verification(checked: "Verification") -> Iterator[str]:
-    same = f"the reference's bits on {checked.inputs} random and extreme inputs"
+    same = f"gives exactly the interpreter's results on {checked.inputs} random and extreme inputs"
     rows = [
-        (name, same if agrees else "DIFFERS from the reference") for name, agrees in checked.targets.items()
+        (f"{name} code", same if agrees else "DIFFERS from the interpreter")
+        for name, agrees in checked.targets.items()
     ]
     return _table(
-        [("proof", f"none of its {checked.values} values can overflow or index out of bounds"), *rows]
+        [("proof", "no input can make a calculation overflow, or an index go out of bounds"), *rows]
     )
 
 
@@ -290,6 +314,8 @@ def demo(shown: "Demo") -> Iterator[str]:
     yield from _table(rows, right=(1, 2))
     yield ""
     yield from _table(_fidelity_rows(quality)[:-1])
+    yield from _SQNR
+    yield ""
     yield from verification(shown.verification)
     yield ""
     yield "Next: intone quantize MODEL.onnx --data SAMPLES -o MODEL.intone"

@@ -21,9 +21,18 @@ def tune(
     ],
     max_drop: Annotated[
         float | None,
-        typer.Option(metavar="POINTS", help="Of accuracy where there are labels, else of agreement."),
+        typer.Option(
+            metavar="POINTS",
+            help="The percentage points of accuracy that may be lost; without labels, of top classes.",
+        ),
     ] = None,
-    min_sqnr: Annotated[float | None, typer.Option(metavar="DB", help="For every output.")] = None,
+    min_sqnr: Annotated[
+        float | None,
+        typer.Option(
+            metavar="DB",
+            help="The least ratio of any output to its error: under 20 dB is poor, over 30 good.",
+        ),
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="MODEL.intone", help="By default, beside the model."),
@@ -40,7 +49,7 @@ def tune(
     scheduler: Scheduler = None,
     **flags: Any,
 ) -> None:
-    """Quantize, and widen as little as keeps a budget of accuracy. The integer program is what is judged."""
+    """Quantize, with more bits only where they are needed. It keeps to a budget of accuracy."""
     from intone.evaluation import tuning
     from intone.evaluation.budget import Budget
 
