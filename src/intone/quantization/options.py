@@ -221,10 +221,10 @@ def _checked(name: str, kind: Any, value: Any) -> Any:
         rule = f"a table with any of {', '.join(sorted(_fields(record)))}" if record else _rule(kind)
         raise IntoneError(f"{name} cannot be {value!r}: it must be {rule}.") from None
     with naming(name):
+        if record is InputOptions:
+            return InputOptions(**_parsed(record, table))
         if record:
-            return (
-                InputOptions(**_parsed(record, table)) if record is InputOptions else _parsed(record, table)
-            )
+            return _parsed(record, table)
         return {key: _checked(f'"{key}"', get_args(kind)[1], item) for key, item in table.items()}
 
 

@@ -110,9 +110,9 @@ def _parsed(path: Path) -> onnx.ModelProto:
             proto = onnx.ModelProto()  # a file of another kind is not a damaged one
     if not proto.graph.output:
         raise IntoneError(f"{path} is not an ONNX model. Export the model to ONNX, and give that file.")
-    for holder in (proto, *proto.functions):
-        for opset in holder.opset_import:
-            opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
+    for opset in (x for holder in (proto, *proto.functions) for x in holder.opset_import):
+        if opset.domain == "ai.onnx":  # onnx-ir renames it in nodes alone
+            opset.domain = ""
     return proto
 
 
