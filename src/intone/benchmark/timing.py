@@ -15,6 +15,7 @@ from intone.core.channels import Array
 from intone.core.dims import format_shape, resolve
 from intone.core.progress import track
 from intone.errors import IntoneError
+from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import read_samples
 from intone.ir import ops
 from intone.model import Model
@@ -52,7 +53,7 @@ def benchmark(
     threads: int | None = None,
     kernels: bool = False,
 ) -> Benchmark:
-    session = Session(model, threads)
+    session = Session(model, threads, saturate=True)
     samples, lengths = (
         ([random_inputs(model)], model.program.lengths_near({}))
         if source is None
@@ -86,6 +87,10 @@ def _typical(model: Model, source: Any) -> tuple[list[dict[str, Array]], dict[st
     samples = list(itertools.islice(read_samples(model, source), _MOST_SAMPLES))
     if not samples:
         raise IntoneError(f"{source} holds no samples.")
+    saturation = Saturation(model)
+    for sample in samples:
+        saturation.add(sample.arrays)
+    saturation.warn()
     lengths = sorted((sample.lengths for sample in samples), key=lambda own: math.prod(own.values()))
     median = dict(lengths[len(lengths) // 2])
     return [sample.arrays for sample in samples if sample.lengths == median], median

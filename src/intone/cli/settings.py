@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
-
 import webencodings
 
 from intone.core.files import check_writable

@@ -23,7 +23,11 @@ class Summary:
 
 
 def summarize(outcome: Outcome, saved: Path) -> Summary:
-    session, meter, saturation = Session(outcome.model), Meter(outcome.model), Saturation(outcome.model)
+    session, meter, saturation = (
+        Session(outcome.model, saturate=True),
+        Meter(outcome.model),
+        Saturation(outcome.model),
+    )
     for probe in outcome.probes:
         meter.add(probe.without_padding(probe.expected), probe.without_padding(session.run(probe.inputs)))
         saturation.add(probe.inputs)
