@@ -8,9 +8,11 @@ import pytest
 from intone import IntoneError, Session
 from intone.codegen.fusion import fuse
 from intone.core.encoding import Encoding
+from intone.graph import Node, Tensor
+from intone.graph import ops as real
 from intone.ir import ops
 from intone.lowering.rules.functions import ENTRY_BITS, shortest_lookup
-from intone.quantization.plan import QParams, Table
+from intone.quantization.plan import QParams
 
 from support.networks import assert_same_bits, values_of
 
@@ -79,16 +81,20 @@ def test_tensors_that_others_need_stay_outside_a_chain(net, options):
 
 @pytest.mark.parametrize("reach", [0.01, 8, 100, 5000])
 @pytest.mark.parametrize(
-    "function",
-    [np.tanh, np.abs, lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))), lambda x: x * 0 + 3],
+    ("op", "function"),
+    [
+        (real.Tanh(), np.tanh),
+        (real.Abs(), np.abs),
+        (real.Gelu(), lambda x: x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))),
+        (real.HardSigmoid(0, 0.75), lambda x: x * 0 + 0.75),
+    ],
 )
-def test_the_error_over_the_whole_domain(function, reach):
-    reads = QParams(Encoding(reach / 2**14, 16_001), 0, 2**15 - 1)
-    reals = function((np.arange(2**15 + Table.MOST_SPACING) - 16_001) * reads.encoding.scale)
-    lookup, scale = shortest_lookup(Table(reads, reals))
-    exact = reals[: 2**15]
+def test_the_error_over_the_whole_domain(op, function, reach):
+    reads, x = QParams(Encoding(reach / 2**14, 16_001), 0, 2**15 - 1), Tensor((1,))
+    exact = function((np.arange(2**15) - 16_001) * reads.encoding.scale)
+    lookup, scale = shortest_lookup(Node(op, (x,), x), reads)
     error = np.abs(lookup.evaluate([np.arange(2**15)], exact.shape) * scale - exact).max()
-    assert error <= max(np.abs(np.diff(exact)).max() / 2, np.abs(reals).max() * 2 ** (1 - ENTRY_BITS))
+    assert error <= max(np.abs(np.diff(exact)).max() / 2, np.abs(exact).max() * 2 ** (1 - ENTRY_BITS))
     assert reach > 8 or function is np.abs or lookup.table.size <= 514
 
 

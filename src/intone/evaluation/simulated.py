@@ -65,8 +65,8 @@ class Simulated:
             ),
         ]
         for y in (y.tensor for y in graph.outputs if y.tensor not in points):
-            if y in found.roundings and y in graph.producers and not graph.is_quantized:
-                rounding = found.roundings[y]
+            if y in found.qparams and y in graph.producers and not graph.is_quantized:
+                rounding = found.qparams[y]
                 sources.append(NoiseSource("output", (graph.producers[y],), rounding.bits, None, y, rounding))
         sources.sort(key=lambda source: graph.order[source.node.output])
         return Simulated(graph, tuple(sources), found.weights)
@@ -89,15 +89,15 @@ class Simulated:
 
     def simulation(self, sources: Iterable[NoiseSource]) -> Simulation:
         """With these sources alone."""
-        roundings, reads, replaced = {}, dict[AnyNode, QParams](), {}
+        qparams, reads, replaced = {}, dict[AnyNode, QParams](), {}
         for source in sources:
             if source.weights:
                 replaced[source.node] = with_weights(source.node, source.weights)
             if source.tensor and source.rounding:
-                roundings[source.tensor] = source.rounding
+                qparams[source.tensor] = source.rounding
             if source.kind == "input":
                 reads |= {node: self.weights[node].reads for node in source.nodes if node in self.weights}
-        return Simulation(roundings, reads, replaced)
+        return Simulation(qparams, reads, replaced)
 
     def inputs(self, sample: Sample) -> tuple[Part, Chunk]:
         chunk = chunk_of(self.graph, sample)
@@ -120,7 +120,7 @@ def _of_point(graph: Graph, point: QuantPoint, found: Recovered) -> NoiseSource 
     """A product shows what it reads for certain. Passes may have moved or renamed a tensor's own rounding."""
     nodes = tuple(dict.fromkeys(readers(graph, point)))
     read = [(node.inputs[0], found.weights[node].reads) for node in nodes if node in found.weights]
-    own = [(point.tensor, found.roundings[point.tensor])] if point.tensor in found.roundings else []
+    own = [(point.tensor, found.qparams[point.tensor])] if point.tensor in found.qparams else []
     known = [pair for pair in read if pair[0] is point.tensor] or own or read
     if not (nodes and known) or point.tensor in graph.integers or quantizers_of(graph, point.tensor):
         return None

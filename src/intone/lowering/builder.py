@@ -13,12 +13,10 @@ from intone.errors import IntoneError
 from intone.graph import Graph, Tensor
 from intone.ir import Dim, Operator, Origin, Shape, Value, ops
 from intone.lowering.rescale import Rescaling
-from intone.quantization.options import RequantizeMode
-from intone.quantization.plan import Plan, QParams
+from intone.quantization.plan import Plan, QParams, RequantizeMode
 
-CONSTANT_BITS = 16  # of a constant that has no plan, such as an elementwise factor
 _FINE_BITS = 22  # to which narrow codes are refined before anything is rounded to their scale
-_GIVEN_BITS = 28  # the same, between a model's own quantizers: finer than float32
+_PREQUANTIZED_BITS = 28  # the same, between a model's own quantizers: finer than float32
 _FACTOR_BITS = 15  # of the explicit factor that stands in for a multiplier in the mode "shift"
 _ON_SIZES: dict[str, Operator] = {
     "+": ops.Add(),
@@ -74,7 +72,7 @@ class Builder:
     origin: Origin
     mode: RequantizeMode
     lowered: Mapping[Tensor, Quantized] = field(default_factory=dict)  # every tensor before the node
-    is_given: bool = False  # it lies between a model's own quantizers, whose codes must not change
+    is_prequantized: bool = False  # it lies between a model's own quantizers, whose codes must not change
 
     @property
     def graph(self) -> Graph:
@@ -125,9 +123,9 @@ class Builder:
     def constant(self, tensor: Tensor) -> Quantized:
         """Real numbers at one scale, a power of two, so that whole numbers stay exact."""
         reals = tensor.constant.astype(np.float64)
-        scale = binary_scale(reals, CONSTANT_BITS - 1)
-        limit = 2 ** (CONSTANT_BITS - 1) - 1
-        if 1 < scale <= 2**CONSTANT_BITS and not (reals % 1).any():
+        scale = binary_scale(reals, self.plan.constant_bits - 1)
+        limit = 2 ** (self.plan.constant_bits - 1) - 1
+        if 1 < scale <= 2**self.plan.constant_bits and not (reals % 1).any():
             scale, limit = 1.0, 2**31
         codes = self.integers(np.clip(reals / scale, -limit, limit))
         codes = self.cut(codes, tensor.shape)
@@ -192,7 +190,7 @@ class Builder:
 
     def refined(self, x: Quantized) -> Quantized:
         """The same reals with codes so fine that a constant can be rounded to them."""
-        fine = _GIVEN_BITS if self.is_given else _FINE_BITS * x.is_narrow
+        fine = _PREQUANTIZED_BITS if self.is_prequantized else _FINE_BITS * x.is_narrow
         return self._finer(x, np.array([max(fine - x.codes.range.magnitude.bit_length(), 0)]))
 
     def with_whole_zero(self, x: Quantized) -> Quantized:

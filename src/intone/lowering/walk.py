@@ -32,12 +32,12 @@ def lower(graph: Graph, plan: Plan) -> Model:
     for node in graph.nodes:
         build = _builder(plan, node, tensors)
         variables = [tensors[x] for x in node.variables]
-        is_whole = node.output in graph.integers and not build.is_given
+        is_whole = node.output in graph.integers and not build.is_prequantized
         if is_whole and isinstance(node.op, _ALIGNING) and len(variables) > 1:
             variables = [Quantized(build.whole(x), Encoding(1.0)) for x in variables]
         y = unrounded[node.output] = _labelled(rule_for(node.op)(build, node, *variables), node, variables)
-        if node.output in plan.roundings:
-            y = _labelled(build.round(y, plan.roundings[node.output]), node, [y])
+        if node.output in plan.qparams:
+            y = _labelled(build.round(y, plan.qparams[node.output]), node, [y])
         tensors[node.output] = y
         log.debug(
             'node "%s" (%s): %s in %s, %s',
@@ -60,7 +60,7 @@ def lower(graph: Graph, plan: Plan) -> Model:
 
 def _builder(plan: Plan, node: AnyNode, lowered: Mapping[Tensor, Quantized]) -> Builder:
     return Builder(
-        plan, Origin(node.name, node.source_op), plan.modes[node], lowered, node.output in plan.given
+        plan, Origin(node.name, node.source_op), plan.modes[node], lowered, node.output in plan.prequantized
     )
 
 
@@ -89,7 +89,7 @@ def _port(terminal: Terminal, x: Quantized) -> Port:
 
 def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
     """The port, the program's input, and the same codes in the float graph's layout."""
-    rounding, shape = plan.roundings[terminal.tensor], terminal.tensor.shape
+    rounding, shape = plan.qparams[terminal.tensor], terminal.tensor.shape
     layout = ops.Transpose(plan.code_axes.get(terminal.name, tuple(range(len(shape)))))
     origin = Origin(tensor=terminal.name, encoding=rounding.encoding)
     op = ops.Input(terminal.name, tuple(shape[axis] for axis in layout.order), rounding.low, rounding.high)
@@ -119,6 +119,6 @@ def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor
         y = Quantized(build.clamp(build.whole(x), *limits), Encoding(1.0))
     elif terminal.name in plan.outputs:
         y = build.round(x, plan.outputs[terminal.name])
-    elif terminal.tensor not in plan.given or x.encoding.axis == (terminal.batch_axis or 0):
+    elif terminal.tensor not in plan.prequantized or x.encoding.axis == (terminal.batch_axis or 0):
         y = build.one_scale(x)
     return _labelled(y, node, [x]) if node else y

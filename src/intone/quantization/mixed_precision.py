@@ -124,7 +124,7 @@ def _candidates(planner: Planner, plan: Plan, is_failing: bool) -> list[Source]:
     rounded = plan.rounded
     unset = (node for node in rounded if planner.options.for_layer(node.names).weight_bits is None)
     return [
-        *(x for x in free if plan.roundings[x].product_bits <= (13 if is_failing else 8)),
+        *(x for x in free if plan.qparams[x].product_bits <= (13 if is_failing else 8)),
         *(node for node in unset if rounded[node].bits <= 8),
     ]
 
@@ -179,7 +179,7 @@ def _noise_by_sample(planner: Planner, plan: Plan, probes: Array) -> Array:
         return np.zeros(len(probes))
     rounded = {node: with_weights(node, own) for node, own in plan.rounded.items()}
     reads = {node: weights.reads for node, weights in plan.weights.items()}
-    simulation = Simulation(plan.roundings, reads, rounded)
+    simulation = Simulation(plan.qparams, reads, rounded)
 
     def errors(work: tuple[Part, Chunk]) -> Array:
         part, inputs = work
@@ -227,7 +227,7 @@ def _only(planner: Planner, plan: Plan, source: Source) -> Simulation:
         rounded = with_weights(source, table) if table else _alone(planner, plan, source)
         return Simulation(replaced={source: rounded})
     readers = (use.node for use in planner.points[source].uses if use.node in plan.weights)
-    return Simulation({source: plan.roundings[source]}, {x: plan.weights[x].reads for x in readers})
+    return Simulation({source: plan.qparams[source]}, {x: plan.weights[x].reads for x in readers})
 
 
 def _alone(planner: Planner, plan: Plan, node: AnyNode) -> AnyNode:

@@ -10,8 +10,8 @@ from intone.quantization.options import Options
 from intone.quantization.plan import Plan, QParams
 from intone.quantization.points import QuantPoint
 from intone.quantization.prequantized import find_prequantized
-from intone.quantization.prequantized_weights import given_table
 from intone.quantization.qconfig import output_mode, qconfig_for
+from intone.quantization.real_weights import round_real_weights
 
 _MOST_NAMES_LISTED = 8
 
@@ -20,7 +20,7 @@ def outline(
     graph: Graph,
     points: Mapping[Tensor, QuantPoint],
     options: Options,
-    roundings: Mapping[Tensor, QParams],
+    qparams: Mapping[Tensor, QParams],
     widened: Collection[Tensor | AnyNode] = (),
 ) -> Plan:
     code_axes = {
@@ -28,35 +28,28 @@ def outline(
         for terminal in graph.inputs
         if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
     }
-    embeddings = {}
-    for node in (node for node in graph.nodes if isinstance(node.op, ops.Embedding)):
-        own = options.for_layer(node.names)
-        bits = 16 if node in widened else table_bits(node, own)
-        embeddings[node] = given_table(node) or round_table(node, own, bits)
-    given = find_prequantized(graph).known
-    return Plan(
-        graph,
-        roundings,
-        {},
-        code_axes=code_axes,
-        modes={
-            x: "wide" if x.output in given else output_mode(graph, x.output, options) for x in graph.nodes
-        },
-        embeddings=embeddings,
-        options=options,
-        given=given,
-    )
+    embeddings, real_weights = {}, {}
+    sampled = {use.node for point in points.values() for use in point.uses}
+    for node in graph.nodes:
+        chosen, is_float = options.for_layer(node.names), all(x.grid is None for x in node.inputs[1:2])
+        if isinstance(node.op, ops.Embedding) and is_float:
+            embeddings[node] = round_table(node, chosen, 16 if node in widened else table_bits(node, chosen))
+        elif isinstance(node.op, ops.Gemm | ops.Recurrent) and is_float and node not in sampled:
+            real_weights[node] = round_real_weights(node, chosen, chosen.weight_bits)
+    exact = find_prequantized(graph).known
+    modes = {x: "wide" if x.output in exact else output_mode(graph, x.output, options) for x in graph.nodes}
+    return Plan(graph, qparams, {}, {}, code_axes, modes, {}, embeddings, real_weights, exact)
 
 
 def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> Plan:
-    roundings = {}
+    qparams = {}
     for terminal in graph.inputs:
         point = points[terminal.tensor]
         if own := io_encodings.declared_input(
             graph, terminal, point, qconfig_for(graph, point, options), options
         ):
-            roundings[terminal.tensor] = own
-    needed = [x for x in points if x not in roundings]
+            qparams[terminal.tensor] = own
+    needed = [x for x in points if x not in qparams]
     needed += [
         y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.dtype.startswith("float")
     ]
@@ -67,4 +60,4 @@ def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], opti
             f"the model is only partly quantized: nothing gives the range of {listed}{more}. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    return outline(graph, points, options, roundings)
+    return outline(graph, points, options, qparams)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +9,9 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Graph, Tensor
-from intone.quantization.options import Options, RequantizeMode
+from intone.quantization.options import RequantizeMode as RequantizeMode
+
+MOST_INDEX_BITS = 20  # of a function's table
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,9 @@ class QParams:
         return (codes - zero_point) * scale, steps
 
 
+REALS = QParams(Encoding(1.0), 0, 0)  # what weights read if no scale is folded into them
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """A product's rounded weights. They multiply codes, so the input's scales are folded into them."""
@@ -118,30 +122,22 @@ class Embedding:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """A function's value at each code of its input, and at enough codes after the last to interpolate."""
-
-    MOST_SPACING: ClassVar[int] = 128  # codes from one entry of a lookup to the next
-
-    reads: QParams
-    reals: Array
-
-
-@dataclass(frozen=True, eq=False)
 class Plan:
     graph: Graph
-    roundings: Mapping[Tensor, QParams]
+    qparams: Mapping[Tensor, QParams]
     weights: Mapping[AnyNode, Weights]
     outputs: Mapping[str, QParams] = field(default_factory=dict)  # those that are not left wide
     code_axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # inputs in a device's layout
     modes: Mapping[AnyNode, RequantizeMode] = field(default_factory=dict)  # for rescaling inside a node
-    tables: Mapping[AnyNode, Table] = field(default_factory=dict)
+    indices: Mapping[AnyNode, QParams] = field(default_factory=dict)  # of each function's table
     embeddings: Mapping[AnyNode, Embedding] = field(default_factory=dict)
-    options: Options = field(default_factory=Options)
-    given: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
+    # These multiply reals, since only lowering finds the codes that the node reads.
+    real_weights: Mapping[AnyNode, Weights] = field(default_factory=dict)
+    prequantized: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
     reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
+    constant_bits: int = 16  # of any other constant, such as an elementwise factor
     widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
 
     @property
     def rounded(self) -> dict[AnyNode, Weights | Embedding]:
-        return {**self.weights, **self.embeddings}
+        return {**self.weights, **self.real_weights, **self.embeddings}

@@ -22,11 +22,11 @@ from intone.quantization.moments import Moments, measure
 from intone.quantization.options import Options
 from intone.quantization.outline import outline
 from intone.quantization.per_token import per_token_qparams
-from intone.quantization.plan import Embedding, Plan, QParams, Weights
+from intone.quantization.plan import MOST_INDEX_BITS, Embedding, Plan, QParams, Weights
 from intone.quantization.points import QuantPoint, accumulates, has_prequantized_weights
 from intone.quantization.qconfig import QConfig, qconfig_for
 from intone.quantization.simulate import Simulation, Sweep
-from intone.quantization.tables import MOST_INDEX_BITS, index_bits, tabulate
+from intone.quantization.tables import index_bits, index_qparams
 from intone.quantization.weights import Layer, round_weights
 
 Widened = Collection[Tensor | AnyNode]  # points, and products whose weights, that get 16 bits
@@ -55,7 +55,7 @@ class Planner:
         return {tensor: rounding for tensor, rounding in found.items() if rounding} | dict(self.fixed)
 
     @cached_property
-    def roundings(self) -> dict[Tensor, QParams]:
+    def qparams(self) -> dict[Tensor, QParams]:
         """Of every point, before any is widened."""
         exact, qconfigs = self.exact_inputs, self.qconfigs
         chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, qconfigs[x]), self.points)
@@ -73,7 +73,7 @@ class Planner:
     def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
         """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
         graph, options, observed = self.graph, self.options, self.statistics.observed
-        roundings = self.roundings | {
+        qparams = self.qparams | {
             tensor: self._rounding(tensor, dataclasses.replace(qconfig, bits=16))
             for tensor, qconfig in self.qconfigs.items()
             if tensor in widened
@@ -88,25 +88,25 @@ class Planner:
         results = {
             terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
         }
-        layers = self._layers(roundings, results | roundings, widened)
+        layers = self._layers(qparams, results | qparams, widened)
         untouched = (layer for layer in layers if not self._is_changed(layer, widened))
         kept: dict[AnyNode, Weights] = (
             {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
         )
-        plan = outline(graph, self.points, options, roundings, widened)
-        weights = self._weights(layers, roundings, kept, plan.embeddings)
+        plan = outline(graph, self.points, options, qparams, widened)
+        weights = self._weights(layers, qparams, kept, plan.embeddings)
         functions = [
-            node for node in graph.nodes if isinstance(node.op, ops.Function) and node.inputs[0] in roundings
+            node for node in graph.nodes if isinstance(node.op, ops.Function) and node.inputs[0] in qparams
         ]
-        tables = {
-            node: tabulate(node, self._index(node.inputs[0], roundings), observed[node.inputs[0]])
+        indices = {
+            node: index_qparams(node, self._index(node.inputs[0], qparams), observed[node.inputs[0]])
             for node in functions
         }
-        return dataclasses.replace(plan, weights=weights, outputs=outputs, tables=tables)
+        return dataclasses.replace(plan, weights=weights, outputs=outputs, indices=indices)
 
-    def _index(self, tensor: Tensor, roundings: Mapping[Tensor, QParams]) -> QParams:
+    def _index(self, tensor: Tensor, qparams: Mapping[Tensor, QParams]) -> QParams:
         """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
-        own, qconfig = roundings[tensor], self.qconfigs[tensor]
+        own, qconfig = qparams[tensor], self.qconfigs[tensor]
         if own.encoding.axis is None and own.bits <= MOST_INDEX_BITS:
             return own
         options = dataclasses.replace(qconfig.options, granularity="tensor")
@@ -114,16 +114,16 @@ class Planner:
         return point_qparams(self.graph, self.points[tensor], self.statistics.observed[tensor], qconfig)
 
     def _layers(
-        self, roundings: Mapping[Tensor, QParams], results: Mapping[Tensor, QParams], widened: Widened
+        self, qparams: Mapping[Tensor, QParams], results: Mapping[Tensor, QParams], widened: Widened
     ) -> list[Layer]:
         layers = {}
         for tensor, point in self.points.items():
             for use, node in (
                 (use, use.gemm) for use in point.uses if use.gemm and not has_prequantized_weights([use])
             ):
-                encoding, own = use.carry(roundings[tensor].encoding), self.options.for_layer(node.names)
+                encoding, own = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
-                reads = dataclasses.replace(roundings[tensor], encoding=encoding)
+                reads = dataclasses.replace(qparams[tensor], encoding=encoding)
                 bits = 16 if use.node in widened else own.weight_bits or (16 if point.is_hdr else 8)
                 if point.is_hdr:  # a correction for the loud terms would drown the quiet ones
                     own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
@@ -136,10 +136,10 @@ class Planner:
                 layers[use.node] = Layer(node, own, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
-    def _fused(self, product: AnyNode, roundings: Mapping[Tensor, QParams]) -> list[AnyNode]:
+    def _fused(self, product: AnyNode, qparams: Mapping[Tensor, QParams]) -> list[AnyNode]:
         """The product, and the nodes that its sums pass at their own scale before they are rounded."""
         chain = [product]
-        while (tensor := chain[-1].output) not in roundings and (user := self.graph.sole_user(tensor)):
+        while (tensor := chain[-1].output) not in qparams and (user := self.graph.sole_user(tensor)):
             same = isinstance(user.op, ops.MaxPool) or user.output.shape == tensor.shape
             if not same or not (
                 isinstance(user.op, ops.Clip | ops.MaxPool) or accumulates(self.graph, tensor, user)
@@ -151,19 +151,19 @@ class Planner:
     def _is_changed(self, layer: Layer, widened: Widened) -> bool:
         """Whether it is widened, or reads or writes a tensor that is."""
         readers = {use.node for x, point in self.points.items() if x in widened for use in point.uses}
-        written = self._fused(layer.node, self.roundings)[-1].output
+        written = self._fused(layer.node, self.qparams)[-1].output
         return layer.node in widened or layer.node in readers or written in widened
 
     def _weights(
         self,
         layers: list[Layer],
-        roundings: Mapping[Tensor, QParams],
+        qparams: Mapping[Tensor, QParams],
         kept: Mapping[AnyNode, Weights],
         embeddings: Mapping[AnyNode, Embedding],
     ) -> dict[AnyNode, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
         weights = dict(kept)
-        simulation = Simulation(roundings, {layer.node: layer.reads for layer in layers})
+        simulation = Simulation(qparams, {layer.node: layer.reads for layer in layers})
         with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
             done: dict[AnyNode, Weights | Embedding] = {**kept, **embeddings}
             for node, own in done.items():

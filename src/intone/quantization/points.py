@@ -1,7 +1,7 @@
 """Where tensors are rounded. Everywhere else values stay as wide as their producer left them.
 
 A point is an input, a tensor that a product, a table or a normalisation reads, or a wide one that would go
-to memory. It also serves the tensors that follow from it without loss, such as its transpose. Sites depend
+to memory. It also serves the tensors that follow from it without loss, such as its transpose. Points depend
 on the graph alone, so statistics gathered at them serve every choice of options.
 """
 
@@ -62,13 +62,15 @@ class QuantPoint:
     axis: int | None  # along which every use can take a scale for each channel
     uses: tuple[Use, ...] = ()
     per_token: bool = False  # its products scale each row at run time, because tokens differ so in size
-    is_hdr: bool = False  # it leads to a steep function, so its small values matter too
+    is_hdr: bool = False  # it leads to a singular function, so its small values matter too
 
 
 def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
     """In the order of the graph."""
-    given = find_prequantized(graph)
-    reads = [(node, x) for node in graph.nodes for x in _multiplied(graph, node) if x not in given.tight]
+    prequantized = find_prequantized(graph)
+    reads = [
+        (node, x) for node in graph.nodes for x in _multiplied(graph, node) if x not in prequantized.tight
+    ]
     uses: dict[Tensor, list[Use]] = {terminal.tensor: [] for terminal in graph.inputs}
     chains = [(node, _sources(graph, node, x)) for node, x in reads]
     wanted = {*uses, *(_relabelled(node, chain)[0] for node, chain in chains)}
@@ -76,25 +78,25 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
     points, narrow, tokens = {}, set[Tensor](), set[Tensor]()
-    fine, joined = find_hdr(graph), _joined(graph)
+    hdr, joined = find_hdr(graph), _joined(graph)
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and narrow.intersection(producer.inputs[:1]) and _carried(producer, Encoding(1.0))
         if producer and (isinstance(producer.op, _GIVE_TOKENS) or tokens.intersection(producer.inputs)):
             tokens.add(tensor)
         is_read = any(isinstance(user.op, ops.Function | ops.Normalize) for user in graph.users[tensor])
-        is_exact = follows or tensor in joined or (tensor in fine and _is_term_of_power(graph, tensor))
+        is_exact = follows or tensor in joined or (tensor in hdr and _is_term_of_power(graph, tensor))
         is_stored = not is_exact and _goes_to_memory(graph, tensor)
-        # The proof gives what a steep function returns no useful range.
+        # The proof gives what a singular function returns no useful range.
         is_kept = is_read or is_stored or (producer is not None and is_singular(graph, producer))
-        if tensor in uses or (is_kept and tensor not in given.known):
+        if tensor in uses or (is_kept and tensor not in prequantized.known):
             own = tuple(uses.get(tensor, ()))
             per_token = (
                 tensor in tokens
                 and {type(use.node.op) for use in own} == {ops.Dense}
                 and not has_prequantized_weights(own)
             )
-            is_hdr = tensor in fine and all(x.node.output in fine and is_filter_bank(x.node) for x in own)
+            is_hdr = tensor in hdr and all(x.node.output in hdr and is_filter_bank(x.node) for x in own)
             points[tensor] = (
                 QuantPoint(tensor, None, own, is_hdr=True)
                 if is_hdr

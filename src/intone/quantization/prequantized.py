@@ -9,14 +9,14 @@ _MOST_TIGHT_BITS = 16
 
 
 @dataclass(frozen=True)
-class Given:
+class Prequantized:
     """The proof gives each of `known` a range. After a product, that is far wider than what occurs."""
 
     known: set[Tensor]
     tight: set[Tensor]  # no product lies between it and the quantizers, so another can read it
 
 
-def find_prequantized(graph: Graph) -> Given:
+def find_prequantized(graph: Graph) -> Prequantized:
     inputs = (terminal.tensor for terminal in graph.inputs if graph.is_quantized)
     tight = {x for x in inputs if x in graph.integers or quantizers_of(graph, x)}
     known = set(tight)
@@ -26,7 +26,7 @@ def find_prequantized(graph: Graph) -> Given:
             known.add(node.output)
             if _is_tight(node, tight):
                 tight.add(node.output)
-    return Given(known, tight)
+    return Prequantized(known, tight)
 
 
 def _is_tight(node: AnyNode, tight: set[Tensor]) -> bool:

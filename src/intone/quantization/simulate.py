@@ -20,8 +20,10 @@ def with_weights(node: AnyNode, weights: Weights | Embedding) -> AnyNode:
     """The node with the real numbers that its rounded weights stand for."""
     if isinstance(weights, Embedding):
         constants = [weights.codes * (weights.factors * weights.scales.astype(np.float32))]
+    elif not isinstance(node.op, ops.Gemm):
+        reals = Tensor.of(ops.Dense().weights(weights.per_code())[:, None].astype(np.float32))
+        return dataclasses.replace(node, inputs=(*node.inputs[:2], reals, *node.inputs[3:]))
     else:
-        assert isinstance(node.op, ops.Gemm)
         constants = [node.op.weights(weights.per_code() / weights.input_scale), weights.bias]
     tensors = (Tensor.of(x.astype(np.float32, copy=False)) for x in constants)
     return dataclasses.replace(node, inputs=(node.inputs[0], *tensors))
@@ -31,12 +33,12 @@ def with_weights(node: AnyNode, weights: Weights | Embedding) -> AnyNode:
 class Simulation:
     """Whatever is not listed here stays exact."""
 
-    roundings: Mapping[Tensor, QParams] = field(default_factory=dict)
+    qparams: Mapping[Tensor, QParams] = field(default_factory=dict)
     reads: Mapping[AnyNode, QParams] = field(default_factory=dict)  # what each product's input arrives as
     replaced: dict[AnyNode, AnyNode] = field(default_factory=dict)
 
     def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:
-        return {x: self.roundings[x].apply(own) if x in self.roundings else own for x, own in chunk.items()}
+        return {x: self.qparams[x].apply(own) if x in self.qparams else own for x, own in chunk.items()}
 
     def forward(
         self, nodes: Sequence[AnyNode], part: Part, live: Chunk, keep: Collection[Tensor]
@@ -54,7 +56,7 @@ class Simulation:
         self, nodes: Sequence[AnyNode], part: Part, exact: Chunk, keep: Collection[Tensor]
     ) -> dict[Tensor, Array]:
         """From every tensor of the float model, running only the nodes whose results change."""
-        changed, later = set(self.roundings), []
+        changed, later = set(self.qparams), []
         for node in needed(nodes, keep):
             if node in self.replaced or not changed.isdisjoint(node.variables):
                 changed.add(node.output)

@@ -17,12 +17,12 @@ def state_qparams(
     pairs: Pairs, points: Mapping[Tensor, QuantPoint], observed: Mapping[Tensor, Observed]
 ) -> dict[Tensor, QParams]:
     """By input."""
-    roundings = {}
+    qparams = {}
     for y, x in pairs:
         limit, headroom = _MULTIPLIED if points[x.tensor].uses else _WIDE
         reach = max(max(-observed[own.tensor].low.min(), observed[own.tensor].high.max()) for own in (x, y))
-        roundings[x.tensor] = QParams(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
-    return roundings
+        qparams[x.tensor] = QParams(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
+    return qparams
 
 
 def state_reaches(observed: Mapping[Tensor, Observed]) -> dict[Tensor, float]:

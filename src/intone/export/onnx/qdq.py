@@ -69,7 +69,7 @@ class _Grid:
 
 class _Builder:
     def __init__(self, graph: Graph, found: Recovered) -> None:
-        self.graph, self.roundings = graph, found.roundings
+        self.graph, self.qparams = graph, found.qparams
         self.products = {node: own for node, own in found.weights.items() if own.scales.shape[-1] == 1}
         self.writer = writer = Writer(terminal.name for terminal in (*graph.inputs, *graph.outputs))
         self.exact: dict[Tensor, str] = {}
@@ -138,9 +138,9 @@ class _Builder:
                 name if dims.is_fixed(sizes) else self.writer.slice(name, (0,) * x.rank, sizes, (1,) * x.rank)
             )
             return name if sizes == x.shape else self.writer.node("Expand", name, self.writer.sizes(x.shape))
-        if x not in self.roundings or x in self.gains:
+        if x not in self.qparams or x in self.gains:
             return self.exact[x]
-        grid = _Grid.of(self.roundings[x])
+        grid = _Grid.of(self.qparams[x])
         name = self._on_grid(x, grid)
         name = self.writer.node("Sub", name, self._reals(grid.shift)) if grid.shift.any() else name
         return self.writer.node("Mul", name, self._reals(1 / grid.gain)) if (grid.gain != 1).any() else name

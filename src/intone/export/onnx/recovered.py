@@ -23,7 +23,7 @@ _LEAST_LIKENESS = 0.3  # the cosine between float weights and their rounded form
 
 @dataclass(frozen=True)
 class Recovered:
-    roundings: dict[Tensor, QParams]
+    qparams: dict[Tensor, QParams]
     weights: dict[AnyNode, Weights]
     embeddings: dict[AnyNode, Embedding]
 
@@ -35,12 +35,12 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
         made[value.origin.node].append(value)
         if value.origin.tensor and value.origin.encoding:
             holders[value.origin.tensor].append(value)
-    roundings = {}
+    qparams = {}
     for tensor in graph.users:
         rounded = [x for x in holders[tensor.name] if _rounds_for_all(x, program)]
         narrow = min(rounded, key=lambda x: x.dtype.itemsize, default=None)
         if narrow and tensor not in graph.integers and (own := _rounding(narrow, tensor, narrow.origin.axes)):
-            roundings[tensor] = own
+            qparams[tensor] = own
     products = graph.of(real.Gemm)
     namesakes, passed = Counter(node.name for node in products), Counter[str]()
     weights: dict[AnyNode, Weights] = {}
@@ -59,7 +59,7 @@ def recover(graph: Graph, program: Program, original: Path) -> Recovered:
     tables = {
         node: _table(node, made[node.name]) for node in graph.nodes if isinstance(node.op, real.Embedding)
     }
-    return Recovered(roundings, weights, {node: own for node, own in tables.items() if own})
+    return Recovered(qparams, weights, {node: own for node, own in tables.items() if own})
 
 
 def _rounds_for_all(value: Value, program: Program) -> bool:

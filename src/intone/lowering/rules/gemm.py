@@ -13,24 +13,23 @@ from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.align import add_at_one_scale, multiplicand
 from intone.lowering.builder import Builder, Quantized
+from intone.lowering.prequantized_weights import exact_weights
 from intone.lowering.registry import lowers, operands
 from intone.lowering.rules.per_token import Rows
 from intone.lowering.rules.reductions import window_of
-from intone.quantization.calibration.im2col import channel_axis
 from intone.quantization.plan import QParams
-from intone.quantization.prequantized_weights import weights_without_samples
 
 log = logging.getLogger(__name__)
 
 
 @lowers(real.Conv, real.Dense)
-def product(build: Builder, node: Node[real.Gemm], x: Quantized) -> Quantized:
+def gemm(build: Builder, node: Node[real.Gemm], x: Quantized) -> Quantized:
     """sum(w * (x - z)) = sum(w * x) - sum(w * z): the second sum and the bias go into the zero point."""
-    axis, weights = channel_axis(node), build.plan.weights.get(node)
+    axis, weights = node.op.channel_axis(node.output.rank), build.plan.weights.get(node)
     if weights is None:
         x = x if x.is_narrow and x.encoding.axis in (None, axis) else build.one_scale(x, 16)
         reads = QParams(x.encoding, x.codes.range.least, x.codes.range.most)
-        weights = weights_without_samples(node, build.plan.options.for_layer(node.names), reads)
+        weights = exact_weights(node, build.plan.real_weights.get(node), reads)
     x = build.round(x, weights.reads)
     window = window_of(node.op, x.codes) if isinstance(node.op, real.Conv) else None
     groups, _, _, depth = weights.codes.shape

@@ -9,6 +9,7 @@ from intone.graph import AnyNode, Node
 from intone.graph import ops as real
 from intone.ir import ops
 from intone.lowering.builder import Builder, Quantized
+from intone.lowering.prequantized_weights import exact_table
 from intone.lowering.registry import lowers, operands
 from intone.lowering.rules.integers import within
 from intone.quantization.plan import QParams
@@ -51,7 +52,7 @@ def gather(build: Builder, node: Node[real.Gather], x: Quantized) -> Quantized:
 
 @lowers(real.Embedding)
 def embedding(build: Builder, node: AnyNode, ids: Quantized) -> Quantized:
-    table = build.plan.embeddings[node]
+    table = build.plan.embeddings.get(node) or exact_table(node)
     indices = within(build, build.whole(ids), len(table.codes))
     rows = build.apply(ops.Gather(0), build.integers(table.codes), indices)
     if len(table.factors) > 1:
@@ -67,7 +68,7 @@ def embedding(build: Builder, node: AnyNode, ids: Quantized) -> Quantized:
 def concat(build: Builder, node: Node[real.Concat], *variables: Quantized) -> Quantized:
     """Each part keeps its own scale, so small scores survive beside large coordinates."""
     axis, rank, parts = node.op.axis, node.output.rank, operands(build, node, variables)
-    whole = () if build.is_given else build.graph.integers
+    whole = () if build.is_prequantized else build.graph.integers
     parts = [
         Quantized(build.whole(part), Encoding(1.0)) if x in whole else part
         for x, part in zip(node.inputs, parts, strict=True)

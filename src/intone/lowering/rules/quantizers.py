@@ -12,7 +12,7 @@ from intone.ir import Value, ops
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
 from intone.lowering.rescale import Rescaling
-from intone.quantization.thresholds import ThresholdChain, first_reaching, threshold_chains
+from intone.lowering.thresholds import ThresholdChain, first_reaching, threshold_chains
 
 _FEW_CODES = 16
 _MOST_ENTRIES = 1 << 16
@@ -34,7 +34,7 @@ def quantize(build: Builder, node: Node[real.Quantize], x: Quantized) -> Quantiz
 
     Only lowering those nodes tells their encodings. What is taken in is then unused, and a pass drops it.
     """
-    found, quantizer = threshold_chains(build.graph, node, build.plan.roundings), node.op
+    found, quantizer = threshold_chains(build.graph, node, build.plan.qparams), node.op
     found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
         own = next(own for own in reversed(found) if own.is_monotone)

@@ -24,7 +24,6 @@ _SPACING_BITS = 6  # from one entry of a gate's table to the next
 _SUM_LIMIT = 2**28
 _WORD = 2**15 - 1
 _CELL_BITS, _CELL_LIMIT = 18, 2**29
-_ROOM = 2**16 - 1  # for the magnitudes of one output's weights, so that its sum fits 32 bits
 
 
 def gate_table(activation: real.Elementwise) -> ops.Lookup:
@@ -42,7 +41,7 @@ def recur(build: Builder, node: Node[real.Recurrent], *variables: Quantized) -> 
     x, *firsts = (given[i] or _fine(build, node.inputs[i].constant) for i in (0, *range(4, len(given))))
     steps, rows, _ = node.output.shape
     size, cell = node.inputs[2].largest[0], node.op
-    step = _Step(build, node, cell, _state_roundings(build, node, cell, firsts))
+    step = _Step(build, node, cell, _state_qparams(build, node, cell, firsts))
 
     sequences = [step.as_sum(x)]
     if given[1] or not node.inputs[1].constant.all():
@@ -75,19 +74,19 @@ def _fine(build: Builder, reals: Array) -> Quantized:
     return Quantized(build.integers(reals / scale), Encoding(scale))
 
 
-def _state_roundings(
+def _state_qparams(
     build: Builder, node: AnyNode, cell: real.Recurrent, firsts: Sequence[Quantized]
 ) -> list[QParams]:
     """An LSTM's cell grows by at most 1 a step. Only an unbounded state takes its range from the samples."""
     first = node.inputs[4]
     reach = max(1.0, build.plan.reaches.get(first) or firsts[0].extent().max())
     reach = reach if cell.is_bounded else max(reach, build.plan.reaches.get(node.output, FARTHEST))
-    roundings = [QParams(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
+    qparams = [QParams(Encoding(reach / _WORD), -_WORD, _WORD, "wide")]
     for c in firsts[1:]:
         most = max(c.extent().max() + node.output.largest[0], 0 if cell.is_bounded else reach)
         scale = max(2.0**-_CELL_BITS, binary_scale(most, 0) / _CELL_LIMIT)
-        roundings.append(QParams(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
-    return roundings
+        qparams.append(QParams(Encoding(scale), -_CELL_LIMIT, _CELL_LIMIT, "wide"))
+    return qparams
 
 
 @dataclass(frozen=True)
@@ -176,15 +175,9 @@ class _Step:
         )
 
     def _product(self, h: Quantized, first: int, stop: int) -> Quantized:
-        """With some of the gates' weights. By default they get the bits that a 32-bit sum has room for."""
-        size = self.node.inputs[2].largest[0]
-        bits = self.build.plan.options.for_layer(self.node.names).weight_bits
-        reals = self.node.inputs[2].constant[:, 0, first * size : stop * size].astype(np.float64)
-        scales = np.abs(reals).max(0) / (2 ** ((bits or 16) - 1) - 1)
-        if not bits:
-            scales = np.minimum(
-                np.maximum(scales, np.abs(reals).sum(0) / max(_ROOM - size / 2, 1)), scales * 2**8
-            )
-        scales = np.where(scales, scales, scales.max() or 1.0)
-        sums = self.build.apply(ops.MatMul(), h.codes, self.build.integers(reals / scales))
+        """With some of the gates' weights."""
+        size, weights = self.node.inputs[2].largest[0], self.build.plan.real_weights[self.node]
+        gates = slice(first * size, stop * size)
+        sums = self.build.apply(ops.MatMul(), h.codes, self.build.integers(weights.codes[0, gates, 0].T))
+        scales = weights.scales[0, gates, 0]
         return Quantized(sums, Encoding(channels.along(scales, 2, 3) * h.scale))

@@ -36,7 +36,7 @@ def resample(build: Builder, node: Node[real.Resample], x: Quantized) -> Quantiz
 @lowers(real.Interleave)
 def interleave(build: Builder, node: Node[real.Interleave], x: Quantized) -> Quantized:
     """The phases of a channel must share an encoding. Where the plan has one, they go straight to that."""
-    rounding = build.plan.roundings.get(node.output)
+    rounding = build.plan.qparams.get(node.output)
     is_output = node.output in build.graph.results
     if not rounding or rounding.encoding.axis not in (None, 1) or is_output:
         rounding = _without_loss(build, node, x)

@@ -122,13 +122,13 @@ def _floating_index(build: Builder, x: Value) -> tuple[Value, Array]:
 
 def _result_bits(build: Builder, node: AnyNode) -> int:
     """More where another steep function follows."""
-    own = build.plan.roundings.get(node.output)
+    own = build.plan.qparams.get(node.output)
     return _MOST_ENTRY_BITS if own and own.bits > _RESULT_BITS - 8 else _RESULT_BITS
 
 
 def _planned_reach(build: Builder, node: AnyNode) -> float | None:
     """A magnitude beyond which results may saturate. A model that came quantized has none."""
-    own = build.plan.roundings.get(node.output)
+    own = build.plan.qparams.get(node.output)
     if own is None:
         return None
     ends = (np.abs(own.encoding.decode(np.array([end]))).max() for end in (own.low, own.high))

@@ -1,30 +1,28 @@
-"""Weights that came with their codes and scales, and those that are rounded without samples."""
+"""Weights that have their codes already, fitted without loss to the codes that they multiply."""
 
-import dataclasses
 import math
 
 import numpy as np
 
 from intone.core.channels import Array
-from intone.graph import AnyNode
-from intone.quantization.calibration.im2col import GemmNode, weight_matrix
-from intone.quantization.options import LayerOptions
-from intone.quantization.plan import Embedding, QParams, Weights, input_scale
-from intone.quantization.weights import Layer, round_weights
+from intone.graph import AnyNode, Node, ops
+from intone.quantization.plan import Embedding, QParams, Weights, by_channel, input_scale
 
 _FLOAT_TOP = 2**24  # a code this large has all of a float32's precision
 _FEW_SLICES, _LEAST_WIDTH = 8, 4  # each slice costs a kernel
 
 
-def weights_without_samples(node: GemmNode, options: LayerOptions, reads: QParams) -> Weights:
-    weights = node.inputs[1]
-    if weights.grid is None:
-        own = dataclasses.replace(options, bias_correction="none")
-        return round_weights(
-            Layer(node, own, options.weight_bits or 16, reads, None, False), np.zeros(1), None
+def exact_weights(node: Node[ops.Gemm], planned: Weights | None, reads: QParams) -> Weights:
+    """Those that were `planned` to multiply reals, or else those that the model came with."""
+    if planned:
+        reals = planned.per_code()
+        grid = np.broadcast_to(by_channel(planned.scales, planned.width, reals.shape[-1]), reals.shape)
+    else:
+        assert node.inputs[1].grid is not None
+        reals, grid = (
+            node.op.matrix(node.inputs[1].constant.astype(np.float64)),
+            node.op.matrix(node.inputs[1].grid),
         )
-    reals = weight_matrix(node).astype(np.float64)
-    grid = node.op.matrix(weights.grid)
     codes, scales = _codes(reals, grid), grid * input_scale(reads, reals)
     depth, width = reals.shape[-1], _block(scales)
     is_sliced = (scales == scales[:, :, :1]).all() and (width >= _LEAST_WIDTH or depth <= _FEW_SLICES * width)
@@ -43,10 +41,9 @@ def _block(scales: Array) -> int:
     return math.gcd(*changes.tolist()) or scales.shape[-1]
 
 
-def given_table(node: AnyNode) -> Embedding | None:
+def exact_table(node: AnyNode) -> Embedding:
     table, grid = node.inputs[1].constant.astype(np.float64), node.inputs[1].grid
-    if grid is None:
-        return None
+    assert grid is not None
     codes, scales = _codes(table, grid), grid[0].astype(np.float64)
     if codes is None or (grid != scales).any():
         scales = np.full(len(scales), (np.abs(table).max() or 1.0) / _FLOAT_TOP)
