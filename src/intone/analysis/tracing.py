@@ -37,7 +37,9 @@ class Tracer:
             if ops.data_of(value) is None:
                 self._write(f"{folder}/{self._stems[value]}", array, value.range)
             if value in self._tensors:
-                self._write(f"{folder}/onnx/{self._tensors[value]}", as_tensor(value, array), value.range)
+                self._write(
+                    f"{folder}/onnx/{self._tensors[value]}", value.origin.as_tensor(array), value.range
+                )
 
     def finish(self) -> None:
         manifest = {
@@ -122,11 +124,6 @@ class Tracer:
         np.save(f"{path}.npy", np.ascontiguousarray(array, own.dtype))
         with Path(f"{path}.hex").open("wb") as file:
             file.writelines(_hex_lines(array.reshape(-1), _width(own)["bits"]))
-
-
-def as_tensor(value: Value, array: Array) -> Array:
-    """A value's numbers in the layout of the original's tensor."""
-    return array.transpose(np.argsort(value.origin.axes)) if value.origin.axes else array
 
 
 def bits_for(least: int, most: int) -> int:

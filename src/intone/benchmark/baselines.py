@@ -14,7 +14,6 @@ import onnx
 
 from intone.core.channels import Array
 from intone.importers.onnx.model import OnnxModel
-from intone.importers.onnx.qonnx_to_onnx import has_qonnx, in_standard_operators
 from intone.importers.onnx.runtime import float_session
 
 log = logging.getLogger(__name__)
@@ -62,8 +61,7 @@ def _file(source: OnnxModel, scratch: Path) -> Path:
     """Of a model that was cut, the peers get the same part."""
     if source.is_file and not source.is_quantized:
         return source.path
-    model = onnx.load_from_string(source.serialized())
-    onnx.save(in_standard_operators(model) if has_qonnx(model) else model, path := scratch / "model.onnx")
+    onnx.save(source.standard(), path := scratch / "model.onnx")
     return path
 
 

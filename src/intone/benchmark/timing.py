@@ -63,9 +63,10 @@ def benchmark(
     with tempfile.TemporaryDirectory() as scratch:
         if against:
             from intone.benchmark.baselines import peer_engines
-            from intone.evaluation.reference import Original
+            from intone.quantization.original import source_of
+            from intone.quantization.reference import Original
 
-            original = Original(model, against, threads=1)
+            original = Original(model, source_of(model, against), threads=1)
             feeds = list(map(original.feed, samples))
             attends = any(x.op.is_product and ops.data_of(x.inputs[1]) is None for x in model.program.values)
             peers = peer_engines(

@@ -161,7 +161,7 @@ def summary(made: "Summary") -> Iterator[str]:
         *_fidelity_rows(made.fidelity),
         *([("fixed shapes", fixed)] if fixed else []),
         *(("any length", f"{name}, from 1 to {bound}") for name, bound in made.open_dimensions.items()),
-        *(("more bits", f"{name}, where 8 lost too much") for name in made.widened),
+        *(("more bits", name) for name in made.widened),
     ]
     yield from _table(rows)
     yield from _SQNR if made.fidelity.sqnr else ()

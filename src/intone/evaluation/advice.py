@@ -1,21 +1,18 @@
 """What to try next, as options to paste."""
 
 import glob
-import math
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from intone.evaluation.diagnosis import Diagnosis
-from intone.evaluation.ladder import Promotion, ladder, widths
 from intone.evaluation.metrics import decibels
-from intone.evaluation.sensitivity import Effect
-from intone.model import Model
-from intone.quantization.options import Options
+from intone.quantization.mixed_precision import Ladder, Promotion, by_node, option_widths
+from intone.quantization.sensitivity import Effect
 
 _DOMINANT = 0.5  # of the noise: a layer with more gets advice of its own
-_SMALL = 1e-3  # of the signal: 30 dB
+_SMALL = 1e-3  # of the signal: 30 dB, from which few uses would notice more bits
 _NOTABLE = 0.1
 _MOST_STEPS = 8
 _CLIPPED = 0.01  # of the values; at 8 bits, calibration clips far fewer
@@ -30,16 +27,15 @@ class Advice:
     options: str  # flags of `intone quantize`, quoted for a POSIX shell
 
 
-def advise(model: Model, found: Diagnosis) -> list[Advice]:
+def advise(found: Diagnosis) -> list[Advice]:
     total = sum(effect.noise for effect in found.effects)
     if not total:
         return []
-    # Codes may use a bit less than their width, so a step of one bit could be none.
-    steps = [own for own in ladder(model, found.effects, Options()) if own.bits > own.source.bits + 1]
+    steps = Ladder.of(found.effects, option_widths).steps
     return [
         *_outputs(found, total),
         *_clipping(found, total),
-        *_wider(found, steps, total),
+        *(_wider(found, steps, total) if total > _SMALL else ()),
         *_narrower(found, total),
     ]
 
@@ -93,16 +89,14 @@ def _wider(found: Diagnosis, steps: Sequence[Promotion], total: float) -> Iterat
         for step in sorted(steps, key=lambda step: -step.gain)[:_MOST_STEPS]:
             chosen += [step] * (sum(own.gain for own in chosen) < total / 2)
         reason = "No layer causes most of the noise. To gain accuracy, give the noisiest more bits."
-    if total < _SMALL:
-        reason = f"The noise is small already, and few uses would notice it. {reason}"
     if chosen:
         yield Advice(
-            f"{reason} {_change(total, total - sum(x.gain for x in chosen))}", _flags(widths(chosen))
+            f"{reason} {_change(total, total - sum(x.gain for x in chosen))}", _flags(by_node(chosen))
         )
 
 
 def _narrower(found: Diagnosis, total: float) -> Iterator[Advice]:
-    sizes = {x: math.prod(x.source.node.inputs[1].largest) for x in found.effects if x.source.weights}
+    sizes = {x: x.source.size for x in found.effects if x.source.kind == "weights"}
     savings = {
         x: size * (x.source.bits - _NARROW_BITS) for x, size in sizes.items() if x.source.bits > _NARROW_BITS
     }

@@ -8,8 +8,9 @@ from typing import Literal
 
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.evaluation.metrics import Compared, Meter
+from intone.evaluation.metrics import Meter
 from intone.evaluation.samples import Described
+from intone.quantization.verification import Compared
 
 Metric = Callable[[list[dict[str, Array]], list[int]], float]
 

@@ -18,11 +18,13 @@ from intone.data import Sample
 from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.float_tail import Tail
-from intone.evaluation.metrics import Compared, Fidelity, fidelity_of
-from intone.evaluation.reference import Original
+from intone.evaluation.metrics import Fidelity, fidelity_of
 from intone.evaluation.samples import Described, labelled_samples
 from intone.importers.onnx.model import read_model
 from intone.model import Model
+from intone.quantization.original import source_of
+from intone.quantization.reference import Original
+from intone.quantization.verification import Compared
 from intone.runtime import Session
 
 _TASK_SAMPLES = 16  # a cluster's scheduler takes a millisecond for each task
@@ -68,15 +70,15 @@ def compare(
     An executor's workers run many tasks at once, so each takes one thread unless `threads` says more.
     """
     threads = threads if threads is not None else 1 if executor else available_cores()
-    original = Original(model, against, threads)
+    original = Original(model, source_of(model, against), threads)
     tails = (tail, _original_tail(model, against, tail)) if tail else None
     sent, kept = itertools.tee(track(samples, "Evaluating"))
     groups = iter(lambda: list(itertools.islice(sent, _TASK_SAMPLES if executor else 1)), [])
     results = in_order(_Comparison(model, original, threads, tails, saturate), groups, executor)
-    saturation = Saturation(model)
+    saturation, ports = Saturation(model), {port.name: port for port in (tail or model).outputs}
     for (expected, actual), sample in zip(itertools.chain.from_iterable(results), kept, strict=True):
         for name, array in expected.items():
-            if not np.isfinite(array).all():
+            if not np.isfinite(ports[name].unmasked(array)).all():
                 raise IntoneError(f'{sample.name}: {against} gives NaN or infinity for "{name}".')
         saturation.add(sample.arrays)
         yield Compared(sample, expected, actual)
@@ -115,4 +117,10 @@ class _Comparison:
         if self.tails is None:
             return original.without_padding(sample, expected), original.without_padding(sample, actual)
         with naming(sample.name):
-            return self.tails[1].run(sample.arrays, expected), self.tails[0].run(sample.arrays, actual)
+            theirs, ours = (
+                self.tails[1].run(sample.arrays, expected),
+                self.tails[0].run(sample.arrays, actual),
+            )
+        return original.without_padding(sample, theirs, expected), original.without_padding(
+            sample, ours, actual
+        )

@@ -9,12 +9,14 @@ from typing import Any
 
 from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.layer_errors import Inside, look_inside
-from intone.evaluation.metrics import Compared, Fidelity, decibels, fidelity_of
+from intone.evaluation.metrics import Fidelity, decibels, fidelity_of
 from intone.evaluation.probes import Picker, probe_count
 from intone.evaluation.samples import class_count
-from intone.evaluation.sensitivity import Effect, sensitivity
-from intone.evaluation.simulated import Kind, Simulated
+from intone.evaluation.simulated import Simulated
 from intone.model import Model
+from intone.quantization.noise import Kind
+from intone.quantization.sensitivity import Effect
+from intone.quantization.verification import Compared
 
 _WORST_SAMPLES = 10
 
@@ -26,8 +28,8 @@ class Layer:
     node: str
     operator: str
     bits: dict[Kind, int]
-    own_sqnr: float  # in dB, of its result
-    output_sqnr: float  # in dB, of the output that it harms most
+    own_sqnr: float  # in dB, of what it rounds
+    output_sqnr: float  # in dB, of the outputs
     shares: dict[Kind, float]  # % of all layers' noise in the outputs
     sqnr: float | None  # in dB, of its result in the integer program
 
@@ -56,7 +58,6 @@ class Diagnosis:
     effects: list[Effect]
     inside: Inside
     nodes: list[str]  # all, in the order of the graph
-    left_out: list[str]  # of the simulation
 
     def by_node(self) -> dict[str, dict[str, str]]:
         """As metadata for an exported file."""
@@ -82,11 +83,11 @@ def diagnose(
     compared = compare(model, against, picker.passing(samples_of(model, source)), executor=executor)
     fidelity, picked = fidelity_of(model, _noting_the_worst(model, compared, worst)), picker.picked()
     effects, inside = (
-        sensitivity(simulated, picked, executor),
+        simulated.effects(picked, executor),
         look_inside(model, simulated, picked, executor),
     )
     layers, nodes = _layers(effects, inside), list(dict.fromkeys(x.name for x in simulated.graph.nodes))
-    return Diagnosis(fidelity, layers, worst, len(picked), effects, inside, nodes, simulated.left_out)
+    return Diagnosis(fidelity, layers, worst, len(picked), effects, inside, nodes)
 
 
 def _noting_the_worst(model: Model, compared: Iterable[Compared], worst: list[Hard]) -> Iterator[Compared]:
@@ -112,7 +113,7 @@ def _layers(effects: Sequence[Effect], inside: Inside) -> list[Layer]:
                 name,
                 own[0].source.node.source_op,
                 {kind: min(x.source.bits for x in some) for kind, some in kinds.items()},
-                decibels(1, sum(x.own for x in own)),
+                decibels(1, sum(x.local for x in own)),
                 decibels(1, sum(x.noise for x in own)),
                 {kind: 100 * sum(x.noise for x in some) / total for kind, some in kinds.items()},
                 inside.sqnr.get(name),

@@ -10,12 +10,11 @@ import onnx_ir
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError
-from intone.evaluation.original import original_outputs
 from intone.importers.onnx.cut import outputs_at, tail_of
 from intone.importers.onnx.model import OnnxModel
-from intone.importers.onnx.runtime import float_session
 from intone.model import Model, Port
 from intone.model.ports import Batch, Trim, batch_axes
+from intone.quantization.original import original_outputs
 
 
 class Tail:
@@ -52,7 +51,7 @@ class Tail:
 
     @functools.cached_property
     def _session(self) -> Any:
-        return float_session(self._source.runnable, str(self._source.path), threads=1)
+        return self._source.session(threads=1)
 
     def _output_values(self, model: Model, less: int) -> list[onnx_ir.Value]:
         """With the shapes that they have where each open dimension is this much below its bound."""

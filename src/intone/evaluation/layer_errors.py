@@ -3,22 +3,21 @@
 from collections.abc import Sequence
 from concurrent import futures
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from intone.analysis.tracing import as_tensor
 from intone.core.channels import Array
 from intone.core.progress import track
 from intone.data import Sample
 from intone.evaluation.metrics import decibels, powers
-from intone.evaluation.simulated import NoiseSource, Simulated
-from intone.graph import Tensor
-from intone.graph.executor import in_parallel
-from intone.ir import Operator, Value, ops, trace
+from intone.evaluation.simulated import Simulated
+from intone.graph.executor import forward, in_parallel
+from intone.ir import Operator, ops
 from intone.model import Model
+from intone.quantization.calibration.padding_mask import chunk_of
+from intone.quantization.noise import NoiseSource
 from intone.quantization.plan import QParams
-from intone.quantization.prequantized import quantizers_of
+from intone.quantization.verification import beside_float, traced
 
 BINS, MARGIN_BINS = 48, 12  # of a histogram: within the chosen range, and on each side of it
 
@@ -28,7 +27,7 @@ class Histogram:
     """Of the float model's values, each relative to its channel's range. The outermost bins hold the rest."""
 
     source: NoiseSource
-    rounding: QParams
+    qparams: QParams
     counts: Array
 
     @property
@@ -75,9 +74,9 @@ def look_inside(
         proven = value.range.least, value.range.most
         sums.append(Sum(value.origin.node, value.op.name, proven, (min(lows), max(highs))))
     histograms = [
-        Histogram(source, source.rounding, np.sum([x.counts[position] for x in seen], 0))
+        Histogram(source, source.qparams, np.sum([x.counts[position] for x in seen], 0))
         for position, source in enumerate(simulated.sources)
-        if source.rounding and position in seen[0].counts
+        if source.qparams and position in seen[0].counts
     ]
     nodes = simulated.graph.nodes
     return Inside({x.name: best[x.output.name] for x in nodes if x.output.name in best}, histograms, sums)
@@ -88,30 +87,18 @@ class _Look:
     model: Model
     simulated: Simulated
 
-    @cached_property
-    def _tensors(self) -> dict[str, Tensor]:
-        """Those of reals. Before a model's own quantizer, the program may hold that one's codes already."""
-        graph = self.simulated.graph
-        reals = (x for x in graph.producers if x.name and x not in graph.integers)
-        return {x.name: x for x in reals if not (graph.is_quantized and quantizers_of(graph, x))}
-
     def __call__(self, sample: Sample) -> _Seen:
-        part, exact = self.simulated.exact(sample)
-        codes = {name: np.atleast_1d(x) for name, x in self.model.encode(sample.arrays).items()}
-        seen = _Seen({}, {}, {})
-        for position, (value, array) in enumerate(trace(self.model.program, codes)):
+        graph, part, seen = self.simulated.graph, self.simulated.mask.part(sample), _Seen({}, {}, {})
+        exact = forward(graph.nodes, chunk_of(graph, sample), part.extent, graph.users)
+        for position, (value, array) in enumerate(traced(self.model, sample)):
             if _is_sum(value.op):
                 seen.ends[position] = int(array.min()), int(array.max())
-            tensor = self._tensors.get(value.origin.tensor)
-            if tensor and (reals := _reals(value, array)) is not None and reals.shape == exact[tensor].shape:
-                expected, actual = part.real(tensor, exact[tensor]), part.real(tensor, reals)
-                known = np.isfinite(expected)
-                seen.powers[position] = powers(expected[known], actual[known])
-        masks = {port.name for port in self.model.inputs if port.is_mask}  # those saturate by design
+            if pair := beside_float(graph, value, array, part, exact):
+                seen.powers[position] = powers(*pair)
         for position, source in enumerate(self.simulated.sources):
-            if source.tensor and source.rounding and source.tensor.name not in masks:
+            if source.qparams:
                 seen.counts[position] = _counts(
-                    part.real(source.tensor, exact[source.tensor]), source.rounding
+                    part.real(source.tensor, exact[source.tensor]), source.qparams
                 )
         return seen
 
@@ -120,14 +107,8 @@ def _is_sum(op: Operator) -> bool:
     return op.is_product or (isinstance(op, ops.Pool | ops.Reduce) and op.kind == "sum")
 
 
-def _reals(value: Value, codes: Array) -> Array | None:
-    """As a chunk, in the layout of its tensor."""
-    encoding = value.origin.encoding
-    return as_tensor(value, encoding.decode(codes))[None] if encoding else None
-
-
-def _counts(reals: Array, rounding: QParams) -> Array:
-    codes = np.nan_to_num(reals / rounding.encoding.scale + rounding.encoding.zero_point)
-    shares = (codes - rounding.low + 0.5) / (rounding.high - rounding.low + 1)
+def _counts(reals: Array, qparams: QParams) -> Array:
+    codes = np.nan_to_num(reals / qparams.encoding.scale + qparams.encoding.zero_point)
+    shares = (codes - qparams.low + 0.5) / (qparams.high - qparams.low + 1)
     bins = np.floor(np.clip(shares, -1, 2) * BINS).clip(-MARGIN_BINS, BINS + MARGIN_BINS - 1) + MARGIN_BINS
     return np.bincount(bins.astype(np.int64).ravel(), minlength=BINS + 2 * MARGIN_BINS)

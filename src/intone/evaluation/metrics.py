@@ -8,20 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core.channels import Array
-from intone.data import Sample
 from intone.errors import IntoneError
 from intone.evaluation.samples import Described, class_count
+from intone.quantization.verification import Compared
 
 _MOST_DECIBELS = 150.0  # stands for no error at all; float32 has no more
-
-
-@dataclass(frozen=True)
-class Compared:
-    """One sample's outputs, without their padded positions."""
-
-    sample: Sample
-    expected: dict[str, Array]
-    actual: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -37,6 +28,7 @@ class Fidelity:
 class Meter:
     def __init__(self, model: Described) -> None:
         self._first, self._classes = model.outputs[0].name, class_count(model)
+        self._ports = {port.name: port for port in model.outputs}
         self._power: dict[str, Array] = {}
         self._other_counts = Counter[str]()
         self._samples = self._agreed = self._labelled = self._right = self._float_right = 0
@@ -49,7 +41,9 @@ class Meter:
             if array.size != actual[name].size:
                 self._other_counts[name] += 1
                 continue
-            self._power[name] = self._power.get(name, 0) + powers(array, actual[name])
+            self._power[name] = self._power.get(name, 0) + powers(
+                *map(self._ports[name].unmasked, (array, actual[name]))
+            )
         if not self._classes or self._first not in expected:
             return
         wanted, got = int(expected[self._first].argmax()), int(actual[self._first].argmax())

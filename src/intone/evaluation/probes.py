@@ -9,11 +9,11 @@ from intone.data import Sample
 from intone.errors import IntoneError
 from intone.evaluation.simulated import Simulated
 from intone.model import Model
+from intone.quantization.calibration.sample_set import scattered
 
 _LEAST, _MOST = 8, 128
-_WORK = 5e11  # in multiply-accumulates: some tens of seconds on one core
+_WORK = 3e10  # in multiply-accumulates, of one pass over all of them
 _PER_BYTE, _PER_NODE = 10, 2e6  # what writing a result and calling a node cost in float, in the same unit
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 def rereadable(source: Any) -> Any:
@@ -21,17 +21,12 @@ def rereadable(source: Any) -> Any:
     return list(map(copy.deepcopy, source)) if isinstance(source, Iterator) else source
 
 
-def scattered(position: int) -> float:
-    """From 0 to 1. The positions under any limit lie evenly among the rest, with no period."""
-    return (position + 1) * _GOLDEN % 1
-
-
 def probe_count(model: Model, simulated: Simulated, wanted: int | None = None) -> int:
-    """By default, as many as the model's size affords. For each source, about half of it is run again."""
+    """By default, as many as the model's size affords."""
     if wanted is None:
         cost = model.cost()
         once = cost.operations + _PER_BYTE * cost.bytes + _PER_NODE * len(simulated.graph.nodes)
-        return max(_LEAST, min(int(_WORK / once / (1 + len(simulated.sources) / 2)), _MOST))
+        return max(_LEAST, min(int(_WORK / once), _MOST))
     if type(wanted) is not int or wanted < 1:
         raise IntoneError(f"probes cannot be {wanted!r}: it must be a number of samples, 1 or more.")
     return wanted

@@ -1,28 +1,35 @@
 """Running chosen nodes in float, to find which one loses the accuracy. A simulation, which is never saved."""
 
+import dataclasses
 import itertools
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent import futures
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from intone.core.channels import Array
 from intone.core.progress import track
 from intone.data import Sample
 from intone.errors import IntoneError, suggestion
-from intone.evaluation.biases import Case, corrected
 from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.metrics import Fidelity, Meter
 from intone.evaluation.probes import pick, probe_count, rereadable
 from intone.evaluation.simulated import Simulated
-from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph import AnyNode, ops
 from intone.graph.executor import in_parallel
 from intone.model import Model
+from intone.quantization.calibration.im2col import NOTHING, Total
+from intone.quantization.calibration.padding_mask import chunk_of
+from intone.quantization.noise import NoiseSource, simulation_of
 from intone.quantization.options import matches
-from intone.quantization.simulate import Simulation
+from intone.quantization.plan import Plan
+from intone.quantization.simulate import Simulation, Sweep
 
 log = logging.getLogger(__name__)
 
@@ -47,17 +54,10 @@ def restore(
     simulated = Simulated.of(model, against)
     nodes = _matching(simulated, patterns)
     kept = [own for own in simulated.sources if nodes.isdisjoint(own.nodes)]
-    restored = [x for own in simulated.sources for x in own.nodes if x in nodes]
-    if simulated.left_out:
-        log.warning(
-            "the simulation has the weights of these nodes in float: %s", ", ".join(simulated.left_out)
-        )
-    case, source = Case(kept), rereadable(source)
-    probes = pick(samples_of(model, source), probe_count(model, simulated))
-    for stage in track(_later_products(simulated.graph, restored), "Correcting later biases"):
-        (case,) = corrected(simulated, [(case, stage)], probes, executor)
+    restored, source = [x for own in simulated.sources for x in own.nodes if x in nodes], rereadable(source)
+    plan = _with_biases_for(simulated, kept, pick(samples_of(model, source), probe_count(model, simulated)))
     first, second = itertools.tee(samples_of(model, source))
-    results = in_parallel(_Both(simulated, case), second, executor)
+    results = in_parallel(_Both(simulated, Simulated(plan, kept)), second, executor)
     meters = [Meter(model) for _ in range(3)]
     for own, both in zip(compare(model, against, first, threads, executor), results, strict=True):
         finished = (_finished(model, outputs, own.expected) for outputs in both)
@@ -84,39 +84,52 @@ def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[AnyNode]:
     return nodes
 
 
-def _later_products(graph: Graph, restored: Collection[AnyNode]) -> list[list[AnyNode]]:
-    """Those that the restored nodes reach, in stages: none reads what another of its stage gives."""
-    depths, stages = dict[Tensor, int](), list[list[AnyNode]]()
-    for node in graph.nodes:
-        reached = [depths[x] for x in node.variables if x in depths]
-        if reached or node in restored:
-            depth = max(reached, default=0)
-            is_later = isinstance(node.op, ops.Gemm) and node not in restored
-            if is_later:
-                stages += [[]] if depth == len(stages) else []
-                stages[depth].append(node)
-            depths[node.output] = depth + is_later
-    return stages
+def _with_biases_for(simulated: Simulated, kept: Sequence[NoiseSource], probes: Sequence[Sample]) -> Plan:
+    """A corrected bias makes up for the mean of all the noise before it, so it must follow a change."""
+    plan, weights = simulated.plan, dict(simulated.plan.weights)
+    nodes = {source.node for source in kept if source.kind == "weights"} & plan.corrected
+    with simulated.visitor(probes) as visitor, ExitStack() as stack:
+        sweeps = [
+            stack.enter_context(
+                closing(
+                    Sweep(plan.graph, simulation_of(plan, sources), visitor.samples, np.arange(len(probes)))
+                )
+            )
+            for sources in (simulated.sources, kept)
+        ]
+        for node in track([x for x in plan.graph.of(ops.Gemm) if x in nodes], "Correcting biases"):
+            before, after = (
+                sum((Total.of(node, x) for x in sweep.inputs_of(node)), NOTHING) for sweep in sweeps
+            )
+            reals = weights[node].per_code() / weights[node].input_scale
+            shift = (reals * (before.mean - after.mean).reshape(len(reals), 1, *reals.shape[2:])).sum((2, 3))
+            weights[node] = dataclasses.replace(weights[node], bias=weights[node].bias + shift.ravel())
+            sweeps[1].replace(node, weights[node])
+    return dataclasses.replace(plan, weights=weights)
 
 
 def _finished(model: Model, outputs: dict[str, Array], expected: dict[str, Array]) -> dict[str, Array]:
-    """Trimmed, and with the outputs that are constants."""
+    """Trimmed, with the masks, and with the outputs that are constants."""
     counts = {port.name: outputs[port.name].astype(int) for port in model.outputs if port.is_count}
+    for port in (port for port in model.outputs if port.masked):
+        wanted = expected[port.name]
+        outputs[port.name] = np.where(port.unmasked(wanted) == wanted, outputs[port.name], wanted)
     return model.trimmed(expected | outputs | counts)
 
 
 @dataclass(frozen=True)
 class _Both:
     simulated: Simulated
-    restored: Case
+    restored: Simulated
 
     @cached_property
     def _simulations(self) -> list[Simulation]:
-        return [case.simulation(self.simulated) for case in (Case(self.simulated.sources), self.restored)]
+        return [simulation_of(x.plan, x.sources) for x in (self.simulated, self.restored)]
 
     def __call__(self, sample: Sample) -> list[dict[str, Array]]:
         """The outputs before and after restoring, without their padding."""
-        graph, (part, inputs) = self.simulated.graph, self.simulated.inputs(sample)
+        graph, part = self.simulated.graph, self.simulated.mask.part(sample)
+        inputs = chunk_of(graph, sample)
         outputs = {y.name: y.tensor for y in graph.outputs if y.tensor.data is None}
         results = (
             own.forward(graph.nodes, part, own.rounded(inputs), outputs.values()) for own in self._simulations

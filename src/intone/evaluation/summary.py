@@ -5,9 +5,8 @@ from pathlib import Path
 
 from intone.core import dims
 from intone.evaluation.clipping import Saturation
-from intone.evaluation.metrics import Fidelity, Meter
+from intone.evaluation.metrics import Fidelity, fidelity_of
 from intone.quantization.pipeline import Outcome
-from intone.runtime import Session
 
 
 @dataclass(frozen=True)
@@ -23,18 +22,13 @@ class Summary:
 
 
 def summarize(outcome: Outcome, saved: Path) -> Summary:
-    session, meter, saturation = (
-        Session(outcome.model, saturate=True),
-        Meter(outcome.model),
-        Saturation(outcome.model),
-    )
-    for probe in outcome.probes:
-        meter.add(probe.without_padding(probe.expected), probe.without_padding(session.run(probe.inputs)))
-        saturation.add(probe.inputs)
+    fidelity, saturation = fidelity_of(outcome.model, outcome.compared), Saturation(outcome.model)
+    for compared in outcome.compared:
+        saturation.add(compared.sample.arrays)
     saturation.warn("Check the options inputs and calibrator.")
     size = saved.stat().st_size
     fixed = {name: tuple(map(dims.most, shape)) for name, shape in outcome.fixed.items()}
     bounds = outcome.model.program.symbols
     return Summary(
-        str(saved), outcome.float_bytes, size, outcome.samples, meter.result(), fixed, bounds, outcome.widened
+        str(saved), outcome.float_bytes, size, outcome.samples, fidelity, fixed, bounds, outcome.widened
     )

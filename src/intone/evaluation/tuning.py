@@ -1,13 +1,9 @@
-"""Finding the cheapest mix of widths that keeps to a budget.
+"""Finding the cheapest mix of widths that keeps to a budget."""
 
-Sensitivity only puts the widenings in order. Each mix that is tried runs as an integer program.
-"""
-
-import bisect
-import itertools
+import glob
 import logging
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,21 +15,28 @@ from intone.evaluation.budget import Budget, Score, Tally
 from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.config_file import write_config
 from intone.evaluation.float_tail import Tail
-from intone.evaluation.ladder import Promotion, as_layers, ladder, widths
-from intone.evaluation.probes import pick, probe_count, rereadable, scattered
-from intone.evaluation.sensitivity import sensitivity
+from intone.evaluation.probes import pick, probe_count, rereadable
 from intone.evaluation.simulated import Simulated
 from intone.importers.onnx.model import read_model
 from intone.model import Model
+from intone.quantization.calibration.sample_set import scattered
+from intone.quantization.mixed_precision import (
+    Ladder,
+    Promotion,
+    Steps,
+    by_node,
+    option_widths,
+    pruned,
+    search,
+)
+from intone.quantization.noise import NoiseSource
 from intone.quantization.options import Options
 from intone.quantization.pipeline import Outcome, quantize_file
 
 log = logging.getLogger(__name__)
 
 _HELD_BACK = 1 / 3
-_FIRST_LEAP = (
-    2.0  # the factor by which the first try is expected to lower the noise; each next one squares it
-)
+_LEAST_STEP = 2.0  # the factor by which a first try is expected to lower the noise
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Tuned:
 
 
 def _is_searched(position: int) -> bool:
-    return scattered(position) >= _HELD_BACK
+    return bool(scattered(position) >= _HELD_BACK)
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class _Tries:
     def of(self, steps: Sequence[Promotion]) -> _Try:
         key = tuple(steps)
         if key not in self.done:
-            options = {**self._given, "layers": as_layers(self.options, key)}
+            options = {**self._given, "layers": _as_layers(self.options, key)}
             outcome = quantize_file(
                 self._path, self._source, options, executor=self._executor, calibrates=_is_searched
             )
@@ -106,6 +109,21 @@ class _Tries:
             )
         return self.done[key]
 
+    def ladder(self, steps: Steps) -> Ladder:
+        """From that try on. A step that an option did not bring about is not asked for again."""
+        model, taken = self.of(steps).outcome.model, by_node(steps)
+        simulated = Simulated.of(model, self._path)
+        searched = (x for position, x in enumerate(samples_of(model, self._source)) if _is_searched(position))
+
+        def widths(source: NoiseSource) -> list[int]:
+            return [
+                x for x in option_widths(source) if x > taken.get(source.node.name, {}).get(source.option, 0)
+            ]
+
+        return Ladder.of(
+            simulated.effects(pick(searched, probe_count(model, simulated)), self._executor), widths
+        )
+
 
 def tune(
     path: Path,
@@ -123,47 +141,34 @@ def tune(
         shared = {**given, "statistics": given.get("statistics") or Path(scratch, "statistics")}
         tries = _Tries(path, source, shared, budget, executor)
 
-        def shortfall(own: _Try) -> float:
-            return max(budget.shortfall(own.searched), budget.shortfall(own.held_back))
+        def shortfall(found: _Try) -> float:
+            return max(budget.shortfall(found.searched), budget.shortfall(found.held_back))
 
-        best = tries.of(())
-        simulated = Simulated.of(best.outcome.model, path)
+        def excess(steps: Steps) -> float:
+            """A point of accuracy counts as a decibel."""
+            lacking = shortfall(tries.of(steps))
+            return max(10 ** min(lacking / 10, 9), _LEAST_STEP) if lacking else 0
+
+        tried = search(excess, tries.ladder)
+        best = tries.of(tried[-1])
         if shortfall(best):
-            model = best.outcome.model
-            searched = (own for at, own in enumerate(samples_of(model, source)) if _is_searched(at))
-            effects = sensitivity(simulated, pick(searched, probe_count(model, simulated)), executor)
-            steps = ladder(model, effects, tries.options)
-            count = _fewest(steps, 0, lambda own: not budget.shortfall(tries.of(own).searched))
-            count = _fewest(steps, count, lambda own: not shortfall(tries.of(own)))
-            best = tries.of(steps[:count])
-            if shortfall(best):
-                best = min(tries.done.values(), key=lambda own: (shortfall(own), len(own.steps)))
-            elif not shortfall(fewer := tries.of(_without_the_idle(best.steps))):
-                best = fewer
+            best = min(tries.done.values(), key=lambda found: (shortfall(found), len(found.steps)))
+        elif best.steps:
+            best = tries.of(pruned(tried[-2], tried[-1], lambda steps: not excess(steps)))
     options = {name: own for name, own in given.items() if name not in ("statistics", "layers")}
-    options |= {"layers": layers} if (layers := as_layers(tries.options, best.steps)) else {}
-    kept = {own for own in simulated.sources if own.kind != "output"} - {step.source for step in best.steps}
-    found = not shortfall(best), widths(best.steps), len(kept), best.searched, best.held_back, len(tries.done)
+    options |= {"layers": layers} if (layers := _as_layers(tries.options, best.steps)) else {}
+    plan, widths = best.outcome.model.plan, by_node(best.steps)
+    assert plan is not None
+    kept = len(plan.points) + len(plan.weights) + len(plan.tables) - sum(map(len, widths.values()))
+    found = not shortfall(best), widths, kept, best.searched, best.held_back, len(tries.done)
     return Tuned(*found, options, best.outcome)
 
 
-def _fewest(steps: Sequence[Promotion], least: int, passes: Callable[[Sequence[Promotion]], bool]) -> int:
-    """How many of the first steps pass, or else all. It leaps ahead by their expected gains, then bisects."""
-    left = list(itertools.accumulate((step.gain for step in reversed(steps)), initial=0.0))[::-1]
-    failed, count, leap = least - 1, least, _FIRST_LEAP
-    while not passes(steps[:count]):
-        if count == len(steps):
-            return count
-        failed, leap, goal = count, leap * leap, left[count] / leap
-        count = next(own for own in range(count + 1, len(left)) if left[own] <= goal)
-    return bisect.bisect(range(count), False, failed + 1, key=lambda own: passes(steps[:own]))
-
-
-def _without_the_idle(steps: Sequence[Promotion]) -> list[Promotion]:
-    """The last step may gain far more than was lacking. Then cheap ones before it were not needed."""
-    tops = {step.source: step for step in steps[:-1] if step.source is not steps[-1].source}
-    spare, idle = sum(step.gain for step in steps[-1:]) / 2, []
-    for step in sorted(tops.values(), key=lambda step: step.gain):
-        spare -= step.gain
-        idle += [step] * (spare > 0)
-    return [step for step in steps if step not in idle]
+def _as_layers(options: Options, steps: Steps) -> dict[str, dict[str, Any]]:
+    """The option `layers` with these steps last, where they win. All else that held for their nodes stays."""
+    layers = {pattern: dict(table) for pattern, table in options.layers.items()}
+    names = {step.source.node.name: step.source.node.names for step in steps}
+    for name, widths in by_node(steps).items():
+        pattern = glob.escape(name)
+        layers[pattern] = (options.overrides(names[name]) if layers.pop(pattern, None) else {}) | widths
+    return layers

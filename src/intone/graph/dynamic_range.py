@@ -1,5 +1,7 @@
 """What leads to a logarithm, a root or a divisor: there small values matter as much as large ones."""
 
+import numpy as np
+
 from intone.graph import ops
 from intone.graph.builder import Builder, Operand, operand
 from intone.graph.graph import AnyNode, Graph, Tensor
@@ -21,6 +23,37 @@ def find_hdr(graph: Graph) -> set[Tensor]:
         ):
             found.update(node.variables)
     return found - graph.integers
+
+
+def find_exact_zeros(graph: Graph) -> set[Tensor]:
+    """The tensors in which a token of zeros stays one, on its way to a normalisation or a singular function.
+
+    There the least error would grow to full size.
+    """
+    zeros = {x.tensor for x in graph.inputs}
+    for node in graph.nodes:
+        if _can_give_zeros(node, zeros):
+            zeros.add(node.output)
+    found: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Normalize) or is_singular(graph, node) or node.output in found:
+            found |= zeros.intersection(node.variables)
+    return found
+
+
+def _can_give_zeros(node: AnyNode, zeros: set[Tensor]) -> bool:
+    op, given = node.op, [x in zeros or x.number == 0 for x in node.inputs]
+    if isinstance(op, ops.Embedding):
+        return not node.inputs[1].constant.any(1).all()
+    if isinstance(op, ops.Gemm):
+        return given[0] and given[2]
+    if isinstance(op, ops.Mul | ops.Where | ops.Concat | ops.MatMul):
+        return any(given)
+    if isinstance(op, ops.Function | ops.Clip):
+        return given[0] and not op.evaluate(np.zeros(1)).any()
+    if isinstance(op, ops.Movement | ops.Normalize):
+        return given[0]
+    return isinstance(op, ops.Pad | ops.Comparison) or (op.keeps_small and all(given))
 
 
 def is_filter_bank(node: AnyNode) -> bool:

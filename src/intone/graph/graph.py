@@ -1,6 +1,7 @@
 """The float graph: one sample, derived shapes, and few operators with one result each."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,6 +95,17 @@ class Node(Generic[OpT]):
     def axes(self) -> ops.AxisMap:
         return self.op.axes(*self.shapes)
 
+    @cached_property
+    def work(self) -> int:
+        """About how many multiply-accumulates or other steps a sample takes, at the bounds."""
+        terms = 1
+        if isinstance(self.op, ops.Gemm | ops.Recurrent):
+            weights = self.inputs[1 if isinstance(self.op, ops.Gemm) else 2].largest
+            terms = math.prod(weights[1:]) if isinstance(self.op, ops.Conv) else weights[0]
+        elif isinstance(self.op, ops.MatMul | ops.Attend):
+            terms = self.inputs[0].largest[-1]
+        return terms * math.prod(self.output.largest)
+
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.source_op})'
 
@@ -111,9 +123,7 @@ class Terminal:
     is_scalar: bool = False
     batch_axis: int | None = None
     was_open: bool = False  # the file left a dimension open that is now fixed
-    masked: float | None = (
-        None  # of an output that an `ops.Hide` gives: the original's number where that hides
-    )
+    masked: float | None = None  # what an output is in the original where its `ops.Hide` hides
 
     @property
     def shape(self) -> Shape:
@@ -171,6 +181,20 @@ class Graph:
             ):
                 found.add(node.output)
         return found
+
+    @cached_property
+    def selected(self) -> set[Tensor]:
+        """What follows from a ranking."""
+        found: set[Tensor] = set()
+        for node in self.nodes:
+            if isinstance(node.op, ops.Selection) or not found.isdisjoint(node.inputs):
+                found.add(node.output)
+        return found
+
+    @cached_property
+    def named(self) -> dict[str, Tensor]:
+        """The reals that nodes compute, by their names in the original."""
+        return {x.name: x for x in self.producers if x.name and x not in self.integers}
 
     @cached_property
     def is_quantized(self) -> bool:

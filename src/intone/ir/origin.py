@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
@@ -24,6 +26,10 @@ class Origin:
         axes = tuple(self.axes[axis] for axis in order) if self.axes else tuple(order)
         moved = self.moved(lambda array: channels.transposed(array, order))
         return dataclasses.replace(moved, axes=axes if self.tensor and list(axes) != sorted(axes) else None)
+
+    def as_tensor(self, array: Array) -> Array:
+        """The value's numbers in the layout of the original's tensor."""
+        return array.transpose(np.argsort(self.axes)) if self.axes else array
 
     def moved(self, move: Callable[[Array], Array | None]) -> "Origin":
         return dataclasses.replace(self, encoding=self.encoding and self.encoding.moved(move))

@@ -39,7 +39,8 @@ def at_one_scale(build: Builder, a: Quantized, b: Quantized) -> tuple[Quantized,
 
 def with_room(build: Builder, x: Quantized, addend: channels.Array) -> Quantized:
     """`x` at a scale at which reals up to `addend` can be added without outgrowing its lanes."""
-    room = 2.0**30 if x.codes.range.magnitude < 2**30 else 2.0**52
+    is_short = x.codes.range.magnitude < 2**30 and (addend / x.scale).max() < 2**36  # it loses up to 6 bits
+    room = 2.0**30 if is_short else 2.0**52
     excess = np.ceil(np.log2(np.maximum(addend / x.scale / room, 1)))
     return _to_scale(build, x, x.scale * 2.0**excess) if excess.any() else x
 

@@ -15,17 +15,17 @@ from intone.lowering import rules  # noqa: F401  (registers them)
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import rule_for
 from intone.model import Model, Port
-from intone.model.ports import DType
+from intone.model.ports import DType, Masked
 from intone.quantization.plan import Plan
 
 log = logging.getLogger(__name__)
 
-_ALIGNING = (
-    real.Add | real.Sub | real.Max | real.Min | real.Where
-)  # bring two operands to one scale, exactly if both have 1
+# These bring two operands to one scale, exactly if both have 1.
+_ALIGNING = real.Add | real.Sub | real.Max | real.Min | real.Where
 
 
-def lower(graph: Graph, plan: Plan) -> Model:
+def lower(plan: Plan) -> Model:
+    graph = plan.graph
     inputs = [_input(terminal, plan) for terminal in graph.inputs]
     tensors = {terminal.tensor: x for terminal, (_, _, x) in zip(graph.inputs, inputs, strict=True)}
     unrounded, order = dict(tensors), [value for _, value, _ in inputs]
@@ -84,7 +84,11 @@ def _labelled(y: Quantized, node: AnyNode, earlier: list[Quantized]) -> Quantize
 
 
 def _port(terminal: Terminal, x: Quantized) -> Port:
-    return Port(terminal.name, cast(DType, terminal.dtype), terminal.shape, terminal.batch_axis, x.encoding)
+    port = Port(terminal.name, cast(DType, terminal.dtype), terminal.shape, terminal.batch_axis, x.encoding)
+    if terminal.masked is None:
+        return port
+    code = x.codes.range.least if terminal.masked < 0 else x.codes.range.most
+    return dataclasses.replace(port, masked=Masked(code, terminal.masked))
 
 
 def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
@@ -98,7 +102,8 @@ def _input(terminal: Terminal, plan: Plan) -> tuple[Port, Value, Quantized]:
     x = Quantized(
         Value(ops.Transpose(layout.inverse), value, origin=origin) if is_moved else value, rounding.encoding
     )
-    return dataclasses.replace(_port(terminal, x), code_axes=layout.order if is_moved else None), value, x
+    code_axes, calibrated = layout.order if is_moved else None, plan.calibrated.get(terminal.name)
+    return dataclasses.replace(_port(terminal, x), code_axes=code_axes, calibrated=calibrated), value, x
 
 
 def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor, Quantized]) -> Quantized:

@@ -24,7 +24,7 @@ from intone.model import format as wire
 from intone.model import migration
 from intone.model.container import seal, unseal
 from intone.model.packing import Packed, pack
-from intone.model.ports import Embedding, Port, Trim
+from intone.model.ports import Embedding, Masked, Port, Trim
 
 R = TypeVar("R", bound=wire.Record)
 
@@ -52,6 +52,7 @@ class Contents(NamedTuple):
     images: ImagePreparation | None
     classes: tuple[str, ...]
     columns: tuple[str, ...]
+    plan: wire.Plan | None
 
 
 def dumps(contents: Contents) -> bytes:
@@ -60,7 +61,8 @@ def dumps(contents: Contents) -> bytes:
     def plain(item: Array | np.generic) -> Any:
         if isinstance(item, np.generic) or item.shape == (1,):
             return item.item()
-        array = item if item.dtype.kind == "f" else item.astype(Interval(item.min(), item.max()).dtype)
+        array = np.asarray(item)
+        array = array if array.dtype.kind == "f" else array.astype(Interval(array.min(), array.max()).dtype)
         name = names.setdefault(fingerprint(array), f"t{len(names)}")
         tensors[name] = np.ascontiguousarray(array)
         return name
@@ -73,6 +75,7 @@ def dumps(contents: Contents) -> bytes:
         tuple(map(program.values.index, program.outputs.values())),
         _written(program.guards),
         _task(contents),
+        contents.plan,
     )
     return seal(msgspec.to_builtins(document, enc_hook=plain), tensors)
 
@@ -109,6 +112,10 @@ def _listed(values: Sequence[Value]) -> tuple[wire.Value, ...]:
 
 
 def _written(item: Any) -> Any:
+    if isinstance(item, Masked):  # JSON has no infinity
+        return wire.Masked(
+            item.code, item.real if math.isfinite(item.real) else "inf" if item.real > 0 else "-inf"
+        )
     if record := _RECORDS.get(type(item)):
         fields = dataclasses.fields(item)[: len(record.__struct_fields__)]
         return record(*(_written(getattr(item, field.name)) for field in fields))
@@ -123,6 +130,8 @@ def _restored(item: Any) -> Any:
     if isinstance(item, wire.Symbol):
         require(1 <= item.least <= item.bound, "a dimension has no length")
         return dims.symbol(item.symbol, item.bound, item.least)
+    if isinstance(item, wire.Masked):
+        return Masked(item.code, float(item.real))
     if isinstance(item, wire.Call):
         return dims.FUNCTIONS[item.function](_restored(item.a), _restored(item.b))
     if isinstance(item, wire.Record):
@@ -155,7 +164,9 @@ def read(path: PathLike) -> Contents:
     program, task = Program(tuple(values), results, _restored(document.guards)), document.task
     inputs = migration.upgraded_inputs(_restored(document.inputs), program, document.version)
     outputs = tuple(_output(record, task) for record in document.outputs)
-    return Contents(program, inputs, outputs, _restored(task.images), task.classes, task.columns)
+    return Contents(
+        program, inputs, outputs, _restored(task.images), task.classes, task.columns, document.plan
+    )
 
 
 def _parsed(kind: type[R], item: Any, tensors: Mapping[str, Array]) -> R:

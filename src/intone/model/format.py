@@ -16,6 +16,7 @@ VERSION = 2
 Int = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 Real = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Ints = tuple[Int, ...]
+Bits = Annotated[int, msgspec.Meta(ge=1, le=64)]
 Kind = Literal["sum", "max", "min"]
 
 
@@ -143,6 +144,11 @@ class Trim(Record, frozen=True):
     count: str
 
 
+class Masked(Record, frozen=True):
+    code: Int
+    real: Real | Literal["inf", "-inf"]
+
+
 class Port(Record, frozen=True):
     name: str
     dtype: Literal[
@@ -156,6 +162,7 @@ class Port(Record, frozen=True):
     trim: Trim | None = None
     is_count: bool = False
     calibrated: tuple[Int, Int] | None = None
+    masked: Masked | None = None
 
 
 class Images(Record, frozen=True):
@@ -175,6 +182,48 @@ class Task(Record, frozen=True):
     cut: tuple[str, ...] = ()
 
 
+class QParams(Record, frozen=True):
+    encoding: Encoding
+    low: Int
+    high: Int
+    per_token: tuple[Bits, bool] | None = None  # its bits, and whether it is symmetric
+
+
+class Codes(Record, frozen=True):
+    """[outputs, taps, channels]: some of the program's constants, joined along an axis, or else `data`."""
+
+    constants: Ints = ()
+    axis: Int = 0
+    order: IntArray | None = None  # of their channels
+    data: IntArray | None = None
+
+
+class Weights(Record, frozen=True):
+    codes: Codes
+    scales: RealArray
+    width: Int
+    bias: RealArray
+    bits: Bits
+    reads: QParams | None = None
+
+
+class Table(Record, frozen=True):
+    codes: Codes
+    factors: IntArray
+    scales: RealArray
+    bits: Bits
+
+
+class Plan(Record, frozen=True):
+    """How the model was quantized, by the original's tensors. Running it needs none of this."""
+
+    source: str  # the hash of the original
+    points: dict[str, QParams]
+    outputs: dict[str, QParams]
+    weights: dict[str, Weights]
+    tables: dict[str, Table]
+
+
 class Document(Record, frozen=True):
     version: Int
     values: tuple[Value, ...]
@@ -183,3 +232,4 @@ class Document(Record, frozen=True):
     results: Ints  # the value of each output
     guards: tuple[Guard, ...] = ()
     task: Task = Task()
+    plan: Plan | None = None

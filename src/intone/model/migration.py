@@ -1,7 +1,6 @@
 """What a file of an earlier version means in today's. Its program gives the same bits."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,10 +48,8 @@ def upgraded_operator(op: Operator, inputs: Sequence[Value], version: int) -> Op
 
 
 def upgraded_inputs(ports: tuple[Port, ...], program: Program, version: int) -> tuple[Port, ...]:
-    """Version 1 did not say what was calibrated. That is all of the codes, unless the original clips too."""
-    if version > 1 or any(
-        re.search("Quant|QLinear|QGemm|Threshold$", x.origin.operator) for x in program.values
-    ):
+    """Version 1 did not say what was calibrated. That is all of the codes."""
+    if version > 1:
         return ports
 
     def upgrade(port: Port, value: Value) -> Port:

@@ -15,6 +15,7 @@ from intone.ir import Program
 from intone.ir.value import require
 from intone.model import file, ports
 from intone.model.cost import Cost, batch_of, cost_of
+from intone.model.format import Plan
 from intone.model.ports import Batch, Port
 
 
@@ -28,6 +29,7 @@ class Model:
     images: ImagePreparation | None = None
     classes: tuple[str, ...] = ()  # names for the first output's positions, where they are known
     columns: tuple[str, ...] = ()  # names for the input's positions, where a table's header gave them
+    plan: Plan | None = None
 
     def __post_init__(self) -> None:
         for own, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
@@ -74,7 +76,11 @@ class Model:
                 .reshape(array.shape)
                 .astype(port.dtype)
             )
-        return self.trimmed(outputs)
+        return self.finished(outputs)
+
+    def finished(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        """What is left of decoding, once each code is a real."""
+        return self.trimmed({port.name: port.with_masks(outputs[port.name]) for port in self.outputs})
 
     def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """Decoded outputs without their spare rows, and without the counts that tell those."""
@@ -93,7 +99,9 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write a .intone file. An earlier file at `path` stays whole unless this succeeds."""
         data = file.dumps(
-            file.Contents(self.program, self.inputs, self.outputs, self.images, self.classes, self.columns)
+            file.Contents(
+                self.program, self.inputs, self.outputs, self.images, self.classes, self.columns, self.plan
+            )
         )
         with replacing(path) as out:
             out.write(data)

@@ -34,6 +34,14 @@ class Trim:
     count: str
 
 
+@dataclass(frozen=True)
+class Masked:
+    """An output's least or greatest code stands for a mask's number, such as minus infinity."""
+
+    code: int
+    real: float
+
+
 @dataclass(frozen=True, eq=False)
 class Port:
     """An input or an output, as the original model has it. One with an integer dtype is its own code."""
@@ -48,12 +56,25 @@ class Port:
     trim: Trim | None = None
     is_count: bool = False  # an output that the original lacks, which says where others end
     calibrated: tuple[int, int] | None = None  # of an input: the least and greatest code that it was made for
+    masked: Masked | None = None
     embedding: Embedding | None = None
     is_cut: bool = False  # an output that lies inside the original
 
     @property
     def is_real(self) -> bool:
         return self.dtype.startswith("float")
+
+    def with_masks(self, reals: Array) -> Array:
+        """Decoded reals, with the mask's number for its code."""
+        if self.masked is None:
+            return reals
+        stand_in = self.encoding.decode(np.array(self.masked.code)).astype(reals.dtype).item()
+        return np.where(reals == stand_in, reals.dtype.type(self.masked.real), reals)
+
+    def unmasked(self, reals: Array) -> Array:
+        """In float64, and with 0 where a mask's number would drown the others."""
+        reals = reals.astype(np.float64)
+        return np.where(np.abs(reals) >= abs(self.masked.real) / 2, 0, reals) if self.masked else reals
 
     def as_codes(self) -> "Port":
         """The same port in the layout of its codes."""
@@ -77,6 +98,9 @@ class Port:
         require((self.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
         low, high = self.calibrated or (value.range.least, value.range.most)
         require(value.range.least <= low <= high <= value.range.most, f"{where} has a malformed range")
+        require(
+            not self.masked or (self.is_real and self.encoding.axis is None), f"{where} has a malformed mask"
+        )
         scale, zero_point = self.encoding.scale, self.encoding.zero_point
         if not self.is_real:
             holds = Interval(0, 1) if self.dtype == "bool" else Interval(*_limits(self.dtype))

@@ -23,11 +23,13 @@ from intone.quantization.plan import QParams
 from intone.quantization.points import QuantPoint
 from intone.quantization.qconfig import QConfig
 
+BINARY_BITS = 15
 _HEADROOM = 2  # of ranges over 8 bits, where one bit costs less than clipping a value that no sample showed
 _WIDE_HEADROOM = 8
 _SMALLEST_SCALE = 1e-30
 _EXPONENTS = (0.5, 0.75, 1.0)
 _PULLS = (1 / 64, 1 / 16, 1 / 4, 1 / 2, 1)
+_FAR_BETTER = 4  # without any pull, a channel that was rarely excited gets clipped
 _LEAST_IMPORTANCE = 1e-3  # of the mean: a channel that matters less gets no coarser for it
 
 
@@ -56,6 +58,9 @@ def point_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconfig: 
         low, high = (
             own + recipe.pull * (whole - own)
             for own, whole in ((lows[left_out], lows.min()), (highs[left_out], highs.max()))
+        )
+        low, high = (
+            np.where(low == high, whole, end) for end, whole in ((low, lows.min()), (high, highs.max()))
         )
         if recipe.exponent is None:
             low, high = -_pooled(-low, slices), _pooled(high, slices)
@@ -88,9 +93,17 @@ def point_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconfig: 
     if searches:
         recipes = [best_factor(recipe, np.arange(0.5, qconfig.bits / 2 - 5.1, -0.5)) for recipe in recipes]
     recipe = min(recipes, key=error)
+    if recipe.exponent is not None:
+        apart = _Recipe(1.0, 0, start)  # channels of quite different sizes, such as a table's columns
+        apart = best_factor(apart, np.arange(1, -1.1, -0.5)) if searches else apart
+        recipe = apart if _FAR_BETTER * error(apart) < error(recipe) else recipe
     recipe = best_factor(recipe, np.linspace(0.375, -0.375, 7)) if searches else recipe
     scale, zero_point = grid(recipe, left_out=0)
-    scale = power_of_two(scale) if qconfig.mode == "shift" else scale
+    # An input with many bits can spare one, to keep whole numbers such as ids exact.
+    is_binary = qconfig.mode == "shift" or (
+        point.tensor not in graph.producers and qconfig.bits >= BINARY_BITS
+    )
+    scale = power_of_two(scale) if is_binary else scale
     encoding = Encoding(*(channels.along(x, point.axis or 0, point.tensor.rank) for x in (scale, zero_point)))
     return QParams(encoding, first, last, qconfig.mode)
 

@@ -1,15 +1,19 @@
 """The encodings of the model's inputs and outputs."""
 
 import dataclasses
+import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from intone.core import channels
-from intone.core.encoding import MASKING, Encoding
+from intone.core.channels import Array
+from intone.core.encoding import MASKING, Encoding, binary_scale
 from intone.errors import IntoneError
-from intone.graph import Graph, Terminal
+from intone.graph import Graph, Tensor, Terminal
+from intone.graph.graph import is_whole
 from intone.graph.input_roles import integer_limit, is_additive_mask, picked_among
-from intone.quantization.activations import covering, point_qparams
+from intone.quantization.activations import BINARY_BITS, code_range, covering, point_qparams
 from intone.quantization.calibration.lattice import find_lattice
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Observed
@@ -21,6 +25,7 @@ from intone.quantization.prequantized_inputs import quantized_input
 from intone.quantization.qconfig import QConfig, output_mode
 
 _MOST_PIXEL_CHANNELS = 16
+_MOST_INPUT_BITS = 21  # that `encode` gives exactly
 _ADDITIVE_MASK = QParams(Encoding(2.0**-11), -(2**21), 2**21)  # saturates just beyond what counts as masked
 
 
@@ -41,9 +46,61 @@ def declared_input(
         return QParams(_given_encoding(terminal, point, given), *codes)
     if given.range:
         low, high = np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)])
-        return covering(low, high, qconfig, codes)
+        return (
+            covering(low, high, qconfig, codes)
+            if codes or qconfig.bits < BINARY_BITS
+            else _binary(low, high, qconfig)
+        )
     paths = [] if codes else quantizers_of(graph, terminal.tensor)
     return quantized_input(paths) if paths else None
+
+
+def _binary(low: Array, high: Array, qconfig: QConfig) -> QParams:
+    """The finest step that is a power of two, with no more codes than the range needs."""
+    reach = np.maximum(-low, high) * 2 if qconfig.options.activation_scheme == "symmetric" else high - low
+    scale = binary_scale(reach * 1.01, min(qconfig.bits, _MOST_INPUT_BITS))
+    first, last = math.floor(low.item() / scale), math.ceil(high.item() / scale)
+    is_symmetric = qconfig.options.activation_scheme == "symmetric"
+    zero = 0 if is_symmetric else code_range(min(qconfig.bits, _MOST_INPUT_BITS), False)[0] - first
+    return QParams(Encoding(scale, zero), first + zero, last + zero, qconfig.mode)
+
+
+def is_free(graph: Graph, terminal: Terminal, observed: Observed, options: Options) -> bool:
+    """Whether the number of an input's codes is the quantizer's to choose."""
+    is_mask = is_additive_mask(graph, terminal.tensor) and _shows_a_mask(observed)
+    is_typed = not terminal.is_real or options.inputs.get(terminal.name, InputOptions()).dtype
+    return not (is_typed or is_mask or quantizers_of(graph, terminal.tensor))
+
+
+def calibrated(
+    graph: Graph, qparams: Mapping[Tensor, QParams], observed: Mapping[Tensor, Observed], options: Options
+) -> dict[str, tuple[int, int]]:
+    """The codes beyond which something is clipped that the original does not clip.
+
+    An input may have codes to spare, but the layers after it have ranges for what the samples showed.
+    """
+    found, has_ranges = {}, len(qparams) > len(graph.inputs) or options.output_bits in (8, 16)
+    for x in graph.inputs:
+        codes, seen = qparams[x.tensor], observed[x.tensor]
+        is_symbol = x.dtype == "bool" or (not x.is_real and integer_limit(graph, x.tensor))
+        if (
+            is_symbol
+            or is_additive_mask(graph, x.tensor)
+            or quantizers_of(graph, x.tensor)
+            or x.name in options.state.values()
+        ):
+            continue
+        ends = (np.minimum(seen.low, 0), np.maximum(seen.high, 0))
+        axis = codes.encoding.axis
+        low, high = (
+            codes.codes(end if axis is None else channels.along(end, axis, x.tensor.rank)) for end in ends
+        )
+        is_stated = options.inputs.get(x.name, InputOptions()).range
+        if has_ranges and not is_stated and low.min() < high.max():
+            found[x.name] = int(low.min()), int(high.max())
+        elif x.is_real:
+            found[x.name] = codes.low, codes.high
+    return found
 
 
 def _code_range(given: InputOptions) -> tuple[int, int] | None:
@@ -60,9 +117,12 @@ def exact_input(
     samples: SampleSet,
 ) -> QParams | None:
     """An input's encoding where it is not a matter of calibration: given, integer, or that of pixels."""
+    given = options.inputs.get(terminal.name, InputOptions())
+    if given.range and _is_whole(terminal, qconfig, options, samples, *given.range):
+        return _binary(np.array([min(given.range[0], 0)]), np.array([max(given.range[1], 0)]), qconfig)
     if declared := declared_input(graph, terminal, point, qconfig, options, observed):
         return declared
-    codes = _code_range(options.inputs.get(terminal.name, InputOptions()))
+    codes = _code_range(given)
     if not codes and is_additive_mask(graph, terminal.tensor) and _shows_a_mask(observed):
         return _ADDITIVE_MASK
     is_affine = qconfig.options.activation_scheme == "affine"
@@ -80,7 +140,26 @@ def exact_input(
             np.maximum(observed.high.max(keepdims=True), 0),
         )
         return covering(low, high, qconfig, codes)
+    low, high = min(observed.low.min(), 0), max(observed.high.max(), 0)
+    for room in (2, 1) if low < high and not point.per_token and not point.is_hdr else ():
+        if _is_whole(terminal, qconfig, options, samples, room * low, room * high):
+            return _binary(np.array([room * low]), np.array([room * high]), qconfig)
     return None
+
+
+def _is_whole(
+    x: Terminal, qconfig: QConfig, options: Options, samples: SampleSet, low: float, high: float
+) -> bool:
+    """Whether the samples hold whole numbers alone, and few bits have a code for each within the range."""
+    if (
+        qconfig.bits >= BINARY_BITS
+        or not x.is_real
+        or (x.name in options.inputs and options.inputs[x.name].dtype)
+    ):
+        return False
+    fits = _binary(np.array([min(low, 0)]), np.array([max(high, 0)]), qconfig).encoding.scale.item() <= 1
+    chunks = (chunk[x.tensor] for _, chunk in samples.chunks(np.arange(samples.given)))
+    return fits and all(map(is_whole, chunks))
 
 
 def _shows_a_mask(observed: Observed) -> bool:

@@ -161,6 +161,12 @@ class Options:
             **_parsed(Options, given, FIELDS),
         )
 
+    @property
+    def sets_precision(self) -> bool:
+        """Whether the user chose something that can cost accuracy."""
+        limits = any(x.dtype or x.range for x in self.inputs.values()) or self.output_bits in (8, 16)
+        return limits or bool(self.layers) or self.everywhere != LayerOptions()
+
     def overrides(self, names: Sequence[str]) -> dict[str, Any]:
         """What `layers` sets for a layer that goes by these names. A later pattern wins."""
         matching = (table for pattern, table in self.layers.items() if matches(pattern, names))

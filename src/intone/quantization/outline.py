@@ -1,6 +1,6 @@
 """The part of a plan that needs no samples. For a model that came quantized, that is all of it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from intone.errors import IntoneError
 from intone.graph import AnyNode, Graph, Tensor, ops
@@ -14,6 +14,7 @@ from intone.quantization.qconfig import output_mode, qconfig_for
 from intone.quantization.real_weights import round_real_weights
 
 _MOST_NAMES_LISTED = 8
+_MOST_WEIGHT_BITS = 24
 
 
 def outline(
@@ -21,7 +22,7 @@ def outline(
     points: Mapping[Tensor, QuantPoint],
     options: Options,
     qparams: Mapping[Tensor, QParams],
-    widened: Collection[Tensor | AnyNode] = (),
+    widths: Mapping[Tensor | AnyNode, int],
 ) -> Plan:
     code_axes = {
         terminal.name: io_encodings.code_axes(terminal, points[terminal.tensor], layout)
@@ -33,9 +34,13 @@ def outline(
     for node in graph.nodes:
         chosen, is_float = options.for_layer(node.names), all(x.grid is None for x in node.inputs[1:2])
         if isinstance(node.op, ops.Embedding) and is_float:
-            embeddings[node] = round_table(node, chosen, 16 if node in widened else table_bits(node, chosen))
+            embeddings[node] = round_table(
+                node, chosen, min(widths.get(node) or table_bits(node, chosen), _MOST_WEIGHT_BITS)
+            )
         elif isinstance(node.op, ops.Gemm | ops.Recurrent) and is_float and node not in sampled:
-            real_weights[node] = round_real_weights(node, chosen, chosen.weight_bits)
+            real_weights[node] = round_real_weights(
+                node, chosen, _MOST_WEIGHT_BITS if node in widths else chosen.weight_bits
+            )
     exact = find_prequantized(graph).known
     modes = {x: "wide" if x.output in exact else output_mode(graph, x.output, options) for x in graph.nodes}
     return Plan(graph, qparams, {}, {}, code_axes, modes, {}, embeddings, real_weights, exact)
@@ -60,4 +65,4 @@ def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], opti
             f"the model is only partly quantized: nothing gives the range of {listed}{more}. "
             "Give about 100 typical inputs (--data on the command line)."
         )
-    return outline(graph, points, options, qparams)
+    return outline(graph, points, options, qparams, {})

@@ -30,7 +30,8 @@ def per_token_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconf
     mean, units = np.zeros(count), np.ones(count)
     if options.balance and options.granularity != "tensor":
         total = np.bincount(bins.channel, bins.counts, count)
-        mean = np.bincount(bins.channel, bins.counts * bins.centres, count) / total * (not symmetric)
+        if not symmetric and not point.keeps_zero:
+            mean = np.bincount(bins.channel, bins.counts * bins.centres, count) / total
         distances = np.abs(bins.centres - mean[bins.channel])
         spread = (np.bincount(bins.channel, bins.counts * distances**_MOMENT, count) / total) ** (1 / _MOMENT)
         spread += _PULL * spread.mean() or 1.0

@@ -9,17 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from intone import data
 from intone.core import dims
-from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.core.files import PathLike, check_writable, replacing
 from intone.core.images import ImagePreparation
 from intone.core.progress import track
 from intone.errors import IntoneError, suggestion
-from intone.graph import Graph, Terminal
+from intone.graph import Graph, Tensor
 from intone.graph.input_roles import is_additive_mask
 from intone.graph.passes.counts import Trims, with_counts
 from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
@@ -31,30 +28,22 @@ from intone.model.ports import Trim
 from intone.quantization.calibration.cache import saved_statistics
 from intone.quantization.calibration.intake import frames_of, graph_and_items
 from intone.quantization.calibration.sample_set import SampleSet
-from intone.quantization.calibration.statistics import Statistics, gather_statistics
-from intone.quantization.calibration.streams import fed_back
+from intone.quantization.calibration.statistics import gather_statistics
 from intone.quantization.calibration.visit import Visitor
-from intone.quantization.mixed_precision import make_plan
+from intone.quantization.default_widths import Trial, verified
 from intone.quantization.options import Options, matches
 from intone.quantization.outline import plan_without_samples
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
-from intone.quantization.points import find_points
-from intone.quantization.states import state_qparams, state_reaches
+from intone.quantization.points import QuantPoint, find_points
+from intone.quantization.saved_plan import saved
+from intone.quantization.unused_options import warn_of_unused_options
+from intone.quantization.verification import Compared, Verifier
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Probe:
-    """One of the samples, with the float model's outputs."""
-
-    inputs: dict[str, Array]
-    expected: dict[str, Array]
-    real: dict[str, Array]  # the flat positions in each output that are no padding
-
-    def without_padding(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
-        return {name: outputs[name].ravel()[real] for name, real in self.real.items()}
+_FEW_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +53,7 @@ class Outcome:
     model: Model
     files: tuple[Path, ...]  # of the original: the model, and its external data
     samples: int
-    probes: list[Probe]
+    compared: list[Compared]  # on some of them, which it was not fitted to if there were enough
     fixed: dict[str, Shape]  # inputs whose open dimensions were fixed
     widened: list[str]
     tail: tuple[Path, bytes] | None = None  # the file that the option tail asks for
@@ -98,21 +87,27 @@ def quantize_file(
             log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
         if first and first.is_picture and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
+        names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
+
+        def build(plan: Plan) -> Model:
+            return _described(lower(plan), graph, options, names, trims)
+
+        warn_of_unused_options(graph, points := find_points(graph), options)
         if first:
             frames = enumerate(track(frames_of(graph, first, items, options), "Reading samples"))
             picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
             samples = stack.enter_context(closing(SampleSet(graph, picked)))
-            plan, probes = _calibrated(Visitor(graph, samples, executor), options, trims)
-            count = samples.given
+            trial = _calibrated(source, Visitor(graph, samples, executor), points, options, build)
+            plan, model, count, compared = trial.plan, trial.model, samples.given, trial.measured.compared
         elif options.state:
             raise IntoneError("state needs samples: the frames of a stream, in their order.")
         else:
-            plan, count, probes = plan_without_samples(graph, find_points(graph), options), 0, []
-    names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
-    model = _described(lower(graph, plan), graph, options, names, trims)
+            plan, count, compared = plan_without_samples(graph, points, options), 0, []
+            model = build(plan)
+    model = dataclasses.replace(model, plan=saved(plan, model.program, source.digest()))
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
-    return Outcome(model, source.files, count, probes, fixed, list(plan.widened), rest)
+    return Outcome(model, source.files, count, compared, fixed, list(plan.widened), rest)
 
 
 def _body_and_tail(
@@ -126,35 +121,32 @@ def _body_and_tail(
     return body_of(source, outputs), tail_of(source, outputs) if options.tail else None
 
 
-def _calibrated(visitor: Visitor, options: Options, trims: Trims) -> tuple[Plan, list[Probe]]:
+def _calibrated(
+    source: OnnxModel,
+    visitor: Visitor,
+    points: Mapping[Tensor, QuantPoint],
+    options: Options,
+    build: Callable[[Plan], Model],
+) -> Trial:
     graph, samples = visitor.graph, visitor.samples
-    points, pairs = find_points(graph), fed_back(graph, options.state)
+    if samples.distinct < _FEW_SAMPLES:
+        log.warning(
+            "only %d of the calibration samples differ, so other inputs may be clipped, however well "
+            "these come out. Give about 100 typical ones.",
+            samples.distinct,
+        )
     if options.statistics:
         statistics = saved_statistics(options.statistics, visitor, points)
     else:
         statistics = gather_statistics(visitor, points)
-    shared = state_qparams(pairs, points, statistics.observed)
-    plan = make_plan(Planner(graph, points, statistics, samples, options, shared))
-    outputs = {**plan.outputs, **{y.name: shared[x.tensor] for y, x in pairs}}
-    plan = dataclasses.replace(plan, outputs=outputs, reaches=state_reaches(statistics.observed))
-    uneven = {*trims, *(count for _, count in trims.values())}
-    measured = [y for y in graph.outputs if y.tensor in statistics.expected and y.name not in uneven]
-    probed = statistics.probed[statistics.probed < samples.given].tolist()
-    return plan, [_probe(graph, measured, samples, statistics, at) for at in probed]
+    planner = Planner(graph, points, statistics, samples, options)
+    return verified(planner, visitor, build, Verifier(source, graph, samples, statistics))
 
 
 def _described(model: Model, graph: Graph, options: Options, names: data.Names, trims: Trims) -> Model:
     """With what the other commands need to read samples, and to compare it with the original."""
     pairs, counts = zip(model.inputs, graph.inputs, strict=True), {count for _, count in trims.values()}
     inputs = tuple(dataclasses.replace(port, is_mask=is_additive_mask(graph, x.tensor)) for port, x in pairs)
-    if not graph.is_quantized:
-        ranges = (x.range for x in model.program.inputs.values())
-        inputs = tuple(
-            dataclasses.replace(port, calibrated=(codes.least, codes.most))
-            if port.is_real and not port.is_mask
-            else port
-            for port, codes in zip(inputs, ranges, strict=True)
-        )
     embedding = (
         Embedding(options.pooling, options.normalize) if options.pooling or options.normalize else None
     )
@@ -169,23 +161,6 @@ def _described(model: Model, graph: Graph, options: Options, names: data.Names, 
         for port in model.outputs
     )
     return Model(model.program, inputs, outputs, options.images, names.classes, names.columns)
-
-
-def _probe(
-    graph: Graph, outputs: list[Terminal], samples: SampleSet, statistics: Statistics, position: int
-) -> Probe:
-    part = samples.part([position])
-    chunk = samples.take(part)
-    expected = {y.name: statistics.expected[y.tensor][position] for y in outputs}
-    places = {name: np.arange(array.size).reshape(1, *array.shape) for name, array in expected.items()}
-    return Probe(
-        {
-            x.name: chunk[x.tensor].reshape(dims.resolve(x.shape, part.lengths)).astype(x.dtype)
-            for x in graph.inputs
-        },
-        expected,
-        {y.name: part.real(y.tensor, places[y.name]).ravel() for y in outputs},
-    )
 
 
 def _check_names(graph: Graph, options: Options) -> None:

@@ -136,8 +136,16 @@ class Plan:
     prequantized: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
     reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
     constant_bits: int = 16  # of any other constant, such as an elementwise factor
-    widened: tuple[str, ...] = ()  # what was raised to 16 bits, in words
+    calibrated: Mapping[str, tuple[int, int]] = field(
+        default_factory=dict
+    )  # the codes that each input was made for
+    widened: tuple[str, ...] = ()  # what got more bits, in words
 
     @property
     def rounded(self) -> dict[AnyNode, Weights | Embedding]:
         return {**self.weights, **self.real_weights, **self.embeddings}
+
+    @property
+    def corrected(self) -> set[AnyNode]:
+        """The GEMMs whose biases make up for a mean error."""
+        return {node for node, x in self.weights.items() if (x.bias != node.inputs[2].constant).any()}

@@ -1,7 +1,9 @@
 """From statistics and options to a plan."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +12,15 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.core.progress import track
-from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
 from intone.graph.executor import in_parallel
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
-from intone.quantization.calibration.im2col import channel_axis
+from intone.quantization.calibration.im2col import channel_axis, weight_matrix
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics
-from intone.quantization.high_dynamic_range import hdr_qparams
+from intone.quantization.calibration.streams import fed_back
+from intone.quantization.high_dynamic_range import hdr_qparams, precise_qparams
 from intone.quantization.moments import Moments, measure
 from intone.quantization.options import Options
 from intone.quantization.outline import outline
@@ -26,10 +29,13 @@ from intone.quantization.plan import MOST_INDEX_BITS, Embedding, Plan, QParams, 
 from intone.quantization.points import QuantPoint, accumulates, has_prequantized_weights
 from intone.quantization.qconfig import QConfig, qconfig_for
 from intone.quantization.simulate import Simulation, Sweep
-from intone.quantization.tables import index_bits, index_qparams
+from intone.quantization.states import state_qparams, state_reaches
+from intone.quantization.tables import index_bits, index_qparams, precise_index
 from intone.quantization.weights import Layer, round_weights
 
-Widened = Collection[Tensor | AnyNode]  # points, and products whose weights, that get 16 bits
+Widths = Mapping[Tensor | AnyNode, int]  # of points, and of nodes' weights, that get more bits than usual
+MOST_BITS = 32  # stands for all that a 64-bit sum has room for
+_FLOAT_BITS = 24  # float32's own
 
 
 @dataclass(frozen=True)
@@ -39,82 +45,121 @@ class Planner:
     statistics: Statistics
     samples: SampleSet
     options: Options
-    fixed: Mapping[Tensor, QParams] = dataclasses.field(default_factory=dict)  # inputs that are fed back
+
+    def is_free(self, subject: Tensor | AnyNode) -> bool:
+        """Whether it may get more bits."""
+        if isinstance(subject, Node):
+            bits = self.options.for_layer(subject.names).weight_bits
+            return bits in (None, 16) and isinstance(subject.op, ops.Gemm | ops.Embedding)
+        if subject not in self.points or self._qconfigs[subject].is_fixed or subject in self._states:
+            return False
+        x = self._inputs.get(subject)
+        return x is None or io_encodings.is_free(
+            self.graph, x, self.statistics.observed[subject], self.options
+        )
+
+    def widest(self) -> Widths:
+        """The outputs stand for what only lowering rounds."""
+        subjects: list[Tensor | AnyNode] = [*self.points, *self.graph.nodes]
+        free = filter(self.is_free, subjects)
+        return dict.fromkeys((*free, *(self.graph.results - self.points.keys())), MOST_BITS)
+
+    def plan(self, widths: Widths, earlier: tuple[Widths, Plan] | None = None) -> Plan:
+        """The layers before the first change keep their weights from an earlier plan."""
+        graph, observed = self.graph, self.statistics.observed
+        qparams = self._usual | {x: self._qparams(x, widths[x]) for x in self.points if x in widths}
+        is_precise = MOST_BITS in widths.values()
+        outputs = self._outputs(is_precise)
+        results = {y.tensor: outputs[y.name] for y in graph.outputs if y.name in outputs}
+        layers, kept = self._layers(qparams, results | qparams, widths), dict[AnyNode, Weights]()
+        if earlier and is_precise == (MOST_BITS in earlier[0].values()):
+            changed = (x for x in {*widths, *earlier[0]} if widths.get(x) != earlier[0].get(x))
+            first = min(graph.order[x.output if isinstance(x, Node) else x] for x in changed)
+            ends = {x.node: graph.order[self._fused(x.node, results | qparams)[-1].output] for x in layers}
+            kept = {
+                node: earlier[1].weights[node]
+                for node in itertools.takewhile(lambda x: ends[x] < first, ends)
+            }
+        plan = outline(graph, self.points, self.options, qparams, widths)
+        return dataclasses.replace(
+            plan,
+            weights=self._weights(layers, qparams, kept, plan.rounded),
+            outputs=outputs,
+            indices={
+                x: self._index(x, qparams, widths) for x in graph.of(ops.Function) if x.inputs[0] in qparams
+            },
+            reaches=state_reaches(observed),
+            constant_bits=_FLOAT_BITS if is_precise else plan.constant_bits,
+            calibrated=io_encodings.calibrated(graph, qparams, observed, self.options),
+        )
 
     @cached_property
-    def qconfigs(self) -> dict[Tensor, QConfig]:
+    def _inputs(self) -> dict[Tensor, Terminal]:
+        return {x.tensor: x for x in self.graph.inputs}
+
+    @cached_property
+    def _qconfigs(self) -> dict[Tensor, QConfig]:
         return {tensor: qconfig_for(self.graph, point, self.options) for tensor, point in self.points.items()}
 
     @cached_property
-    def exact_inputs(self) -> dict[Tensor, QParams]:
-        found = {}
-        for terminal in self.graph.inputs:
-            x = terminal.tensor
-            own = self.points[x], self.statistics.observed[x], self.qconfigs[x]
-            found[x] = io_encodings.exact_input(self.graph, terminal, *own, self.options, self.samples)
-        return {tensor: rounding for tensor, rounding in found.items() if rounding} | dict(self.fixed)
+    def _states(self) -> dict[Tensor, QParams]:
+        return state_qparams(fed_back(self.graph, self.options.state), self.points, self.statistics.observed)
 
     @cached_property
-    def qparams(self) -> dict[Tensor, QParams]:
-        """Of every point, before any is widened."""
-        exact, qconfigs = self.exact_inputs, self.qconfigs
-        chosen = in_parallel(lambda x: exact.get(x) or self._rounding(x, qconfigs[x]), self.points)
+    def _usual(self) -> dict[Tensor, QParams]:
+        states, inputs = (
+            self._states,
+            {x: self._qparams(x) for x in self._inputs.keys() - self._states.keys()},
+        )
+        chosen = in_parallel(lambda x: states.get(x) or inputs.get(x) or self._qparams(x), self.points)
         return dict(zip(self.points, track(chosen, "Choosing ranges", len(self.points)), strict=True))
 
-    def _rounding(self, tensor: Tensor, qconfig: QConfig) -> QParams:
-        point, observed = self.points[tensor], self.statistics.observed[tensor]
-        if point.is_hdr and not (qconfig.is_given and point.uses):
-            return hdr_qparams(self.graph, point, observed)
-        is_index = any(isinstance(node.op, ops.Function) for node in self.graph.users[tensor])
-        if is_index and not point.uses and not qconfig.is_given:
+    def _qparams(self, tensor: Tensor, bits: int | None = None) -> QParams:
+        graph, point, observed = self.graph, self.points[tensor], self.statistics.observed[tensor]
+        qconfig = dataclasses.replace(self._qconfigs[tensor], bits=bits) if bits else self._qconfigs[tensor]
+        x = self._inputs.get(tensor)
+        if x and (
+            exact := io_encodings.exact_input(graph, x, point, observed, qconfig, self.options, self.samples)
+        ):
+            return exact
+        if bits == MOST_BITS:
+            return precise_qparams(graph, point, observed)
+        if point.is_hdr and not (qconfig.is_fixed and point.uses):
+            return hdr_qparams(graph, point, observed)
+        is_index = any(isinstance(node.op, ops.Function) for node in graph.users[tensor])
+        if is_index and not point.uses and not qconfig.is_fixed:
             qconfig = dataclasses.replace(qconfig, bits=index_bits(observed, qconfig.bits))
-        return (per_token_qparams if point.per_token else point_qparams)(self.graph, point, observed, qconfig)
+        return (per_token_qparams if point.per_token else point_qparams)(graph, point, observed, qconfig)
 
-    def plan(self, widened: Widened = (), earlier: Plan | None = None) -> Plan:
-        """Layers that the widening does not touch keep their weights from `earlier`, if it is given."""
-        graph, options, observed = self.graph, self.options, self.statistics.observed
-        qparams = self.qparams | {
-            tensor: self._rounding(tensor, dataclasses.replace(qconfig, bits=16))
-            for tensor, qconfig in self.qconfigs.items()
-            if tensor in widened
-        }
-        outputs = {
-            terminal.name: io_encodings.output_qparams(graph, terminal, observed[terminal.tensor], options)
-            for terminal in graph.outputs
-            if options.output_bits in (8, 16)
-            and terminal.tensor.data is None
-            and terminal.dtype.startswith("float")
-        }
-        results = {
-            terminal.tensor: outputs[terminal.name] for terminal in graph.outputs if terminal.name in outputs
-        }
-        layers = self._layers(qparams, results | qparams, widened)
-        untouched = (layer for layer in layers if not self._is_changed(layer, widened))
-        kept: dict[AnyNode, Weights] = (
-            {layer.node: earlier.weights[layer.node] for layer in untouched} if earlier else {}
-        )
-        plan = outline(graph, self.points, options, qparams, widened)
-        weights = self._weights(layers, qparams, kept, plan.embeddings)
-        functions = [
-            node for node in graph.nodes if isinstance(node.op, ops.Function) and node.inputs[0] in qparams
-        ]
-        indices = {
-            node: index_qparams(node, self._index(node.inputs[0], qparams), observed[node.inputs[0]])
-            for node in functions
-        }
-        return dataclasses.replace(plan, weights=weights, outputs=outputs, indices=indices)
+    def _outputs(self, is_precise: bool) -> dict[str, QParams]:
+        """Those that are not left as their producers give them."""
+        graph, options, found = self.graph, self.options, {}
+        for y in graph.outputs:
+            if y.tensor.data is not None or not y.is_real or y.masked is not None:
+                continue
+            observed = self.statistics.observed[y.tensor]
+            if options.output_bits in (8, 16):
+                found[y.name] = io_encodings.output_qparams(graph, y, observed, options)
+            elif is_precise and not options.output_bits:
+                found[y.name] = precise_qparams(graph, QuantPoint(y.tensor, None), observed)
+        return found | {y.name: self._states[x.tensor] for y, x in fed_back(graph, options.state)}
 
-    def _index(self, tensor: Tensor, qparams: Mapping[Tensor, QParams]) -> QParams:
+    def _index(self, node: AnyNode, qparams: Mapping[Tensor, QParams], widths: Widths) -> QParams:
         """The codes that index a table: the tensor's own, unless those are many or differ by channel."""
-        own, qconfig = qparams[tensor], self.qconfigs[tensor]
-        if own.encoding.axis is None and own.bits <= MOST_INDEX_BITS:
-            return own
-        options = dataclasses.replace(qconfig.options, granularity="tensor")
-        qconfig = dataclasses.replace(qconfig, options=options, bits=16)
-        return point_qparams(self.graph, self.points[tensor], self.statistics.observed[tensor], qconfig)
+        tensor = node.inputs[0]
+        reads, observed = qparams[tensor], self.statistics.observed[tensor]
+        if widths.get(tensor) == MOST_BITS:
+            reads = precise_index(node, observed)
+        elif reads.encoding.axis is not None or reads.bits > MOST_INDEX_BITS:
+            options = dataclasses.replace(self._qconfigs[tensor].options, granularity="tensor")
+            qconfig = dataclasses.replace(
+                self._qconfigs[tensor], options=options, bits=index_bits(observed, 16)
+            )
+            reads = point_qparams(self.graph, self.points[tensor], observed, qconfig)
+        return index_qparams(node, reads, observed)
 
     def _layers(
-        self, qparams: Mapping[Tensor, QParams], results: Mapping[Tensor, QParams], widened: Widened
+        self, qparams: Mapping[Tensor, QParams], results: Mapping[Tensor, QParams], widths: Widths
     ) -> list[Layer]:
         layers = {}
         for tensor, point in self.points.items():
@@ -124,9 +169,16 @@ class Planner:
                 encoding, own = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
                 reads = dataclasses.replace(qparams[tensor], encoding=encoding)
-                bits = 16 if use.node in widened else own.weight_bits or (16 if point.is_hdr else 8)
+                bits = widths.get(node) or own.weight_bits or (16 if point.is_hdr else 8)
+                if bits == MOST_BITS:
+                    terms = math.prod(weight_matrix(node).shape[2:])
+                    bits = int(np.clip(62 - reads.bits - terms.bit_length(), 16, _FLOAT_BITS))
+                    if own.bias_correction == "iterative":  # it would correct for float32's rounding
+                        own = dataclasses.replace(own, bias_correction="regular")
                 if point.is_hdr:  # a correction for the loud terms would drown the quiet ones
                     own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
+                if point.keeps_zero and not node.inputs[2].constant.any():
+                    own = dataclasses.replace(own, bias_correction="none")
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
                 writes = writes if writes and writes.encoding.axis in (None, channel_axis(node)) else None
@@ -148,24 +200,18 @@ class Planner:
             chain.append(user)
         return chain
 
-    def _is_changed(self, layer: Layer, widened: Widened) -> bool:
-        """Whether it is widened, or reads or writes a tensor that is."""
-        readers = {use.node for x, point in self.points.items() if x in widened for use in point.uses}
-        written = self._fused(layer.node, self.qparams)[-1].output
-        return layer.node in widened or layer.node in readers or written in widened
-
     def _weights(
         self,
         layers: list[Layer],
         qparams: Mapping[Tensor, QParams],
         kept: Mapping[AnyNode, Weights],
-        embeddings: Mapping[AnyNode, Embedding],
+        unsampled: Mapping[AnyNode, Weights | Embedding],
     ) -> dict[AnyNode, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
         weights = dict(kept)
         simulation = Simulation(qparams, {layer.node: layer.reads for layer in layers})
         with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
-            done: dict[AnyNode, Weights | Embedding] = {**kept, **embeddings}
+            done: dict[AnyNode, Weights | Embedding] = {**kept, **unsampled}
             for node, own in done.items():
                 sweep.replace(node, own)
             for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
@@ -177,8 +223,8 @@ class Planner:
 
 def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
     node, options, count = layer.node, layer.options, sweep.count(layer.node)
-    feedback = options.rounding == "gptq" and layer.bits < 16
-    if not feedback and options.bias_correction != "iterative":
+    is_gptq = options.rounding == "gptq" and layer.bits < 16
+    if not is_gptq and options.bias_correction != "iterative":
         return layer, None
     scale, powers = layer.reads.encoding.scale.astype(np.float32), []
 
@@ -188,5 +234,5 @@ def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
             powers.append(np.square(steps).ravel())
             yield seen / scale
 
-    moments = measure(node, codes(), count, feedback, options.bias_correction != "none")
+    moments = measure(node, codes(), count, is_gptq, options.bias_correction != "none")
     return dataclasses.replace(layer, step_power=float(np.concatenate(powers).mean())), moments

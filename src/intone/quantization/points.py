@@ -14,7 +14,7 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Graph, Tensor, matching, ops
-from intone.graph.dynamic_range import find_hdr, is_filter_bank, is_singular
+from intone.graph.dynamic_range import find_exact_zeros, find_hdr, is_filter_bank, is_singular
 from intone.quantization.calibration.im2col import GemmNode, channel_axis
 from intone.quantization.prequantized import find_prequantized
 
@@ -63,6 +63,7 @@ class QuantPoint:
     uses: tuple[Use, ...] = ()
     per_token: bool = False  # its products scale each row at run time, because tokens differ so in size
     is_hdr: bool = False  # it leads to a singular function, so its small values matter too
+    keeps_zero: bool = False  # a token of zeros must pass it exactly
 
 
 def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
@@ -78,7 +79,7 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
         tensor, path = next(link for link in reversed(chain) if link[0] in wanted)
         uses.setdefault(tensor, []).append(Use(node, path))
     points, narrow, tokens = {}, set[Tensor](), set[Tensor]()
-    hdr, joined = find_hdr(graph), _joined(graph)
+    hdr, zeros, joined = find_hdr(graph), find_exact_zeros(graph), _joined(graph)
     for tensor in graph.users:
         producer = graph.producers.get(tensor)
         follows = producer and narrow.intersection(producer.inputs[:1]) and _carried(producer, Encoding(1.0))
@@ -100,7 +101,7 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
             points[tensor] = (
                 QuantPoint(tensor, None, own, is_hdr=True)
                 if is_hdr
-                else QuantPoint(tensor, _axis(tensor, own), own, per_token)
+                else QuantPoint(tensor, _axis(tensor, own), own, per_token, keeps_zero=tensor in zeros)
             )
         if tensor in points or follows:
             narrow.add(tensor)

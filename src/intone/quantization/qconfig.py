@@ -19,7 +19,7 @@ class QConfig:
 
     options: LayerOptions
     bits: int
-    is_given: bool  # the user chose the bits, so they are never raised
+    is_fixed: bool  # the user chose 8 bits or fewer. Whoever asks for 16 gets at least those.
     mode: RequantizeMode
 
 
@@ -46,7 +46,7 @@ def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
     if is_normalized or (of_variables and not given):
         own = dataclasses.replace(own, activation_scheme="symmetric")
         bits = _STREAM_BITS if is_normalized else min(map(_operand_bits, of_variables))
-    return QConfig(own, bits, given is not None, output_mode(graph, point.tensor, options))
+    return QConfig(own, bits, given is not None and given < 16, output_mode(graph, point.tensor, options))
 
 
 def _operand_bits(node: AnyNode) -> int:

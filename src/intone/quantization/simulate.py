@@ -10,9 +10,9 @@ from intone.core.channels import Array
 from intone.data import Spool
 from intone.graph import AnyNode, Graph, Tensor, ops
 from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
-from intone.graph.graph import needed
 from intone.quantization.calibration.im2col import GemmNode, positions
-from intone.quantization.calibration.sample_set import Part, SampleSet
+from intone.quantization.calibration.padding_mask import Part
+from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.plan import Embedding, QParams, Weights
 
 
@@ -46,28 +46,15 @@ class Simulation:
         def step(node: AnyNode, live: Chunk, extent: Extent) -> Array:
             if node in self.reads:
                 live = {x: self.reads[node].by_rows(live[x])[0] for x in node.variables}
-            result = run(self.replaced.get(node, node), live, extent)
-            result = _finite(result) if isinstance(node.op, ops.Singular | ops.Function) else result
+            result = finite(node, run(self.replaced.get(node, node), live, extent))
             return self.rounded({node.output: result})[node.output]
 
         return forward(nodes, live, part.extent, keep, step)
 
-    def rerun(
-        self, nodes: Sequence[AnyNode], part: Part, exact: Chunk, keep: Collection[Tensor]
-    ) -> dict[Tensor, Array]:
-        """From every tensor of the float model, running only the nodes whose results change."""
-        changed, later = set(self.qparams), []
-        for node in needed(nodes, keep):
-            if node in self.replaced or not changed.isdisjoint(node.variables):
-                changed.add(node.output)
-                later.append(node)
-        return self.forward(later, part, self.rounded(exact), keep)
 
-
-def _finite(x: Array) -> Array:
+def finite(node: AnyNode, x: Array) -> Array:
     """Rounding can move an input onto a pole, or past it. There the program saturates."""
-    known = np.isfinite(x)
-    if known.all():
+    if not isinstance(node.op, ops.Singular | ops.Function) or (known := np.isfinite(x)).all():
         return x
     least, most = x.min(where=known, initial=0), x.max(where=known, initial=0)
     return np.nan_to_num(x, nan=least, neginf=least, posinf=most)
@@ -81,6 +68,7 @@ class Sweep:
 
     def __init__(self, graph: Graph, simulation: Simulation, samples: SampleSet, swept: Array) -> None:
         self._graph, self._simulation, self._parts = graph, simulation, samples.parts(swept)
+        self._last_use = {x: at for at, node in enumerate(graph.nodes) for x in node.variables}
         self._done = 0
         self._live = {terminal.tensor: Spool() for terminal in graph.inputs}
         for part in self._parts:
@@ -97,8 +85,11 @@ class Sweep:
 
     def inputs_of(self, node: AnyNode) -> Iterator[Array]:
         """Run everything before `node`, and give the chunks of its first input without their padding."""
-        nodes, stop = self._graph.nodes, self._graph.nodes.index(node)
-        stretch, wanted = nodes[self._done : stop], {x for later in nodes[stop:] for x in later.variables}
+        stop = self._graph.nodes.index(node, self._done)
+        stretch = self._graph.nodes[self._done : stop]
+        wanted = {
+            x for x in (*self._live, *(step.output for step in stretch)) if self._last_use.get(x, -1) >= stop
+        }
         read = {x for step in stretch for x in step.variables if x in self._live}
         new = {step.output: Spool() for step in stretch if step.output in wanted}
         self._live |= new

@@ -58,7 +58,7 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
     else:
         scales = usable(scales)
         codes = _nearest(matrix, width, scales, low, high)
-    codes = codes.astype(np.int32 if layer.bits == 16 else np.int16)
+    codes = codes.astype(np.int32 if layer.bits >= 16 else np.int16)
     bias = layer.node.inputs[2].constant.astype(np.float64)
     rounded = Weights(layer.reads, codes, scales, width, bias, layer.bits)
     if layer.options.bias_correction == "none":
@@ -95,7 +95,7 @@ def _ranges(layer: Layer, matrix: Array) -> tuple[Array, Array, Array]:
     least = np.minimum(_per_scale(layer, matrix, np.minimum), 0)
     most = np.maximum(_per_scale(layer, matrix, np.maximum), 0)
     # A weight less its zero point must fit a 16-bit lane, so at 16 bits a zero point could gain nothing.
-    if layer.options.weight_scheme == "symmetric" or layer.bits == 16:
+    if layer.options.weight_scheme == "symmetric" or layer.bits >= 16:
         top = np.full_like(most, 2 ** (layer.bits - 1) - 1)
         # Under 8 bits the one more negative code is worth having.
         return np.maximum(-least, most) / top, -top - (layer.bits < 8), top
@@ -118,7 +118,8 @@ def _usable_scales(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Ar
 
     def usable(wanted: Array) -> Array:
         scales: Array = np.maximum(wanted, floor)
-        if (writes.mode if writes else layer.options.requantize) == "shift":
+        # With the most bits, powers of two keep whole numbers exact.
+        if layer.bits > 16 or (writes.mode if writes else layer.options.requantize) == "shift":
             return power_of_two(scales)
         if writes and writes.mode == "narrow" and not is_wide and scales.shape[-1] == 1:
             # The multiplier is then a whole number at the shift that a 32-bit product allows.

@@ -60,9 +60,9 @@ class Session:
             native, self.target = Native(model, picked, self.threads), picked.name
             self._on_reals = Runner(model, native, reals=True, saturate=saturate)
             self._on_codes = Runner(model, native, reals=False)
-            if any(port.is_count for port in model.outputs):
+            if any(port.is_count or port.masked for port in model.outputs):
                 whole = self._on_reals
-                self._on_reals = lambda inputs: model.trimmed(whole(inputs))
+                self._on_reals = lambda inputs: model.finished(whole(inputs))
         elif target:
             raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:

@@ -37,7 +37,7 @@ def write_report(
 ) -> Report:
     check_writable(path, keep=[against, source])
     found = diagnose(model, against, source, probes, executor)
-    advice = advise(model, found)
+    advice = advise(found)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
         autoescape=True,

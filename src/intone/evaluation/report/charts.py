@@ -61,6 +61,6 @@ def outline(histogram: Histogram) -> str:
 
 def real_range(histogram: Histogram) -> str:
     """Of all its channels together."""
-    own = histogram.rounding
+    own = histogram.qparams
     low, high = (own.encoding.decode(np.array(code)) for code in (own.low, own.high))
     return f"{low.min():.3g} to {high.max():.3g}"

@@ -13,33 +13,32 @@ import numpy as np
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.evaluation.original import graph_of, source_of
 from intone.export.onnx import float_ops
-from intone.export.onnx.recovered import Recovered, recover
 from intone.export.onnx.writer import Writer
 from intone.export.written import Figures, Written
-from intone.graph import AnyNode, Graph, Tensor, ops
+from intone.graph import AnyNode, Tensor, ops
 from intone.ir import Interval
 from intone.model import Model
-from intone.quantization.plan import QParams, for_matrix
+from intone.quantization.plan import Plan, QParams, for_matrix
+from intone.quantization.saved_plan import plan_of
 
 _CAVEAT = "QDQ is close to the integer program, not exact: its runtime rescales and rounds in its own way."
 
 
 def write_qdq(model: Model, original: Path, path: Path, measure: Callable[[], Figures]) -> Written:
-    source = source_of(model, original)
-    if source.is_quantized:
+    plan = plan_of(model, original)
+    if plan.graph.is_quantized:
         raise IntoneError(
             f"{original} came quantized, so intone chose no encodings for it. Give the other toolchain that "
             "file, or use --to onnx for intone's own bits."
         )
-    graph = graph_of(model, source)
+    graph = plan.graph
     for node in (node for node in graph.nodes if isinstance(node.op, ops.Recurrent | ops.Suppress)):
         raise IntoneError(
             f'--to qdq cannot write node "{node.name}" ({node.source_op}). Quantize the model up to its '
             "inputs, or use --to onnx."
         )
-    builder = _Builder(graph, recover(graph, model.program, original))
+    builder = _Builder(plan)
     builder.writer.save(path, _CAVEAT, {}, measure())
     return Written([str(path)], notes=[_CAVEAT, *builder.notes()])
 
@@ -68,9 +67,14 @@ class _Grid:
 
 
 class _Builder:
-    def __init__(self, graph: Graph, found: Recovered) -> None:
-        self.graph, self.qparams = graph, found.qparams
-        self.products = {node: own for node, own in found.weights.items() if own.scales.shape[-1] == 1}
+    def __init__(self, plan: Plan) -> None:
+        self.graph = graph = plan.graph
+        self.qparams = {
+            x: found for x, found in plan.qparams.items() if _is_short(found) and x not in graph.integers
+        }
+        self.products = {
+            node: x for node, x in plan.weights.items() if x.scales.shape[-1] == 1 and _is_short(x.reads)
+        }
         self.writer = writer = Writer(terminal.name for terminal in (*graph.inputs, *graph.outputs))
         self.exact: dict[Tensor, str] = {}
         self.gains: dict[Tensor, Array] = {}  # of the tensors that their producers have multiplied already
@@ -201,3 +205,7 @@ class _Builder:
         is_unmasked = isinstance(node.op, ops.Softmax) and node.inputs[1].number == 1
         inputs = node.inputs[:1] if is_unmasked else node.inputs
         return float_ops.write(self.writer, node.op, list(map(self._read, inputs)), node.shapes)
+
+
+def _is_short(qparams: QParams) -> bool:
+    return Interval(qparams.low, qparams.high).dtype.itemsize <= 2

@@ -17,7 +17,7 @@ from intone.core.encoding import MASKING
 from intone.graph import ops
 from intone.graph.builder import Builder, Operand, constant, operand
 from intone.graph.graph import AnyNode, Graph, Tensor, Terminal, matching
-from intone.graph.passes.rewrite import rewrite
+from intone.graph.passes.rewrite import rewritten
 
 _DEEPEST = 12  # nodes from a mask's constant to what reads it
 _SURELY = 1e4  # away from a softmax, a smaller addend may be an ordinary number
@@ -46,8 +46,7 @@ def separate_masks(graph: Graph) -> Graph:
         search = _Search(build, pooled, _SURELY)
         return _extreme(build, node, search, pooled) or _function(build, node, search)
 
-    graph = rewrite(graph, rule)
-    nodes = dict(graph.producers)
+    nodes = rewritten(graph, rule)
     for y in (y.tensor for y in graph.outputs if y.is_real and y.tensor in graph.producers):
         build = Builder(nodes[y].name, nodes[y].source_op, nodes)
         found = _Search(build, pooled, _BEYOND_CODES).either(y)

@@ -10,6 +10,11 @@ from intone.graph.graph import AnyNode, Graph, Tensor
 
 def rewrite(graph: Graph, rule: Callable[[Builder, AnyNode], Operand | None]) -> Graph:
     """Where `rule` gives another way to a node's result, that replaces the node. It sees earlier changes."""
+    return graph.with_nodes(rewritten(graph, rule).values())
+
+
+def rewritten(graph: Graph, rule: Callable[[Builder, AnyNode], Operand | None]) -> dict[Tensor, AnyNode]:
+    """Each tensor's node, also where no output needs it."""
     producers: dict[Tensor, AnyNode] = {}
     for node in graph.nodes:
         build = Builder(node.name, node.source_op, producers, node.aliases)
@@ -23,4 +28,4 @@ def rewrite(graph: Graph, rule: Callable[[Builder, AnyNode], Operand | None]) ->
             )
             node = dataclasses.replace(last, output=node.output)
         producers |= build.made | {node.output: node}
-    return graph.with_nodes(producers.values())
+    return producers

@@ -1,5 +1,6 @@
 """A model as its file has it."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from intone.core.files import PathLike, as_path
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
 from intone.importers.onnx.file import read_onnx, reading_onnx
+from intone.importers.onnx.qonnx_to_onnx import has_qonnx, in_standard_operators
+from intone.importers.onnx.runtime import float_session
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 
@@ -37,10 +40,32 @@ class OnnxModel:
             )
         return bytes(onnx_ir.to_proto(self.model).SerializeToString())
 
+    def standard(self) -> onnx.ModelProto:
+        """With QONNX's operators in ONNX's own."""
+        model = onnx.load_model_from_string(self.serialized())
+        return in_standard_operators(model) if has_qonnx(model) else model
+
+    def session(self, threads: int, fuses: bool = False) -> Any:
+        """In ONNX Runtime, from what was checked here. Int8 kernels run only if it `fuses`."""
+        if self.is_quantized:
+            return float_session(self.standard().SerializeToString(), str(self.path), threads, fuses)
+        model = self.path if self.is_file and self._is_huge else self.serialized()
+        return float_session(model, str(self.path), threads)
+
+    def digest(self) -> str:
+        """A hash of its operators and constants, however the file stores them."""
+        digest, nodes = hashlib.sha256(), list(self.model.graph.all_nodes())
+        digest.update(" ".join(node.op_type for node in nodes).encode())
+        for value in dict.fromkeys(x for node in nodes for x in node.inputs if x):
+            if (
+                data := onnx_ir.convenience.get_const_tensor(value)
+            ) is not None and data.dtype != onnx_ir.DataType.STRING:
+                digest.update(data.tobytes())
+        return digest.hexdigest()
+
     @property
-    def runnable(self) -> Path | bytes:
-        """For ONNX Runtime, which thus reads nothing that was not checked here."""
-        return self.path if self.is_file and self._is_huge else self.serialized()
+    def has_softmax(self) -> bool:
+        return any(node.op_type in ("Softmax", "Attention") for node in self.model.graph.all_nodes())
 
     @property
     def _is_huge(self) -> bool:

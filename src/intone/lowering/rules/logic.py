@@ -67,10 +67,9 @@ def hide(build: Builder, node: Node[real.Hide], *variables: Quantized) -> Quanti
     """What is hidden gets a code that nothing else has."""
     keep, x = by_position(node, variables)
     assert x is not None
-    x = build.one_scale(x, 31)
-    beyond = build.integers(
-        x.codes.range.least - 1 if node.op.is_below else x.codes.range.most + 1, x.codes.rank
-    )
+    x = build.one_scale(x, 30)
+    farthest = 2 * x.codes.range.magnitude + 1
+    beyond = build.integers(-farthest if node.op.is_below else farthest, x.codes.rank)
     return Quantized(
         build.apply(ops.Select(), condition(build, node.inputs[0], keep), x.codes, beyond), x.encoding
     )

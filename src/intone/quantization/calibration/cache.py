@@ -22,7 +22,7 @@ from intone.quantization.points import QuantPoint
 log = logging.getLogger(__name__)
 
 _KEY = "intone-statistics"
-_LAYOUT = 3  # changes whenever what is gathered does
+_LAYOUT = 4  # changes whenever what is gathered does
 
 
 def saved_statistics(path: Path, visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> Statistics:
@@ -63,9 +63,7 @@ def _flattened(statistics: Statistics, graph: Graph) -> dict[str, Array]:
     """Each array under the number of its tensor."""
     numbers = graph.order
     arrays = {f"{numbers[node.output]}.mean": mean for node, mean in statistics.means.items()}
-    for tensor, rows in statistics.expected.items():
-        arrays |= {f"{numbers[tensor]}.expected{position}": row for position, row in rows.items()}
-    arrays |= {"swept": statistics.swept, "probed": statistics.probed}
+    arrays |= {"swept": statistics.swept, "typical": statistics.typical}
     for tensor, observed in statistics.observed.items():
         arrays |= {
             f"{numbers[tensor]}.{f.name}": getattr(observed, f.name) for f in dataclasses.fields(observed)
@@ -79,14 +77,11 @@ def _unflattened(arrays: Mapping[str, Array], graph: Graph) -> Statistics:
         return {tensor: arrays[name] for tensor, name in names if name in arrays}
 
     fields = [each(field.name) for field in dataclasses.fields(Observed)]
-    rows = {position: each(f"expected{position}") for position in arrays["probed"].tolist()}
-    outputs = (y.tensor for y in graph.outputs if y.tensor.data is None)
     return Statistics(
         {tensor: Observed(*(field[tensor] for field in fields)) for tensor in fields[0]},
+        arrays["typical"],
         arrays["swept"],
         {graph.producers[tensor]: mean for tensor, mean in each("mean").items()},
-        arrays["probed"],
-        {y: {position: own[y] for position, own in rows.items()} for y in outputs},
     )
 
 

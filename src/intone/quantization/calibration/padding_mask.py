@@ -1,14 +1,43 @@
 """Which of a sample's positions are real, and which are padding."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.channels import Array
 from intone.data import Sample
 from intone.graph import Graph, Tensor
 from intone.graph.executor import Chunk, Extent, forward
 from intone.graph.padding import Padding, find_paddings
+
+
+@dataclass(frozen=True)
+class Part:
+    """Samples that run as one chunk. They have the same lengths, and equally many real positions."""
+
+    positions: Array
+    lengths: Mapping[str, int]
+    reals: Sequence[tuple[Padding, Array]]  # [samples, count]: the positions that are no padding
+
+    @property
+    def extent(self) -> Extent:
+        return Extent(len(self.positions), self.lengths)
+
+    def real(self, tensor: Tensor, chunk: Array) -> Array:
+        """Without the padding."""
+        for padding, picks in self.reals:
+            for axis in padding.axes.get(tensor, ()):
+                if picks.shape[1] < chunk.shape[axis + 1]:
+                    chunk = np.stack([x.take(real, axis) for x, real in zip(chunk, picks, strict=True)])
+        return chunk
+
+    def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
+        """Of what `real` gives."""
+        counts = {axis: picks.shape[1] for own, picks in self.reals for axis in own.axes.get(tensor, ())}
+        sizes = (counts.get(axis, size) for axis, size in enumerate(dims.resolve(tensor.shape, self.lengths)))
+        return (len(self.positions), *sizes)
 
 
 def chunk_of(graph: Graph, sample: Sample) -> dict[Tensor, Array]:
@@ -17,8 +46,12 @@ def chunk_of(graph: Graph, sample: Sample) -> dict[Tensor, Array]:
 
 class PaddingMask:
     def __init__(self, graph: Graph) -> None:
-        self.paddings = find_paddings(graph)
+        self._graph, self.paddings = graph, find_paddings(graph)
         self._masking = [graph.ancestors(padding.keep) for padding in self.paddings]
+
+    def part(self, sample: Sample) -> Part:
+        picks = (real[None] for real in self.of(chunk_of(self._graph, sample), sample.lengths))
+        return Part(np.zeros(1, int), sample.lengths, list(zip(self.paddings, picks, strict=True)))
 
     def of(self, chunk: Chunk, lengths: Mapping[str, int]) -> list[Array]:
         """For each padding, the positions of one sample that some query sees. If there is none, all count."""
@@ -30,12 +63,3 @@ class PaddingMask:
             seen = keep.reshape(len(keep), -1).any(1)
             found.append(np.flatnonzero(seen | ~seen.any()))
         return found
-
-
-def without_padding(tensor: Tensor, chunk: Array, reals: Sequence[tuple[Padding, Array]]) -> Array:
-    """Each padding comes with its real positions, as [samples, count]."""
-    for padding, picks in reals:
-        for axis in padding.axes.get(tensor, ()):
-            if picks.shape[1] < chunk.shape[axis + 1]:
-                chunk = np.stack([x.take(own, axis) for x, own in zip(chunk, picks, strict=True)])
-    return chunk

@@ -2,10 +2,9 @@
 
 import collections
 import hashlib
-import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,50 +13,26 @@ from intone.core.channels import Array
 from intone.data import Sample, Spool
 from intone.errors import IntoneError
 from intone.graph import Graph, Tensor
-from intone.graph.executor import Chunk, Extent
+from intone.graph.executor import Chunk
 from intone.graph.input_roles import integer_limit
-from intone.graph.padding import Padding
 from intone.quantization.calibration.length_augmentation import splices
-from intone.quantization.calibration.padding_mask import PaddingMask, chunk_of, without_padding
+from intone.quantization.calibration.padding_mask import PaddingMask, Part, chunk_of
 
-log = logging.getLogger(__name__)
-
-_FEW_SAMPLES = 8
 _CHUNK_ELEMENTS = 1 << 20  # of the largest tensor
 _MOST_CHUNK_SAMPLES = 32
 _SWEEP_SAMPLES = 128, 512  # the least and the most that a sweep wants
 _SWEEP_ELEMENTS = 1 << 25  # of the largest tensor, up to which it takes more than the least
-_PROBE_SAMPLES = 8, 128
+_HELD_OUT, _ENOUGH_TO_HOLD_OUT = 1 / 8, 32
+_GOLDEN = (5**0.5 - 1) / 2
+_PROBE_SAMPLES = 8, 128  # on which each layer is measured
 _PROBE_ELEMENTS = 1 << 22
-
-
-@dataclass(frozen=True)
-class Part:
-    """Samples that run as one chunk. They have the same lengths, and equally many real positions."""
-
-    positions: Array
-    lengths: Mapping[str, int]
-    reals: Sequence[tuple[Padding, Array]]  # [samples, count]: the positions that are no padding
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(len(self.positions), self.lengths)
-
-    def real(self, tensor: Tensor, chunk: Array) -> Array:
-        """Without the padding."""
-        return without_padding(tensor, chunk, self.reals)
-
-    def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
-        """Of what `real` gives."""
-        counts = {axis: picks.shape[1] for own, picks in self.reals for axis in own.axes.get(tensor, ())}
-        sizes = (counts.get(axis, size) for axis, size in enumerate(dims.resolve(tensor.shape, self.lengths)))
-        return (len(self.positions), *sizes)
 
 
 class SampleSet:
     """Samples go by their positions, in arrays."""
 
-    def __init__(self, graph: Graph, samples: Iterable[Sample]) -> None:
+    def __init__(self, graph: Graph, samples: Iterable[Sample], augments: bool = True) -> None:
+        self._inputs = graph.inputs
         self._spools = {terminal.tensor: Spool() for terminal in graph.inputs}
         self._real = PaddingMask(graph)
         self.paddings = self._real.paddings
@@ -76,7 +51,7 @@ class SampleSet:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
             self.given = len(self.names)  # the others are spliced from these
             longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
-            for lengths, pieces in splices(graph, self.given, self._without_padding):
+            for lengths, pieces in splices(graph, self.given, self._without_padding) if augments else ():
                 name = f"a splice of the length {' by '.join(map(str, lengths.values()))}"
                 self._append(name, {tensor: x[None] for tensor, x in pieces.items()}, lengths)
         except BaseException:
@@ -85,12 +60,8 @@ class SampleSet:
         self._largest = max(math.prod(dims.resolve(tensor.shape, longest)) for tensor in graph.users)
         self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
         self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
-        if len(set(hashes)) < _FEW_SAMPLES:
-            log.warning(
-                "only %d of the calibration samples differ, so other inputs may be clipped, however well "
-                "these come out. Give about 100 typical ones.",
-                len(set(hashes)),
-            )
+        self.distinct = len(set(hashes))
+        self.probe_count = int(np.clip(_PROBE_ELEMENTS // self._largest, *_PROBE_SAMPLES))
 
     def _append(self, name: str, chunk: Chunk, lengths: Mapping[str, int]) -> None:
         for tensor, spool in self._spools.items():
@@ -107,16 +78,21 @@ class SampleSet:
         return real if all(cut) else whole
 
     def for_sweep(self, positions: Array) -> Array:
-        return self._evenly(positions, _SWEEP_ELEMENTS, *_SWEEP_SAMPLES)
-
-    def for_probes(self, positions: Array) -> Array:
-        return self._evenly(positions, _PROBE_ELEMENTS, *_PROBE_SAMPLES)
-
-    def _evenly(self, positions: Array, elements: int, least: int, most: int) -> Array:
-        """Spread over all, since they may be sorted by class. Every splice is taken."""
+        """Those that weights and biases are fitted to: every splice, and never all of many samples."""
         given, spliced = positions[positions < self.given], positions[positions >= self.given]
-        count = min(len(given), max(least, min(elements // self._largest, most)))
-        return np.append(given.take(np.arange(count) * len(given) // max(count, 1)), spliced)
+        if len(given) >= _ENOUGH_TO_HOLD_OUT:
+            given = given[scattered(np.arange(len(given))) >= _HELD_OUT]
+        return np.append(
+            evenly(given, int(np.clip(_SWEEP_ELEMENTS // self._largest, *_SWEEP_SAMPLES))), spliced
+        )
+
+    def sample(self, position: int) -> Sample:
+        lengths = self._lengths[position]
+        arrays = {
+            x.name: self._spools[x.tensor][position].reshape(dims.resolve(x.shape, lengths)).astype(x.dtype)
+            for x in self._inputs
+        }
+        return Sample(self.names[position], arrays, None, lengths)
 
     def parts(self, positions: Array) -> list[Part]:
         alike = collections.defaultdict(list)
@@ -145,6 +121,17 @@ class SampleSet:
     def close(self) -> None:
         for spool in self._spools.values():
             spool.close()
+
+
+def evenly(positions: Array, count: int) -> Array:
+    """Up to so many. They are spread over all, since those may be sorted by class."""
+    count = min(count, len(positions))
+    return positions.take(np.arange(count) * len(positions) // max(count, 1))
+
+
+def scattered(position: Any) -> Any:
+    """From 0 to 1. The positions under any limit lie evenly among the rest, with no period."""
+    return (position + 1) * _GOLDEN % 1
 
 
 def _integer_limits(graph: Graph) -> dict[str, tuple[int, str]]:

@@ -14,7 +14,8 @@ from intone.graph import AnyNode, Graph, Tensor, matching, ops
 from intone.graph.input_roles import integer_limit, is_additive_mask
 from intone.quantization.calibration import histogram
 from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total
-from intone.quantization.calibration.sample_set import Part, SampleSet
+from intone.quantization.calibration.padding_mask import Part
+from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.points import QuantPoint
 
@@ -52,10 +53,9 @@ class Statistics:
     """Ranges count every sample. Means and measurements leave out the wild ones, which would swamp them."""
 
     observed: Mapping[Tensor, Observed]  # of every point and output
-    swept: Array  # the samples of the methods that go layer by layer
-    means: Mapping[AnyNode, Array]  # each product's mean patch over those
-    probed: Array  # the samples on which one plan is compared with another
-    expected: Mapping[Tensor, Mapping[int, Array]]  # the outputs for each of those
+    typical: Array  # the samples that are not wild
+    swept: Array  # those of the methods that go layer by layer
+    means: Mapping[AnyNode, Array]  # each GEMM's mean patch over those
 
 
 def observed_axes(graph: Graph, points: Mapping[Tensor, QuantPoint]) -> dict[Tensor, int | None]:
@@ -73,24 +73,20 @@ def gather_statistics(visitor: Visitor, points: Mapping[Tensor, QuantPoint]) -> 
     axes = observed_axes(graph, points)
     peaks, extremes = _ranges(visitor, axes)
     typical = _typical(graph, {x: extremes[x] for x in points if not _is_symbolic(graph, x)}, samples)
-    swept, probed = samples.for_sweep(typical), samples.for_probes(typical)
+    swept = samples.for_sweep(typical)
     counts = {x: np.zeros((peaks[x].shape[2], histogram.BINS), np.int64) for x in axes}
     totals = dict.fromkeys(graph.of(ops.Gemm), NOTHING)
-    expected: dict[Tensor, dict[int, Array]] = {y.tensor: {} for y in graph.outputs if y.tensor in axes}
-    count = _Count(graph, axes, {x: peaks[x][0].max(0) for x in axes}, swept, probed)
+    count = _Count(graph, axes, {x: peaks[x][0].max(0) for x in axes}, swept)
     for tensor, seen in visitor.visit(count, "Counting values"):
         if seen.counts is not None:
             counts[tensor] += seen.counts
-        if seen.rows:
-            expected[tensor] |= seen.rows
         for node, total in zip(_gemms_of(graph, tensor), seen.totals, strict=False):
             totals[node] += total
     return Statistics(
         {x: Observed(-peaks[x][:, 0], peaks[x][:, 1], counts[x], extremes[x]) for x in axes},
+        typical,
         swept,
         {node: total.mean for node, total in totals.items()},
-        probed,
-        expected,
     )
 
 
@@ -104,7 +100,6 @@ class _Counted:
 
     counts: Array | None
     totals: list[Total]  # for each product that reads it; none if the chunk has no sample of the sweep
-    rows: dict[int, Array]  # of an output, for the probes
 
 
 @dataclass(frozen=True)
@@ -113,19 +108,15 @@ class _Count:
     axes: Mapping[Tensor, int | None]
     reaches: Mapping[Tensor, Array]
     swept: Array
-    probed: Array
 
     def __call__(self, part: Part, tensor: Tensor, chunk: Array) -> _Counted:
-        counts, is_swept, rows = None, np.isin(part.positions, self.swept), {}
+        counts, is_swept = None, np.isin(part.positions, self.swept)
         readers = _gemms_of(self.graph, tensor) if is_swept.any() else []
         real = part.real(tensor, chunk) if tensor in self.axes or readers else chunk
         if tensor in self.axes:
             values = _by_channel(real, self.axes[tensor])
             counts = histogram.count(values, self.reaches[tensor]).astype(np.int32)
-        if tensor in self.graph.results:
-            pairs = zip(part.positions.tolist(), chunk, strict=True)
-            rows = {position: row.copy() for position, row in pairs if position in self.probed}
-        return _Counted(counts, [Total.of(node, real[is_swept]) for node in readers], rows)
+        return _Counted(counts, [Total.of(node, real[is_swept]) for node in readers])
 
 
 @dataclass(frozen=True)

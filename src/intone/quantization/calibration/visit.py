@@ -12,7 +12,8 @@ from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Tensor
 from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
 from intone.graph.padding import Padding
-from intone.quantization.calibration.sample_set import Part, SampleSet
+from intone.quantization.calibration.padding_mask import Part
+from intone.quantization.calibration.sample_set import SampleSet
 
 T = TypeVar("T")
 Look = Callable[[Part, Tensor, Array], T]
@@ -32,12 +33,22 @@ class _Work:
 class _Task(Generic[T]):
     graph: Graph
     paddings: Sequence[Padding]
+    function: Callable[[Part, Chunk], T]
+
+    def __call__(self, work: _Work) -> T:
+        part = Part(work.positions, work.lengths, list(zip(self.paddings, work.reals, strict=True)))
+        return self.function(
+            part, {x.tensor: chunk for x, chunk in zip(self.graph.inputs, work.inputs, strict=True)}
+        )
+
+
+@dataclass(frozen=True)
+class _Visit(Generic[T]):
+    graph: Graph
     look: Look[T]
 
-    def __call__(self, work: _Work) -> list[T]:
+    def __call__(self, part: Part, inputs: Chunk) -> list[T]:
         """In the order of the graph's tensors."""
-        part = Part(work.positions, work.lengths, list(zip(self.paddings, work.reals, strict=True)))
-        inputs = {x.tensor: chunk for x, chunk in zip(self.graph.inputs, work.inputs, strict=True)}
         seen = [self.look(part, tensor, chunk) for tensor, chunk in inputs.items()]
 
         def step(node: AnyNode, live: Chunk, extent: Extent) -> Array:
@@ -51,15 +62,20 @@ class _Task(Generic[T]):
 
 @dataclass(frozen=True)
 class Visitor:
+    """Its functions must be fit to pickle, and give no tensor of the graph."""
+
     graph: Graph
     samples: SampleSet
     workers: futures.Executor | None = None
 
+    def map(self, function: Callable[[Part, Chunk], T], positions: Array, description: str) -> Iterator[T]:
+        """What it makes of each chunk of these samples."""
+        parts, task = self.samples.parts(positions), _Task(self.graph, self.samples.paddings, function)
+        return iter(track(in_parallel(task, map(self._work, parts), self.workers), description, len(parts)))
+
     def visit(self, look: Look[T], description: str) -> Iterator[tuple[Tensor, T]]:
-        """What `look` makes of each chunk of each tensor. It must be fit to pickle, and give no tensor."""
-        parts = self.samples.parts(np.arange(self.samples.count))
-        task = _Task(self.graph, self.samples.paddings, look)
-        for seen in track(in_parallel(task, map(self._work, parts), self.workers), description, len(parts)):
+        """What `look` makes of each chunk of each tensor."""
+        for seen in self.map(_Visit(self.graph, look), np.arange(self.samples.count), description):
             yield from zip(self.graph.users, seen, strict=True)
 
     def _work(self, part: Part) -> _Work:

@@ -8,6 +8,7 @@ from intone.graph.ops import UnsupportedError
 from intone.graph.ops.quantizers import COUNT, MODES, SIGN, Quantize
 from intone.importers.onnx.node import OnnxNode, imports
 from intone.importers.onnx.operators.quantizers import dequantized, quantized
+from intone.importers.onnx.qonnx_to_onnx import code_range
 
 _DOMAINS = ("", "qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas")
 _MOST_BITS = 32
@@ -22,10 +23,6 @@ def _bits(node: OnnxNode, position: int) -> int:
     if bits.size != 1 or bits[0] not in range(1, _MOST_BITS + 1):
         raise UnsupportedError(f"its bit width must be one whole number from 1 to {_MOST_BITS}")
     return int(bits[0])
-
-
-def code_range(bits: int, signed: int, narrow: int) -> tuple[int, int]:
-    return (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1 - narrow)
 
 
 def _mode(node: OnnxNode, default: str) -> str:

@@ -1,0 +1,111 @@
+"""The search that every model gets: 8 bits, and more only where the integer program measurably needs them."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from intone.errors import IntoneError
+from intone.model import Model
+from intone.quantization.calibration.visit import Visitor
+from intone.quantization.mixed_precision import Ladder, Promotion, Steps, search
+from intone.quantization.noise import NoiseSource, noise_sources
+from intone.quantization.plan import Plan
+from intone.quantization.planner import MOST_BITS, Planner, Widths
+from intone.quantization.sensitivity import sensitivity
+from intone.quantization.verification import FAILING, Measurement, Verifier
+
+log = logging.getLogger(__name__)
+
+_REPAIRED = 10**-2.3  # 23 dB: what a failing model is raised to
+_GOOD = 10**-3.0  # 30 dB: up to here, only what causes most of the noise gets more bits
+_FEW, _MOST = 2, 0.7  # sources, and their share of the noise
+
+
+@dataclass(frozen=True)
+class Trial:
+    widths: Widths
+    plan: Plan
+    model: Model
+    measured: Measurement
+
+    @property
+    def noise(self) -> float:
+        return self.measured.noise
+
+
+class _Trials:
+    """Only the latest is kept, since a plan is as large as its model."""
+
+    def __init__(
+        self, planner: Planner, visitor: Visitor, build: Callable[[Plan], Model], verifier: Verifier
+    ) -> None:
+        self._planner, self._visitor, self._build, self._verifier = planner, visitor, build, verifier
+        self._latest: Trial | None = None
+        self.is_the_users = False  # most of the noise comes from widths that the user chose
+
+    def at(self, widths: Widths) -> Trial:
+        earlier = self._latest
+        if earlier is None or earlier.widths != widths:
+            plan = self._planner.plan(widths, (earlier.widths, earlier.plan) if earlier else None)
+            model = self._build(plan)
+            earlier = self._latest = Trial(widths, plan, model, self._verifier.measure(model))
+            log.debug("with %d tensors at more bits: %s", len(widths), earlier.measured)
+        return earlier
+
+    def of(self, steps: Steps) -> Trial:
+        return self.at({step.source.subject: step.bits for step in steps})
+
+    def ladder(self, steps: Steps) -> Ladder:
+        trial, planner = self.of(steps), self._planner
+
+        def widths(source: NoiseSource) -> list[int]:
+            is_open = planner.is_free(source.subject) and trial.widths.get(source.subject) != MOST_BITS
+            return [wider for wider, below in ((16, 15), (MOST_BITS, 24)) if is_open and source.bits < below]
+
+        sources, hardest = noise_sources(trial.plan, planner.points), self._verifier.hardest(trial.measured)
+        ladder = Ladder.of(sensitivity(trial.plan, sources, self._visitor, hardest, centred=True), widths)
+        self.is_the_users = planner.options.sets_precision and ladder.removable < ladder.total / 4
+        return Ladder((), ladder.total) if self.is_the_users else ladder
+
+
+def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model], verifier: Verifier) -> Trial:
+    """A program that follows the original, or one that fails by the user's own choice."""
+    trials = _Trials(planner, visitor, build, verifier)
+    noises: dict[Steps, float] = {}
+
+    def excess(steps: Steps) -> float:
+        noises[steps] = noise = trials.of(steps).noise
+        return noise / _REPAIRED if noise > FAILING else 0
+
+    steps = search(excess, trials.ladder)[-1]
+    best = trials.of(steps)
+    if best.noise > FAILING:
+        best = best if trials.is_the_users else trials.at(planner.widest())
+        if best.noise > FAILING:
+            if not planner.options.sets_precision:
+                raise IntoneError(verifier.explain(best.model, best.measured))
+            least = min(noises.values())
+            best = trials.of(next(steps for steps, noise in noises.items() if noise <= 1.25 * least))
+            log.warning(
+                "with these options, %s. Give it more bits, or let `intone tune` find them.", best.measured
+            )
+    elif best.noise > _GOOD and (more := _dominant(trials.ladder(steps), best.noise)):
+        wider = trials.of(steps + more)
+        best = wider if wider.noise < 0.8 * best.noise else best
+    raised = (x for x in noise_sources(best.plan, planner.points) if x.subject in best.widths)
+    names = tuple(dict.fromkeys(f"{source}: {source.bits} bits" for source in raised))
+    for name in names:
+        log.info("%s", name)
+    return dataclasses.replace(best, plan=dataclasses.replace(best.plan, widened=names))
+
+
+def _dominant(ladder: Ladder, noise: float) -> Steps:
+    """The few steps that remove most of the noise, and then the few that remove most of the rest."""
+    ranked, left, chosen = sorted(ladder.steps, key=lambda step: -step.gain), ladder.total, list[Promotion]()
+    while noise * left > _GOOD * ladder.total:
+        firsts = (ranked[len(chosen) :][: count + 1] for count in range(_FEW))
+        if not (few := next((x for x in firsts if sum(step.gain for step in x) >= _MOST * left), None)):
+            break
+        chosen, left = chosen + few, left - sum(step.gain for step in few)
+    return tuple(chosen)
