@@ -75,5 +75,5 @@ def test_few_bits_are_exact_and_have_their_kernel(net, bits, kernel):
     x = quant(net, net.input(given.shape), 1.0, bits, signed=0)
     model = imported(net, net.Conv(x, quant(net, weights.astype(float), 1.0, bits), pads=[1] * 4))
     assert len(products(model)) == 1
-    assert any(kernel in step.kind for step in emit(model.program, TARGETS["avx2"]).steps)
+    assert any(kernel in step.kind for step in emit(model.program, TARGETS["avx2"]).calls)
     np.testing.assert_array_equal(run(model, given, "native"), convolved(given, weights, 1))

@@ -12,7 +12,7 @@ from support.targets import check, convolutions, every_target
 
 
 def kinds(model, target="avx2"):
-    return {step.kind.split()[1] for step in emit(model.program, TARGETS[target]).steps}
+    return {call.kind.split()[1] for call in emit(model.program, TARGETS[target]).calls}
 
 
 @every_target

@@ -8,7 +8,7 @@ from intone.codegen import TARGETS, emit
 from intone.core.dims import symbol
 from intone.ir import Origin, Value, ops
 from intone.runtime import runnable_targets
-from intone.runtime.compiler import build_library
+from intone.runtime.cache import build_library
 
 from support.programs import as_model, model_of, requantize, variable, window
 from support.random_programs import random_program
@@ -20,7 +20,7 @@ def weights(*shape, limit=127):
 
 
 def kinds(model, target):
-    return [step.kind.split()[1] for step in emit(model.program, TARGETS[target]).steps]
+    return [call.kind.split()[1] for call in emit(model.program, TARGETS[target]).calls]
 
 
 @every_target
@@ -59,7 +59,7 @@ def test_kernels_that_are_large_enough_to_share_and_to_block(target, threads):
         columns,
         Value(ops.Reduce("sum", (3,)), rows),
     )
-    assert sum(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps) >= 3
+    assert sum(call.shares > 1 for call in emit(model.program, TARGETS[target]).calls) >= 3
     check(model, target, threads)
 
 
@@ -70,7 +70,7 @@ def test_threads_share_large_moves(target):
     model = model_of(
         Value(ops.Transpose((0, 3, 1, 2)), x), Value(ops.Concat(3), x, x), Value(ops.Gather(1), x, picks)
     )
-    assert all(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps)
+    assert all(call.shares > 1 for call in emit(model.program, TARGETS[target]).calls)
     check(model, target, threads=3)
 
 
@@ -93,7 +93,7 @@ def test_every_lane_looks_its_own_entry_up(target):
 def test_threads_share_the_channels_of_one_row(target):
     x = variable("x", [1, 60, 50, 203], -999, 999)
     model = model_of(*(Value(ops.Reduce(kind, (1, 2)), x) for kind in ("sum", "min")))
-    assert all(step.shares > 1 for step in emit(model.program, TARGETS[target]).steps) == (
+    assert all(call.shares > 1 for call in emit(model.program, TARGETS[target]).calls) == (
         target != "portable"
     )
     check(model, target, threads=3)
@@ -177,7 +177,7 @@ def attention(tokens, heads=3, depth=10, limit=4095):
 def test_attention_is_one_kernel(target, tokens, depth, limit):
     model = model_of(attention(tokens, depth=depth, limit=limit)[0])
     emitted = emit(model.program, TARGETS[target])
-    assert [step.kind for step in emitted.steps if step.kind != "transpose"] == ["matmul reduce"]
+    assert [call.kind for call in emitted.calls if call.kind != "transpose"] == ["matmul reduce"]
     assert ("panels" in emitted.source) == (limit < 2**15)
     for threads in (1, 4):
         check(model, target, threads)

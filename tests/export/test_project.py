@@ -9,11 +9,11 @@ import pytest
 
 from intone import IntoneError
 from intone.codegen import EXPORT_TARGETS
+from intone.codegen.toolchain import run_compiler
 from intone.core.dims import symbol
 from intone.export import export
 from intone.ir import Origin, Program, Value, ops
 from intone.runtime import runnable_targets
-from intone.runtime.compiler import run_compiler
 
 from support.machines import STRICT, need, run, under_node
 from support.models import KINDS, small_model

@@ -99,7 +99,7 @@ def test_weights_keep_the_limit_of_avx2_where_that_is_cheap(net):
     model = net.quantize(heavy_tailed, net.Conv(x, 1 + net.rng.random((32, 32, 3, 3)), name="dear", **direct))
     dots = {
         step.node: step.kind.split()[1]
-        for step in emit(model.program, TARGETS["avx2"]).steps
+        for step in emit(model.program, TARGETS["avx2"]).calls
         if "conv" in step.kind
     }
     assert dots == {"cheap": "bytes", "dear": "words"}

@@ -4,8 +4,8 @@ import pytest
 
 from intone import IntoneError
 from intone.codegen import TARGETS, emit
+from intone.codegen.toolchain import run_compiler
 from intone.runtime import processor
-from intone.runtime.compiler import run_compiler
 
 from support.random_programs import random_program
 

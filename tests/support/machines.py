@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from intone.codegen.toolchain import run_compiler
 from intone.core import dims
 from intone.export import export
-from intone.runtime.compiler import run_compiler
 
 TESTS = Path(__file__).parents[1]
 BOARD = TESTS.parent / "examples" / "microcontroller"

@@ -55,7 +55,7 @@ def _binary():
     first, x = layer(x, 40, [-1, 1], 3)
     second, x = layer(Value(ops.Pool("max", window([2, 2], 2), np.array([0])), x), 24, [-1, 0, 1], 4)
     model = model_of(first, second, layer(x, 7, [-2, -1, 0, 1], 2)[0])
-    assert sum("popcount" in step.kind for step in emit(model.program, TARGETS["portable"]).steps) == 3
+    assert sum("popcount" in step.kind for step in emit(model.program, TARGETS["portable"]).calls) == 3
     return model
 
 

@@ -76,20 +76,20 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
     batch = batch_of(program, model.inputs, shapes)
     emitted, cost = emit(program, target), cost_of(program, batch)
     layers = []
-    for step in emitted.steps:
-        first, last = step.values[0], step.values[-1]
-        bodies = (x for value in step.values if isinstance(value.op, ops.Scan) for x in value.op.body)
-        read = (x for value in (*step.values, *bodies) for x in value.inputs)
+    for call in emitted.calls:
+        first, last = call.values[0], call.values[-1]
+        bodies = (x for value in call.values if isinstance(value.op, ops.Scan) for x in value.op.body)
+        read = (x for value in (*call.values, *bodies) for x in value.inputs)
         constants = {x for x in read if isinstance(x.op, ops.Constant)}
         layers.append(
             LayerFacts(
-                step.node,
-                [value.op.name for value in step.values],
+                call.node,
+                [value.op.name for value in call.values],
                 _codes(last),
                 _range(first) if first.op.is_product else None,
                 _range(last),
                 Scales.of(last.origin.encoding) if last.origin.encoding else None,
-                batch.count * sum(value.cost_at(batch.lengths) for value in step.values),
+                batch.count * sum(value.cost_at(batch.lengths) for value in call.values),
                 sum(x.nbytes for x in constants),
                 batch.count * bytes_at(last, batch.lengths),
             )

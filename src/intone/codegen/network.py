@@ -8,11 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.codegen import memory, overlap
-from intone.codegen.chains import Chain, link
-from intone.codegen.fusion import fuse, storage
+from intone.codegen.bit_planes import with_planes
+from intone.codegen.fusion import Chain, fuse, link, storage
 from intone.codegen.kernels import Kernel, build_kernel
 from intone.codegen.operands import Later, Operand, Operands, literal, made
-from intone.codegen.planes import with_planes
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
@@ -25,7 +24,7 @@ _PLACEHOLDER = "KERNEL"
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelCall:
     """One call of a kernel."""
 
     kind: str
@@ -46,7 +45,7 @@ class Emitted:
     constant_bytes: int
     arena_bytes: int
     scratch_bytes: int  # for each thread, after the arena
-    steps: Sequence[Step]
+    calls: Sequence[KernelCall]
 
     def write_constants(self, block: Array) -> None:
         # The largest go first, while most of the block takes no memory yet.
@@ -68,13 +67,13 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
             f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
         )
     functions: dict[str, str] = {}
-    steps = [_step(chain, kernel, functions, places) for chain, kernel in zip(chains, kernels, strict=True)]
+    calls = [_call(chain, kernel, functions, places) for chain, kernel in zip(chains, kernels, strict=True)]
     source = render(
         "network.c.j2",
         target=target,
         linked=linked,
         functions=[text.replace(_PLACEHOLDER, name) for text, name in functions.items()],
-        steps=steps,
+        calls=calls,
         symbols=program.lengths,
         guards=[(Operands(symbols).size([guard.condition]), guard.text) for guard in guards],
         checks=list(_range_checks(program, Operands(symbols))),
@@ -82,14 +81,14 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         scratch_bytes=scratch,
         comment=comment,
     )
-    return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, steps)
+    return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, calls)
 
 
-def _step(chain: Chain, kernel: Kernel, functions: dict[str, str], places: "_Places") -> Step:
+def _call(chain: Chain, kernel: Kernel, functions: dict[str, str], places: "_Places") -> KernelCall:
     """Layers of the same shape share one function, which keeps compiling short."""
     function = functions.setdefault(kernel.text(_PLACEHOLDER), f"{kernel.kind.split()[0]}_{len(functions)}")
     arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
-    return Step(
+    return KernelCall(
         kernel.kind, [value for group in chain for value in group.values], function, arguments, kernel.shares
     )
 

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from intone.codegen.chains import Chain
-from intone.codegen.fusion import storage
+from intone.codegen.fusion import Chain, storage
 from intone.codegen.kernels import Kernel
 from intone.core import dims
 from intone.core.channels import Array

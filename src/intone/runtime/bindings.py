@@ -14,7 +14,7 @@ import numpy as np
 from intone.codegen.memory import ALIGNMENT
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.runtime.compiler import build_library
+from intone.runtime.cache import build_library
 
 _LARGE_PAGE = 2 << 20
 
@@ -29,7 +29,7 @@ def _text(package: str, name: str) -> str:
 @functools.cache
 def ffi() -> Any:
     bindings = cffi.FFI()
-    bindings.cdef(_text("intone.codegen.templates", "interface.h") + _text("intone.runtime", "host.h"))
+    bindings.cdef(_text("intone.codegen", "interface.h") + _text("intone.runtime", "host.h"))
     bindings.cdef("intone_network intone_run; int sched_yield(void); void clock_gettime(int, int64_t *);")
     return bindings
 
@@ -45,7 +45,7 @@ def load_library(files: Mapping[str, str], cpu: str) -> Any:
 @functools.cache
 def host_library(cpu: str) -> Any:
     files = {name: _text("intone.runtime", name) for name in ("host.c", "host.h", "pool.h", "edges.h")}
-    return load_library(files | {"interface.h": _text("intone.codegen.templates", "interface.h")}, cpu)
+    return load_library(files | {"interface.h": _text("intone.codegen", "interface.h")}, cpu)
 
 
 @functools.cache

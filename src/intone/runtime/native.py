@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from intone.codegen import Step, Target, emit
+from intone.codegen import KernelCall, Target, emit
 from intone.codegen.memory import aligned
 from intone.model import Model
 from intone.runtime.bindings import aligned_bytes, ffi, host_library, load_library
@@ -19,12 +19,12 @@ class Native:
 
     def __init__(self, model: Model, target: Target, threads: int) -> None:
         emitted = emit(model.program, target)
-        self.steps: Sequence[Step] = emitted.steps
+        self.steps: Sequence[KernelCall] = emitted.calls
         self.host = host_library(target.cpu)
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)
         emitted.write_constants(self.constants)
-        self.threads, self.shares = threads, min(threads, max(step.shares for step in emitted.steps))
+        self.threads, self.shares = threads, min(threads, max(step.shares for step in emitted.calls))
         self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any, Literal
 
-from intone.codegen import Step
+from intone.codegen import KernelCall
 from intone.core.channels import Array
 from intone.core.cores import available_cores
 from intone.errors import IntoneError
@@ -84,7 +84,9 @@ class Session:
         return self._on_codes(codes)
 
 
-def profile(model: Model, inputs: Mapping[str, Any], threads: int, repeats: int) -> list[tuple[Step, float]]:
+def profile(
+    model: Model, inputs: Mapping[str, Any], threads: int, repeats: int
+) -> list[tuple[KernelCall, float]]:
     """Each kernel with the seconds that it takes."""
     native = Native(model, pick_target(None), threads)
     return list(zip(native.steps, Runner(model, native, reals=True).profile(inputs, repeats), strict=True))

@@ -167,7 +167,7 @@ def test_padding_between_plus_and_minus_one(net, channels, explicit):
     want = convolved(np.sign(given), np.sign(weights), 1) * (-1 if explicit else 1)
     np.testing.assert_array_equal(run(model, given, "native"), want)
     assert (channels == 8) == any(
-        "popcount" in step.kind for step in emit(model.program, TARGETS["avx2"]).steps
+        "popcount" in step.kind for step in emit(model.program, TARGETS["avx2"]).calls
     )
 
 
@@ -207,7 +207,7 @@ def test_a_network_in_the_style_of_blueoil(net):
     inner = [y for value, y in trace(model.program, {"x": pixels[:1]}) if isinstance(value.op, ops.Threshold)]
     np.testing.assert_equal(inner, [codes[:1].transpose(0, 2, 3, 1) for codes in quantizers[1:]])
     assert operators(model) == {"gather", "conv", "threshold", "pool", "reshape", "transpose", "concat"}
-    steps = emit(model.program, TARGETS["avx2"]).steps
+    steps = emit(model.program, TARGETS["avx2"]).calls
     assert [
         step.kind.split()[0] for step in steps if any(value.op.name == "plane" for value in step.values)
     ] == ["map", "popcount", "popcount"]

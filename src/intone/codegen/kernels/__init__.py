@@ -1,17 +1,17 @@
 """Choosing the kind of kernel for a chain of fused groups."""
 
-from intone.codegen.chains import Chain, goes_by_rows, inner_values
-from intone.codegen.kernels.bits import plane_pool_kernel, popcount_kernel
+from intone.codegen.bit_planes import PlanePool, Popcount
+from intone.codegen.fusion import Chain, goes_by_rows, inner_values
 from intone.codegen.kernels.depthwise import depthwise_kernel, suits_words
+from intone.codegen.kernels.gemm import gemm_kernel
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.kernels.move import move_kernel
-from intone.codegen.kernels.product import product_kernel
+from intone.codegen.kernels.popcount import plane_pool_kernel, popcount_kernel
 from intone.codegen.kernels.rows import rows_kernel
 from intone.codegen.kernels.scan import scan_kernel
 from intone.codegen.kernels.selection import nms_kernel, top_k_kernel
 from intone.codegen.kernels.window import window_kernel
 from intone.codegen.operands import Operands
-from intone.codegen.planes import PlanePool, Popcount
 from intone.codegen.targets import Target
 from intone.ir import Program, Value, ops
 
@@ -40,7 +40,7 @@ def build_kernel(chain: Chain, program: Program, target: Target, operands: Opera
         return depthwise_kernel(anchor, group, target, operands)
     if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):
         return window_kernel(anchor, group, target, operands)
-    return product_kernel(anchor, group, target, operands)
+    return gemm_kernel(anchor, group, target, operands)
 
 
 def _is_depthwise(value: Value) -> bool:

@@ -8,12 +8,12 @@ import math
 
 import numpy as np
 
+from intone.codegen.epilogue import epilogue_statements
 from intone.codegen.fusion import Group
+from intone.codegen.interleave import LOOKUPS, TOGETHER, has_any
 from intone.codegen.kernels.dots import BYTES, WORDS, choose_dot, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.lockstep import LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
-from intone.codegen.tail import tail_statements
 from intone.codegen.targets import Target
 from intone.core import channels, dims
 from intone.ir import Value, ops
@@ -61,11 +61,11 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "width": width,
         "inner": range(first, max(first, min(stop, width))),
         "lines": operands.size([anchor.shape[0], down.positions]),
-        "tail": (tail := tail_statements(group, operands)),
-        "together": TOGETHER if has_any(LOOKUPS, tail, target) else 1,
+        "epilogue": (epilogue := epilogue_statements(group, operands)),
+        "together": TOGETHER if has_any(LOOKUPS, epilogue, target) else 1,
     }
     products = down.kernel * steps * dot.cycles_on(target)
-    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + len(tail) / 2)
+    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + len(epilogue) / 2)
     return Kernel(
         f"depthwise {dot.name}",
         "depthwise.c.j2",

@@ -23,7 +23,7 @@ class Kernel:
     rows_at_once: int = 0  # on one thread it finishes its rows in order, so many at a time; 0 if it does not
 
     def text(self, name: str) -> str:
-        return render(self.template, name=name, operands=self.operands.all, **self.context)
+        return render(f"kernels/{self.template}", name=name, operands=self.operands.all, **self.context)
 
 
 def shares(cycles: float, pieces: int) -> int:

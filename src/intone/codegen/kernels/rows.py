@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from intone.codegen.chains import Chain
-from intone.codegen.fusion import Group
+from intone.codegen.epilogue import epilogue_statements, width_of
+from intone.codegen.fusion import Chain, Group
+from intone.codegen.interleave import LONG_PRODUCTS, LOOKUPS, TOGETHER, has_any
+from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, packed_product
 from intone.codegen.kernels.kernel import Kernel, shares
-from intone.codegen.kernels.pairs import TILE_ROWS, packed_product
-from intone.codegen.lockstep import LONG_PRODUCTS, LOOKUPS, TOGETHER, has_any
 from intone.codegen.operands import Operands
-from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
 from intone.core import dims
 from intone.ir import Value, ops
@@ -41,7 +40,8 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
         "height": operands.size(leading[-1:]) if has_product else None,
     }
     cycles = sum(anchor.cost for anchor in anchors) + sum(
-        dims.capacity(group.shape) * len(stage["tail"]) for group, stage in zip(chain, stages, strict=True)
+        dims.capacity(group.shape) * len(stage["epilogue"])
+        for group, stage in zip(chain, stages, strict=True)
     )
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
     pieces = (
@@ -65,11 +65,11 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
     elif anchor:
         matmul = _matmul(anchor, operands)
         packed = packed_product(anchor, block, target, operands)
-    tail = tail_statements(group, operands, width)
+    epilogue = epilogue_statements(group, operands, width)
     if reduce:  # down the rows, several vectors use all of each cache line
         gains = target.lanes > 1 and not reduce["across_lanes"]
     else:
-        gains = bool(packed or not anchor) and has_any(LOOKUPS + LONG_PRODUCTS, tail, target)
+        gains = bool(packed or not anchor) and has_any(LOOKUPS + LONG_PRODUCTS, epilogue, target)
     is_long = dims.most(group.shape[-1]) >= TOGETHER * target.lanes
     return {
         "reduce": reduce,
@@ -77,7 +77,7 @@ def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict
         "packed": packed,
         "width": width,
         "channels": operands.size(group.shape[-1:]),
-        "tail": tail,
+        "epilogue": epilogue,
         "together": TOGETHER if is_long and gains else 1,
     }
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from intone.codegen.chains import Chain, link
-from intone.codegen.fusion import fuse, storage
+from intone.codegen.fusion import Chain, fuse, link, storage
 from intone.codegen.kernels.kernel import Kernel
 from intone.codegen.operands import Operand, Operands
 from intone.core import dims

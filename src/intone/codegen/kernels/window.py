@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from intone.codegen.epilogue import epilogue_statements, width_of
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.kernels.packed import Fields
+from intone.codegen.kernels.packing import Fields
 from intone.codegen.operands import Operands, literal
-from intone.codegen.tail import tail_statements, width_of
 from intone.codegen.targets import Target
 from intone.core import channels, dims
 from intone.core.channels import Array
@@ -45,9 +45,9 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
         "lanes": target.lanes,
         "unrolled": taps <= _MOST_UNROLLED_TAPS,
         "lines": operands.size(anchor.shape[:-2]),
-        "tail": (tail := tail_statements(group, operands, width)),
+        "epilogue": (epilogue := epilogue_statements(group, operands, width)),
     }
-    cycles = dims.capacity(anchor.shape[:-1]) * -(-count // target.lanes) * (taps + len(tail) / 2)
+    cycles = dims.capacity(anchor.shape[:-1]) * -(-count // target.lanes) * (taps + len(epilogue) / 2)
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
     return Kernel(kind, "window.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])), 1)
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from intone.codegen.epilogue import epilogue_statements, width_of
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import WORDS, in_lanes, pack_weights
+from intone.codegen.kernels.gemm.tiles import splits_columns
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.kernels.tiles import splits_columns
-from intone.codegen.kernels.transforms import Transform
+from intone.codegen.kernels.winograd_transforms import Transform
 from intone.codegen.memory import ALIGNMENT
 from intone.codegen.operands import Later, Operand, Operands, literal
-from intone.codegen.tail import tail_statements, width_of
 from intone.core import channels
 from intone.core.channels import Array
 from intone.ir import ops
@@ -61,7 +61,7 @@ def winograd_kernel(transform: Transform, group: Group, operands: Operands) -> K
         "unit": unit,
         "by_columns": by_columns,
         "width": (width := width_of(anchor.range)),
-        "tail": tail_statements(group, operands, width),
+        "epilogue": epilogue_statements(group, operands, width),
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
     pieces = panels if by_columns else -(-transform.patches // unit)

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from intone.codegen.toolchain import run_compiler
 from intone.core import dims
 from intone.core.authorship import stamp
 from intone.core.files import check_replaceable, staging
@@ -14,7 +15,6 @@ from intone.export.c.interface import Buffer, checked_name, checked_target
 from intone.export.c.project import Library
 from intone.export.written import Written
 from intone.model import Model
-from intone.runtime.compiler import run_compiler
 
 _STACK_BYTES = 64 << 10  # kernels keep only a tile of sums there
 _MOST_BYTES = (2 << 30) - (16 << 20)  # addresses are signed 32-bit numbers in JavaScript

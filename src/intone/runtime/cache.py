@@ -1,0 +1,78 @@
+"""Compiled libraries, in a cache that processes can share.
+
+A library is built in a private folder and renamed into place, so no process sees half of one, and a
+killed one leaves nothing that counts. Its name holds a hash of its bytes, so a damaged one is rebuilt.
+"""
+
+import hashlib
+import os
+import platform
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+
+import platformdirs
+
+from intone.codegen.toolchain import run_compiler, zig
+from intone.errors import IntoneError
+
+_FLAGS = ("-O2", "-g0", "-shared", "-fPIC", "-nostdlib", "-ffreestanding", "-fno-stack-protector")
+_EXACT_FLOATS = ("-ffp-contract=off",)
+_ABANDONED_SECONDS = 3600
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("INTONE_CACHE") or platformdirs.user_cache_dir("intone")).absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return folder
+
+
+def build_library(files: Mapping[str, str], cpu: str) -> Path:
+    """The shared library of these files, of which those named .c are compiled."""
+    flags = [*_FLAGS, *_EXACT_FLOATS, f"-mcpu={cpu}", "-I."]
+    files = {**files, "immintrin.h": (resources.files("intone.runtime") / "immintrin.h").read_text("utf-8")}
+    system = [zig().stat().st_size, zig().stat().st_mtime_ns, sys.platform, platform.machine()]
+    key, folder = _digest(repr([files, flags, system]).encode()), cache_folder()
+    for found in sorted(folder.glob(f"{key}-*.so")):
+        if found.stem == f"{key}-{_digest(found.read_bytes())}":
+            return found
+    try:
+        _remove_abandoned(folder)
+        with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
+            built = _compile(files, flags, Path(scratch))
+            return built.replace(folder / f"{key}-{_digest(built.read_bytes())}.so")
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+
+
+def _compile(files: Mapping[str, str], flags: list[str], folder: Path) -> Path:
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
+    sources = [name for name in files if name.endswith(".c")]
+    run_compiler(["cc", *flags, *sources, "-o", "library.so"], folder)
+    return folder / "library.so"
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What killed processes left."""
+    for scratch in folder.glob("building-*"):
+        try:
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(scratch, ignore_errors=True)
+        except FileNotFoundError:
+            continue
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _unwritable(folder: Path, error: OSError) -> IntoneError:
+    return IntoneError(f"cannot build in {folder}: {error.strerror}. Set INTONE_CACHE to a writable folder.")
