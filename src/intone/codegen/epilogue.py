@@ -5,14 +5,15 @@ and the anchor's result `acc`. Proven ranges choose between 32-bit and 64-bit la
 step that cannot change a value.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from intone.codegen import vectors
 from intone.codegen.bit_planes import Plane
 from intone.codegen.fusion import Group, picks_rows
-from intone.codegen.operands import Operand, Operands, literal, wrapped
+from intone.codegen.operands import Operand, Operands, wrapped
+from intone.codegen.scalars import CHANNEL, ROW, Size
 from intone.codegen.uniform_thresholds import as_requantize
+from intone.codegen.vectors import Assign, Call, Variable, Vector, call, converted, width_of
 from intone.core import channels
 from intone.core.channels import Array
 from intone.ir import Interval, Shape, Value, ops
@@ -20,175 +21,146 @@ from intone.ir.interval import exact
 from intone.ir.ops.rescaling import rounding_nudge
 
 
-def width_of(*ranges: Interval) -> int:
-    return 32 if all(interval.fits("int32") for interval in ranges) else 64
+class Epilogue:
+    def __init__(self, group: Group, operands: Operands, acc_width: int = 32) -> None:
+        self.acc = Variable("acc", acc_width)
+        self.statements: list[vectors.Statement] = []
+        self.has_lookup = self.has_long_product = False  # the steps that are slow enough to interleave
+        self._shape, self._operands = group.shape, operands
+        self._registers: dict[Value, Vector] = {group.anchor: self.acc} if group.anchor else {}
+        for value in group.epilogue:
+            self._registers[value] = self._narrowed(self._compute(value), value.range)
+        self.statements += map(self._store, group.stored)
 
+    @property
+    def cycles(self) -> float:
+        """For one vector, roughly."""
+        return len(self.statements) / 2
 
-@dataclass(frozen=True)
-class Vector:
-    text: str
-    width: int
-    terms: tuple[str, ...] = ()  # where it is the product of two 32-bit vectors, perhaps plus a third
+    def after(self, acc: vectors.Argument) -> list[vectors.Statement]:
+        return [Assign(self.acc, acc), *self.statements]
 
-    def at(self, width: int) -> str:
-        if width == self.width:
-            return self.text
-        return f"{'widen' if width == 64 else 'narrow'}({self.text})"
+    def _let(self, x: Vector | None, width: int = 0) -> Variable:
+        variable = Variable(f"t{len(self.statements)}", x.width if x else width)
+        self.statements.append(Assign(variable, x))
+        return variable
 
+    def _apply(self, function: str, width: int, *arguments: vectors.Argument) -> Vector:
+        return self._let(call(function, width, *arguments))
 
-def epilogue_statements(group: Group, operands: Operands, acc_width: int = 32) -> list[str]:
-    epilogue = _Epilogue(group.shape, operands)
-    if group.anchor:
-        epilogue.registers[group.anchor] = Vector("acc", acc_width)
-    for value in group.epilogue:
-        epilogue.registers[value] = epilogue.narrowed(epilogue.compute(value), value.range)
-    for value in group.stored:
-        out, vector = operands.write(value), epilogue.registers[value]
-        place, text = epilogue.place(out, value.shape), vector.at(width_of(value.range))
-        if isinstance(value.op, Plane):
-            epilogue.lines.append(f"store_bits({out} + row * {value.shape[-1]}, c, {text}, n);")
-            continue
-        epilogue.lines.append(f"store_{out.suffix}({out} + {place}, {text}, {_lanes(out)});")
-    return epilogue.lines
+    def _narrowed(self, x: Vector, bounds: Interval) -> Vector:
+        return self._let(converted(x, 32)) if x.width > width_of(bounds) else x
 
+    def _multiply(self, width: int, a: Vector, b: Vector) -> Vector:
+        """A wide product stays an expression, because a shift that follows does better from its factors."""
+        self.has_long_product |= width == 64
+        product = call("mul", width, a, b)
+        return product if width == 64 and a.width == b.width == 32 else self._let(product)
 
-def _lanes(operand: Operand) -> str:
-    """Rows in the scratch are whole vectors long."""
-    return "LANES" if operand.stride > 1 else "n"
+    def _add(self, width: int, a: Vector, b: Vector) -> Vector:
+        total = call("add", width, a, b)
+        return total if width == 64 and _is_product(a) else self._let(total)
 
-
-class _Epilogue:
-    def __init__(self, shape: Shape, operands: Operands) -> None:
-        self.shape, self.operands = shape, operands
-        self.registers: dict[Value, Vector] = {}
-        self.lines: list[str] = []
-
-    def let(self, width: int, text: str) -> Vector:
-        name = f"t{len(self.lines)}"
-        self.lines.append(f"const v{width} {name} = {text};")
-        return Vector(name, width)
-
-    def call(self, function: str, width: int, *arguments: Vector | str) -> Vector:
-        texts = (x if isinstance(x, str) else x.at(width) for x in arguments)
-        return self.let(width, f"{function}{width}({', '.join(texts)})")
-
-    def multiplied(self, width: int, a: Vector, b: Vector) -> Vector:
-        """A wide product stays an expression, because a shift that follows does better from its terms."""
-        if width == 64 and a.width == b.width == 32:
-            return Vector(f"mul64({a.at(64)}, {b.at(64)})", 64, (a.text, b.text))
-        return self.call("mul", width, a, b)
-
-    def added(self, width: int, a: Vector, b: Vector) -> Vector:
-        if width == 64 and len(a.terms) == 2:
-            return Vector(f"add64({a.text}, {b.at(64)})", 64, (*a.terms, b.at(64)))
-        return self.call("add", width, a, b)
-
-    def narrowed(self, x: Vector, own: Interval) -> Vector:
-        return self.let(32, x.at(32)) if x.width > width_of(own) else x
-
-    def shifted_right(
-        self, width: int, x: Vector, amount: Vector, amounts: Interval, result: Interval
-    ) -> Vector:
+    def _shift_right(self, width: int, x: Vector, by: Vector, amounts: Interval, result: Interval) -> Vector:
         """Few processors shift 64-bit lanes with their sign. A result of 32 bits needs none of its copies."""
         if width == 32 or not result.fits("int32"):
-            return self.call("shr", width, x, amount)
-        first = amount
+            return self._apply("shr", width, x, by)
+        first = by
         if amounts.most > 32:
-            half = Vector("splat32(32)", 32)
-            first = half if amounts.least >= 32 else self.call("min", 32, amount, half)
-        if x.terms:
-            x = self.call("mul_add_shr", 32, *(*x.terms, "splat64(0)")[:3], first)
-        else:
-            x = self.let(32, f"shr_narrow({x.at(64)}, {first.at(64)})")
-        if first is amount:
+            first = _splat(32) if amounts.least >= 32 else self._apply("min", 32, by, _splat(32))
+        match call("add", 64, x, _splat(0, 64)) if _is_product(x) else x:
+            case Call("add64", (Call("mul64", (Call("widen", (a,)), Call("widen", (b,)))), addend)):
+                x = self._let(Call("mul_add_shr32", (a, b, addend, converted(first, 32)), 32))
+            case _:
+                x = self._let(Call("shr_narrow", (converted(x, 64), converted(first, 64)), 32))
+        if first is by:
             return x
-        rest = (
-            self.call("sub", 32, amount, first)
-            if amounts.least < 32
-            else self.call("and", 32, amount, "splat32(31)")
-        )
-        return self.call("shr", 32, x, rest)
+        rest = call("sub", 32, by, first) if amounts.least < 32 else call("and", 32, by, _splat(31))
+        return self._apply("shr", 32, x, self._let(rest))
 
-    def place(self, operand: Operand, shape: Shape) -> str:
-        """The offset of this vector in a tensor that broadcasts to the kernel's shape."""
-        start = self.operands.row_of(operand, shape, self.shape[:-1])
+    def _row_start(self, operand: Operand, shape: Shape) -> Size:
+        return self._operands.row_start(operand, shape, self._shape[:-1])
+
+    def _load(self, operand: Operand, shape: Shape, start: Size | None = None) -> Vector:
+        """From a tensor that broadcasts to the kernel's shape."""
+        start = self._row_start(operand, shape) if start is None else start
         if shape[-1] == 1:
-            return start
-        return "c" if start == "0" else f"{start} + c"
+            return call("splat", operand.width, operand.element(start))
+        return vectors.load(operand, start + CHANNEL)
 
-    def load(self, operand: Operand, shape: Shape, place: str | None = None) -> Vector:
-        width, place = 64 if operand.dtype == np.int64 else 32, place or self.place(operand, shape)
-        if shape[-1] == 1:
-            return Vector(f"splat{width}({operand}[{place}])", width)
-        return Vector(f"load_{operand.suffix}({operand} + {place}, {_lanes(operand)})", width)
+    def _store(self, value: Value) -> Call:
+        out, x = self._operands.write(value), converted(self._registers[value], width_of(value.range))
+        if isinstance(value.op, Plane):
+            start = ROW * self._operands.size(value.shape[-1:])
+            return Call("store_bits", (out.address(start), CHANNEL, x, "n"))
+        offset = self._row_start(out, value.shape) + (0 if value.shape[-1] == 1 else CHANNEL)
+        return Call(f"store_{out.suffix}", (out.address(offset), x, out.lanes))
 
-    def numbers(self, name: str, array: Array) -> Vector:
+    def _numbers(self, name: str, array: Array) -> Vector:
         """A constant. A per-channel one is stored at the lanes' width, where loading it is free."""
         array = channels.compact(array)
         width = width_of(Interval(int(array.min()), int(array.max())))
         if array.size == 1:
-            return Vector(f"splat{width}({literal(int(array[0]))})", width)
+            return _splat(int(array[0]), width)
         stored = array.astype(f"int{width}") if len(channels.long_axes(array)) == 1 else array
-        return self.load(self.operands.constant(name, stored), array.shape)
+        return self._load(self._operands.constant(name, stored), array.shape)
 
-    def get(self, value: Value) -> Vector:
-        if value not in self.registers:
+    def _get(self, value: Value) -> Vector:
+        if value not in self._registers:
             data = ops.data_of(value)
             if data is not None:
-                return self.numbers("k", data.astype(value.dtype))
-            loaded = self.load(self.operands.read(value), value.shape)
-            self.registers[value] = self.let(loaded.width, loaded.text)
-        return self.registers[value]
+                return self._numbers("k", data.astype(value.dtype))
+            self._registers[value] = self._let(self._load(self._operands.read(value), value.shape))
+        return self._registers[value]
 
-    def compute(self, value: Value) -> Vector:
+    def _compute(self, value: Value) -> Vector:
         op, ranges = value.op, [source.range for source in value.inputs]
         if picks_rows(value):
-            table, indices = (self.operands.read(x) for x in value.inputs)
-            start = f"(idx){indices}[row] * {self.operands.size(value.shape[-1:])}"
-            return self.load(table, value.shape, start if value.shape[-1] == 1 else f"{start} + c")
-        inputs, width = [self.get(source) for source in value.inputs], width_of(value.range, *ranges)
+            table, indices = map(self._operands.read, value.inputs)
+            return self._load(table, value.shape, indices.index(ROW) * self._operands.size(value.shape[-1:]))
+        inputs, width = [self._get(source) for source in value.inputs], width_of(value.range, *ranges)
         match op:
             case ops.Requantize():
-                return self.requantize(op, inputs[0], ranges[0])
+                return self._requantize(op, inputs[0], ranges[0])
             case ops.Lookup():
-                return self.lookup(op, inputs[0], ranges[0])
+                return self._lookup(op, inputs[0], ranges[0])
             case Plane(coding, index) if coding.span == 2:
-                return self.call("less", 32, f"splat32({coding.least + index})", inputs[0])
+                return self._apply("less", 32, _splat(coding.least + index), inputs[0])
             case Plane(coding, index):  # only the lowest bit is stored
-                steps = self.call("sub", 32, inputs[0], f"splat32({coding.least})")
-                return self.call("shr", 32, steps, f"splat32({index})")
+                steps = self._apply("sub", 32, inputs[0], _splat(coding.least))
+                return self._apply("shr", 32, steps, _splat(index))
             case ops.Threshold():
-                return self.threshold(op, inputs[0], ranges[0], value.range)
+                return self._threshold(op, inputs[0], ranges[0], value.range)
             case ops.Div() | ops.Isqrt() | ops.BitLength():  # lane by lane
-                return self.call(op.name, width, *inputs, "n")
+                return self._apply(op.name, width, *inputs, "n")
             case ops.Compare(relation):
-                return self.call(relation, width, *inputs)
+                return self._apply(relation, width, *inputs)
             case ops.Shift(direction):
                 width = width if ranges[1].most < 32 else 64
                 # Lanes past `n` hold anything, and C leaves a shift by too much undefined.
-                amount = self.call("and", 32, inputs[1], f"splat32({width - 1})")
+                amount = self._apply("and", 32, inputs[1], _splat(width - 1))
                 if direction == "left":
-                    return self.call("shl", width, inputs[0], amount)
-                return self.shifted_right(width, inputs[0], amount, ranges[1], value.range)
+                    return self._apply("shl", width, inputs[0], amount)
+                return self._shift_right(width, inputs[0], amount, ranges[1], value.range)
             case ops.Mul():  # these three wrap, so only the result has to fit
-                return self.multiplied(width_of(value.range), *inputs)
+                return self._multiply(width_of(value.range), *inputs)
             case ops.Add():
-                return self.added(width_of(value.range), *inputs)
+                return self._add(width_of(value.range), *inputs)
             case ops.Sub():
-                return self.call(op.name, width_of(value.range), *inputs)
-        return self.call(op.name, width, *inputs)
+                width = width_of(value.range)
+        return self._apply(op.name, width, *inputs)
 
-    def clamp(self, x: Vector, before: Interval, low: Array, high: Array) -> Vector:
+    def _clamp(self, x: Vector, before: Interval, low: Array, high: Array) -> Vector:
         before = before.on(channels.axis_of(low, high)) if low.size + high.size > 2 else before
         ends = [np.minimum(np.maximum(end, exact(low)), exact(high)) for end in (before.low, before.high)]
         both = Interval.spanning(before.low, before.high, *ends)
         for function, limit, binds in (("max", low, before.low < low), ("min", high, before.high > high)):
             if binds.any():
-                numbers = self.numbers(function, np.clip(limit, both.least, both.most))
-                x = self.call(function, width_of(both), x, numbers)
-        return self.narrowed(x, Interval(*ends))
+                numbers = self._numbers(function, np.clip(limit, both.least, both.most))
+                x = self._apply(function, width_of(both), x, numbers)
+        return self._narrowed(x, Interval(*ends))
 
-    def requantize(self, op: ops.Requantize, x: Vector, before: Interval) -> Vector:
+    def _requantize(self, op: ops.Requantize, x: Vector, before: Interval) -> Vector:
         """At most: clamp, multiply, add, shift, add, clamp. The other constants fold into the first add."""
         k = {name: exact(array) for name, array in op.constants.items()}
         stages = op.stage_bounds(before)
@@ -201,57 +173,65 @@ class _Epilogue:
             if Interval(nudged.low + lifted, nudged.high + lifted).fits(f"int{width}"):
                 addend, zero_point = addend + lifted, exact(0)
 
-        x = self.clamp(x, before, op.lo, op.hi)
+        x = self._clamp(x, before, op.lo, op.hi)
         if (op.multiplier != 1).any():
-            x = self.multiplied(width, x, self.numbers("multiplier", wrapped(op.multiplier, width)))
+            x = self._multiply(width, x, self._numbers("multiplier", wrapped(op.multiplier, width)))
         if addend.any():
-            x = self.added(width, x, self.numbers("addend", wrapped(addend, width)))
+            x = self._add(width, x, self._numbers("addend", wrapped(addend, width)))
         if op.shift.any():
-            shift = self.numbers("shift", op.shift)
+            shift = self._numbers("shift", op.shift)
             if op.ties == "even":
                 rounds = np.minimum(op.shift, 1)
-                odd = self.call("and", width, self.call("shr", width, x, shift), self.numbers("odd", rounds))
-                x = self.call("add", width, x, self.numbers("half", ((1 << op.shift) >> 1) - rounds))
-                x = self.call("add", width, x, odd)
+                shifted = self._apply("shr", width, x, shift)
+                odd = self._apply("and", width, shifted, self._numbers("odd", rounds))
+                x = self._apply("add", width, x, self._numbers("half", ((1 << op.shift) >> 1) - rounds))
+                x = self._apply("add", width, x, odd)
             unmoved = Interval(rounded.low - zero_point, rounded.high - zero_point)
-            x = self.shifted_right(width, x, shift, Interval.of(op.shift), unmoved)
+            x = self._shift_right(width, x, shift, Interval.of(op.shift), unmoved)
         if zero_point.any():
             last = width_of(rounded)
-            x = self.call("add", last, x, self.numbers("zero_point", wrapped(zero_point, last)))
-        return self.clamp(x, rounded, op.y_min, op.y_max)
+            x = self._apply("add", last, x, self._numbers("zero_point", wrapped(zero_point, last)))
+        return self._clamp(x, rounded, op.y_min, op.y_max)
 
-    def threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
+    def _threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
         """Unless the limits are evenly spaced, this counts those above `x`, with one comparison each."""
         if line := as_requantize(op, before):
-            count, width = self.requantize(line, x, before), width_of(result)
+            count, width = self._requantize(line, x, before), width_of(result)
             if op.direction.min() < 0:
-                count = self.call("mul", width, count, self.numbers("direction", op.direction))
-            return (
-                self.call("add", width, count, self.numbers("start", wrapped(op.start, width)))
-                if op.start.any()
-                else count
-            )
+                count = self._apply("mul", width, count, self._numbers("direction", op.direction))
+            if op.start.any():
+                count = self._apply("add", width, count, self._numbers("start", wrapped(op.start, width)))
+            return count
         limits = np.clip(exact(op.limits), before.least, before.most + 1)
         width = width_of(Interval(before.least, max(before.most, int(limits.max()))))
-        above = self.call("less", width, x, self.numbers("limit", limits[0]))
+        above = self._apply("less", width, x, self._numbers("limit", limits[0]))
         for limit in limits[1:]:
-            above = self.call("add", width, above, self.call("less", width, x, self.numbers("limit", limit)))
+            is_below = self._apply("less", width, x, self._numbers("limit", limit))
+            above = self._apply("add", width, above, is_below)
         width, top = width_of(result), exact(op.start) + exact(op.direction) * len(limits)
         if op.direction.min() < 0:
-            above = self.call("mul", width, above, self.numbers("direction", op.direction))
-        return self.call("sub", width, self.numbers("top", wrapped(top, width)), above)
+            above = self._apply("mul", width, above, self._numbers("direction", op.direction))
+        return self._apply("sub", width, self._numbers("top", wrapped(top, width)), above)
 
-    def lookup(self, op: ops.Lookup, x: Vector, before: Interval) -> Vector:
+    def _lookup(self, op: ops.Lookup, x: Vector, before: Interval) -> Vector:
         bits, entries = op.fraction_bits, Interval(op.table.min(), op.table.max())
         width = width_of(before, entries, Interval(0, op.rise() if bits else 0))
-        table = self.operands.constant("table", op.table.astype(f"int{width}"))
+        table = self._operands.constant("table", op.table.astype(f"int{width}"))
+        self.has_lookup = True
         if not bits:
-            return self.call("lookup", width, table.name, x, "n")
-        index = self.call("shr", width, x, f"splat{width}({bits})")
-        fraction = self.call("and", width, x, f"splat{width}({(1 << bits) - 1})")
-        step = f"step{len(self.lines)}"
-        self.lines.append(f"v{width} {step};")
-        here = self.call("lookup_step", width, table.name, index, f"&{step}", "n")
-        rise = self.call("mul", width, step, fraction)
-        rise = self.call("add", width, rise, f"splat{width}({1 << (bits - 1)})")
-        return self.call("add", width, here, self.call("shr", width, rise, f"splat{width}({bits})"))
+            return self._apply("lookup", width, table.name, x, "n")
+        index = self._apply("shr", width, x, _splat(bits, width))
+        fraction = self._apply("and", width, x, _splat((1 << bits) - 1, width))
+        step = self._let(None, width)
+        here = self._apply("lookup_step", width, table.name, index, vectors.Reference(step), "n")
+        rise = self._apply("mul", width, step, fraction)
+        rise = self._apply("add", width, rise, _splat(1 << bits - 1, width))
+        return self._apply("add", width, here, self._apply("shr", width, rise, _splat(bits, width)))
+
+
+def _is_product(x: Vector) -> bool:
+    return isinstance(x, Call) and x.function == "mul64"
+
+
+def _splat(number: int, width: int = 32) -> Vector:
+    return call("splat", width, number)

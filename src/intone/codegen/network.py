@@ -1,7 +1,6 @@
 """A whole program as one C file, with the constants that it takes by pointer."""
 
 import dataclasses
-import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,8 @@ from intone.codegen import memory, overlap
 from intone.codegen.bit_planes import with_planes
 from intone.codegen.fusion import Chain, fuse, link, storage
 from intone.codegen.kernels import Kernel, build_kernel
-from intone.codegen.operands import Later, Operand, Operands, literal, made
+from intone.codegen.operands import Later, Operand, Operands, made
+from intone.codegen.scalars import Scalar, Size
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
@@ -20,14 +20,11 @@ from intone.ir import Program, Value, ops
 from intone.ir.value import fingerprint
 
 MOST_ARENA_BYTES = 8 << 30
-_PLACEHOLDER = "KERNEL"
 
 
 @dataclass(frozen=True)
 class KernelCall:
-    """One call of a kernel."""
-
-    kind: str
+    kind: str  # for the profile
     values: Sequence[Value]
     function: str
     arguments: Sequence[str]
@@ -49,14 +46,14 @@ class Emitted:
 
     def write_constants(self, block: Array) -> None:
         # The largest go first, while most of the block takes no memory yet.
-        for offset, constant in sorted(self.constants, key=lambda own: -own[1].nbytes):
+        for offset, constant in sorted(self.constants, key=lambda placed: -placed[1].nbytes):
             array = constant.make() if isinstance(constant, Later) else constant
             block[offset : offset + constant.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
-    guards, program = program.guards, with_planes(_with_own_outputs(program))
+    guards, program = program.guards, with_planes(_with_distinct_outputs(program))
     symbols = list(program.symbols)
     chains = link(fuse(program))
     kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]
@@ -66,34 +63,31 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         raise IntoneError(
             f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
         )
-    functions: dict[str, str] = {}
-    calls = [_call(chain, kernel, functions, places) for chain, kernel in zip(chains, kernels, strict=True)]
+    functions: dict[str, tuple[str, Kernel]] = {}
+    calls = []
+    for chain, kernel in zip(chains, kernels, strict=True):
+        # Layers of the same shape share one function, which keeps compiling short.
+        fresh = f"{kernel.kind.split()[0]}_{len(functions)}"
+        name, _ = functions.setdefault(kernel.text(""), (fresh, kernel))
+        values = [value for group in chain for value in group.values]
+        arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
+        calls.append(KernelCall(kernel.kind, values, name, arguments, kernel.shares))
     source = render(
         "network.c.j2",
         target=target,
         linked=linked,
-        functions=[text.replace(_PLACEHOLDER, name) for text, name in functions.items()],
+        functions=functions.values(),
         calls=calls,
         symbols=program.lengths,
         guards=[(Operands(symbols).size([guard.condition]), guard.text) for guard in guards],
-        checks=list(_range_checks(program, Operands(symbols))),
+        checks=_range_checks(program, Operands(symbols)),
         arena_bytes=places.arena_bytes,
         scratch_bytes=scratch,
-        comment=comment,
     )
     return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, calls)
 
 
-def _call(chain: Chain, kernel: Kernel, functions: dict[str, str], places: "_Places") -> KernelCall:
-    """Layers of the same shape share one function, which keeps compiling short."""
-    function = functions.setdefault(kernel.text(_PLACEHOLDER), f"{kernel.kind.split()[0]}_{len(functions)}")
-    arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
-    return KernelCall(
-        kernel.kind, [value for group in chain for value in group.values], function, arguments, kernel.shares
-    )
-
-
-def _with_own_outputs(program: Program) -> Program:
+def _with_distinct_outputs(program: Program) -> Program:
     """Kernels write outputs in place, so copy one that is an input, a constant or another output."""
     taken: set[Value] = set()
     outputs = {}
@@ -152,22 +146,11 @@ class _Places:
         return offset
 
 
-def _range_checks(program: Program, operands: Operands) -> Iterator[dict[str, object]]:
-    """For each input whose type holds more than the proof covers."""
-    for index, value in enumerate(program.inputs.values()):
-        limits, low, high = np.iinfo(value.dtype), value.range.least, value.range.most
-        tests = [f"x[i] < {literal(low)}"] * (low > limits.min) + [f"x[i] > {literal(high)}"] * (
-            high < limits.max
-        )
+def _range_checks(program: Program, operands: Operands) -> Iterator[tuple[int, str, Size, list[Scalar]]]:
+    """For each input whose type holds more than the proof covers: its index, type and size, and the tests."""
+    for index, x in enumerate(program.inputs.values()):
+        limits, low, high = np.iinfo(x.dtype), x.range.least, x.range.most
+        tests = [Scalar("<", ("x[i]", low))] if low > limits.min else []
+        tests += [Scalar("<", (high, "x[i]"))] if high < limits.max else []
         if tests:
-            yield {
-                "index": index,
-                "type": value.dtype.name,
-                "count": operands.size(value.shape),
-                "tests": tests,
-            }
-
-
-def comment(name: str) -> str:
-    """A name from the model, with nothing left that could end a comment or a line."""
-    return re.sub(r"[^A-Za-z0-9_./:;,+\- ]", "_", name)[:80]
+            yield index, x.dtype.name, operands.size(x.shape), tests

@@ -1,4 +1,4 @@
-"""A kernel's arguments, and the C expressions for sizes and places within them."""
+"""A kernel's arguments, and sizes and offsets within them."""
 
 import itertools
 import math
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from intone.codegen.memory import aligned
+from intone.codegen.scalars import BLOCK, ROW, Scalar, Size, size_in_c
 from intone.core.channels import Array
-from intone.core.dims import Symbol, format_dim
 from intone.ir import Dim, Value
+from intone.ir.text import type_name
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,27 @@ class Operand:
     @property
     def suffix(self) -> str:
         """Names the loads and stores of its type."""
-        return f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+        return type_name(self.dtype)
+
+    @property
+    def width(self) -> int:
+        """Of the lanes that it loads into."""
+        return 64 if self.dtype == np.int64 else 32
+
+    @property
+    def lanes(self) -> str:
+        """That a load or a store touches. Rows in the scratch are whole vectors long."""
+        return "LANES" if self.stride > 1 else "n"
+
+    def address(self, offset: Size | str) -> Scalar:
+        return Scalar("{} + {}", (self.name, offset))
+
+    def element(self, offset: Size) -> Scalar:
+        return Scalar("{}[{}]", (self.name, offset))
+
+    def index(self, offset: Size) -> Scalar:
+        """An element that is itself an offset."""
+        return Scalar("(idx){}", (self.element(offset),))
 
     def __str__(self) -> str:
         return self.name
@@ -75,14 +96,11 @@ class Operands:
         self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
-        if value not in self._values:
-            self._values[value] = self._add(name, value.dtype, value)
-        return self._values[value]
+        return self._values.get(value) or self._values.setdefault(value, self._add(name, value.dtype, value))
 
     def write(self, value: Value) -> Operand:
-        if value not in self._values:
-            self._values[value] = self._add("out", value.dtype, value, written=True)
-        return self._values[value]
+        known = self._values.get(value)
+        return known or self._values.setdefault(value, self._add("out", value.dtype, value, True))
 
     def constant(self, name: str, array: Array | Later) -> Operand:
         return self._add(name, array.dtype, array)
@@ -90,63 +108,39 @@ class Operands:
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
         offset = self.scratch_bytes
         self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize)
-        return self._add(name, np.dtype(dtype), offset, written=True, stride=stride)
+        return self._add(name, np.dtype(dtype), offset, True, stride)
 
     def keep_in_scratch(self, value: Value, rows: int, stride: int) -> None:
         self._values[value] = self.scratch("rows", value.dtype, rows, stride)
 
-    def _add(
-        self,
-        name: str,
-        dtype: np.dtype[Any],
-        content: Value | Array | Later | int,
-        written: bool = False,
-        stride: int = 0,
-    ) -> Operand:
-        self.all.append(Operand(f"{name}{len(self.all)}", dtype, content, written, stride))
+    def _add(self, name: str, *fields: Any) -> Operand:
+        self.all.append(Operand(f"{name}{len(self.all)}", *fields))
         return self.all[-1]
 
-    def row_of(self, operand: Operand, own: Sequence[Dim], rows: Sequence[Dim]) -> str:
-        """Like `row_start`, for an operand that may lie in the scratch."""
-        return f"(row - block) * {operand.stride}" if operand.is_scratch else self.row_start(own, rows)
-
-    def size(self, dims: Sequence[Dim]) -> str:
+    def size(self, shape: Sequence[Dim]) -> Size:
         """The product of dimensions."""
-        number = math.prod(dim for dim in dims if isinstance(dim, int))
-        factors = [self._length(dim) for dim in dims if not isinstance(dim, int)]
-        if not factors:
-            return str(number)
-        return f"({' * '.join(factors if number == 1 else [str(number), *factors])})"
+        size: Size = math.prod(dim for dim in shape if isinstance(dim, int))
+        for dim in (dim for dim in shape if not isinstance(dim, int)):
+            size *= size_in_c(dim, lambda symbol: f"(idx)length[{self._symbols.index(symbol.name)}]")
+        return size
 
-    def _length(self, dim: Dim) -> str:
-        return size_in_c(dim, lambda symbol: f"(idx)length[{self._symbols.index(symbol.name)}]")
+    def row_start(self, operand: Operand, shape: Sequence[Dim], rows: Sequence[Dim]) -> Size:
+        """The offset of `row`, which counts through the axes `rows`, in an operand of this shape.
 
-    def row_start(self, own: Sequence[Dim], rows: Sequence[Dim]) -> str:
-        """The offset of `row`, which counts through the axes `rows`, in a tensor of the shape `own`.
-
-        The tensor stands still along each axis where its size differs: a broadcast or a reduced one.
+        The operand stands still along each axis where its size differs: a broadcast or a reduced one.
         """
-        long = [axis for axis, dim in enumerate(rows) if dim != 1 or own[axis] != 1]
-        terms = []
-        for moves, run in itertools.groupby(long, key=lambda axis: own[axis] == rows[axis]):
-            span = list(run)
+        if operand.is_scratch:
+            return (ROW - BLOCK) * operand.stride
+        long = [axis for axis, dim in enumerate(rows) if dim != 1 or shape[axis] != 1]
+        start: Size = 0
+        for moves, run in itertools.groupby(long, key=lambda axis: shape[axis] == rows[axis]):
+            axes = list(run)
             if moves:
-                inner, stride = (self.size(shape[span[-1] + 1 :]) for shape in (rows, own))
-                term = "row" if inner == "1" else f"row / {inner}"
-                term += "" if span[0] == long[0] else f" % {self.size([rows[axis] for axis in span])}"
-                terms.append(term if stride == "1" else f"{term} * {stride}")
-        return " + ".join(terms) or "0"
-
-
-def size_in_c(dim: Dim, name: Callable[[Symbol], str]) -> str:
-    spelled = {"//": "({} / {})", "min": "size_min({}, {})", "max": "size_max({}, {})"}
-    return format_dim(dim, name, spelled)
-
-
-def literal(number: int) -> str:
-    if -(2**31) < number < 2**31:
-        return str(number)
-    return "INT64_MIN" if number == -(2**63) else f"INT64_C({number})"
+                position = ROW // self.size(rows[axes[-1] + 1 :])
+                if axes[0] != long[0]:
+                    position = Scalar("%", (position, self.size([rows[axis] for axis in axes])))
+                start += position * self.size(shape[axes[-1] + 1 :])
+        return start
 
 
 def wrapped(numbers: Array, width: int) -> Array:

@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from intone.codegen.epilogue import epilogue_statements
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
-from intone.codegen.interleave import LOOKUPS, TOGETHER, has_any
 from intone.codegen.kernels.dots import BYTES, WORDS, choose_dot, start_of
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.operands import Operands
 from intone.codegen.targets import Target
+from intone.codegen.vectors import INTERLEAVED
 from intone.core import channels, dims
 from intone.ir import Value, ops
 
@@ -61,11 +61,11 @@ def depthwise_kernel(anchor: Value, group: Group, target: Target, operands: Oper
         "width": width,
         "inner": range(first, max(first, min(stop, width))),
         "lines": operands.size([anchor.shape[0], down.positions]),
-        "epilogue": (epilogue := epilogue_statements(group, operands)),
-        "together": TOGETHER if has_any(LOOKUPS, epilogue, target) else 1,
+        "epilogue": (epilogue := Epilogue(group, operands)),
+        "interleaved": INTERLEAVED if epilogue.has_lookup and target.lanes > 1 else 1,
     }
     products = down.kernel * steps * dot.cycles_on(target)
-    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + len(epilogue) / 2)
+    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + epilogue.cycles)
     return Kernel(
         f"depthwise {dot.name}",
         "depthwise.c.j2",

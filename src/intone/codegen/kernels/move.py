@@ -1,73 +1,74 @@
 """Kernels that only move values: each is one or more strided copies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operand, Operands
+from intone.codegen.scalars import Scalar, Size, counter
 from intone.codegen.targets import Target
 from intone.ir import Dim, Shape, Value, ops
 
 _BYTES_PER_CYCLE = 2
-_BLOCK_ROWS, _BLOCK_COLUMNS = 8, 16  # of a transpose's input, which a compiler turns within registers
+_BLOCK = 8, 16  # rows and columns of a transpose's input, which a compiler turns within registers
 
-_Loop = tuple[str, str, str]  # its size, and its strides to read and to write
+
+class _Loop(NamedTuple):
+    size: Size
+    read: Size  # its stride on each side
+    write: Size
 
 
 @dataclass(frozen=True)
 class Copy:
-    """Nested loops over `sizes`, with counters i0, i1 and so on."""
+    """Nested loops over `sizes`, and the offsets on both sides in their counters."""
 
     source: Operand
-    sizes: Sequence[str]
-    read: str
-    write: str
+    sizes: Sequence[Size]
+    read: Size
+    write: Size
     row_strides: tuple[int, int] | None = None  # on each side, where every turn transposes a block
 
+    @staticmethod
+    def of(source: Operand, loops: Sequence[_Loop], read: Size = 0, write: Size = 0) -> "Copy":
+        for depth, loop in enumerate(loops):
+            read, write = read + counter(depth) * loop.read, write + counter(depth) * loop.write
+        return Copy(source, [loop.size for loop in loops], read, write)
+
     @property
-    def outermost(self) -> int:
+    def outermost(self) -> int | None:
         """The first loop that turns more than once, which threads can share."""
-        return next((index for index, size in enumerate(self.sizes) if size != "1"), len(self.sizes))
+        return next((depth for depth, size in enumerate(self.sizes) if size != 1), None)
 
     @property
     def pieces(self) -> int:
-        size = self.sizes[self.outermost] if self.outermost < len(self.sizes) else ""
-        return int(size) if size.isdigit() else 1
+        size = 1 if self.outermost is None else self.sizes[self.outermost]
+        return size if isinstance(size, int) else 1
 
 
 def move_kernel(value: Value, target: Target, operands: Operands) -> Kernel:
     copies = _copies(value, target, operands)
     pieces = 1 if isinstance(value.op, ops.Pad) else min(copy.pieces for copy in copies)  # a pad's overlap
-    most_threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
-    context = {
-        "copies": copies,
-        "output": operands.write(value),
-        "is_shared": most_threads > 1,
-        "rows": _BLOCK_ROWS,
-        "columns": _BLOCK_COLUMNS,
-    }
-    return Kernel(value.op.name, "move.c.j2", context, operands, most_threads)
+    threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
+    context = {"copies": copies, "output": operands.write(value), "is_shared": threads > 1, "block": _BLOCK}
+    return Kernel(value.op.name, "move.c.j2", context, operands, threads)
 
 
 def _copies(value: Value, target: Target, operands: Operands) -> list[Copy]:
     op, x, shape = value.op, value.inputs[0], value.shape
 
-    def strides(of: Shape) -> list[str]:
-        return ["0" if dim == 1 else operands.size(of[axis + 1 :]) for axis, dim in enumerate(of)]
+    def steps(counts: Sequence[Dim], of: Shape) -> list[Size]:
+        """In elements, for so many positions along each axis."""
+        return [operands.size([count, *of[axis + 1 :]]) for axis, count in enumerate(counts)]
 
-    def at(corner: Sequence[Dim], of: Shape) -> list[str]:
-        return [operands.size([start, *of[axis + 1 :]]) for axis, start in enumerate(corner) if start != 0]
+    def strides(of: Shape) -> list[Size]:
+        return steps([int(dim != 1) for dim in of], of)
 
-    def copy(
-        source: Operand, sizes: Shape, steps: Sequence[str], start: Sequence[str] = (), corner: Shape = ()
-    ) -> Copy:
-        loops = _merged([operands.size([dim]) for dim in sizes], steps, strides(shape))
-        if target.lanes > 1 and isinstance(op, ops.Transpose) and (blocks := _in_blocks(source, loops)):
-            return blocks
-        read, write = _offsets(loops)
-        return Copy(
-            source, [loop[0] for loop in loops], _sum([*start, *read]), _sum([*at(corner, shape), *write])
-        )
+    def copy(source: Operand, sizes: Shape, reads: list[Size], start: Size = 0, corner: Shape = ()) -> Copy:
+        loops = _merged(map(_Loop, (operands.size([dim]) for dim in sizes), reads, strides(shape)))
+        blocks = _in_blocks(source, loops) if target.lanes > 1 and isinstance(op, ops.Transpose) else None
+        return blocks or Copy.of(source, loops, start, sum(steps(corner, shape)))
 
     match op:
         case ops.Concat(axis):
@@ -83,52 +84,38 @@ def _copies(value: Value, target: Target, operands: Operands) -> list[Copy]:
         case ops.Transpose(order):
             return [copy(operands.read(x), shape, [strides(x.shape)[axis] for axis in order])]
         case ops.Slice(first, _, by):
-            steps = [operands.size([n, *x.shape[axis + 1 :]]) for axis, n in enumerate(by)]
-            return [copy(operands.read(x), shape, steps, at(first, x.shape))]
+            return [copy(operands.read(x), shape, steps(by, x.shape), sum(steps(first, x.shape)))]
         case ops.Gather(axis):
             source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
-            outer, picks, inner = map(
-                operands.size, (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :])
-            )
-            read = f"(i0 * {operands.size([x.shape[axis]])} + (idx){indices}[i1]) * {inner} + i2"
-            return [Copy(source, [outer, picks, inner], read, f"(i0 * {picks} + i1) * {inner} + i2")]
+            sizes = [operands.size(of) for of in (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :])]
+            (_, picks, inner), (i0, i1, i2) = sizes, map(counter, range(3))
+            read = (i0 * operands.size([x.shape[axis]]) + indices.index(i1)) * inner + i2
+            return [Copy(source, sizes, read, (i0 * picks + i1) * inner + i2)]
     assert isinstance(op, ops.Broadcast)
     return [copy(operands.read(x), shape, strides(x.shape))]
 
 
 def _in_blocks(source: Operand, loops: Sequence[_Loop]) -> Copy | None:
     """Where the last two loops transpose a matrix. Its last block of rows may overlap the one before."""
-    if len(loops) < 2 or not all(text.isdigit() for loop in loops[-2:] for text in loop):
-        return None
-    (columns, step, _), (rows, stride, _) = (map(int, loop) for loop in loops[-2:])
-    is_uneven_alone = len(loops) == 2 and columns == _BLOCK_COLUMNS and rows % _BLOCK_ROWS
-    if step != 1 or columns % _BLOCK_COLUMNS or rows < _BLOCK_ROWS or is_uneven_alone:
-        return None  # in the last case, threads would share the overlapping blocks
-    outer = [*loops[:-2], (str(columns // _BLOCK_COLUMNS), str(_BLOCK_COLUMNS), str(_BLOCK_COLUMNS * rows))]
-    (read, write), top = _offsets(outer), f"MIN(i{len(outer)} * {_BLOCK_ROWS}, {rows - _BLOCK_ROWS})"
-    sizes = [*(loop[0] for loop in outer), str(-(-rows // _BLOCK_ROWS))]
-    return Copy(source, sizes, _sum([*read, f"{top} * {stride}"]), _sum([*write, top]), (stride, rows))
+    height, width = _BLOCK
+    match loops:
+        case [*outer, (int(columns), 1, int()), (int(rows), int(stride), int())] if rows >= height:
+            # Threads would share overlapping blocks, if those were the outermost loop.
+            if columns % width or (not outer and columns == width and rows % height):
+                return None
+            copy = Copy.of(source, [*outer, _Loop(columns // width, width, width * rows)])
+            top = Scalar("MIN({}, {})", (counter(len(copy.sizes)) * height, rows - height))
+            sizes = [*copy.sizes, -(-rows // height)]
+            return Copy(source, sizes, copy.read + top * stride, copy.write + top, (stride, rows))
+    return None
 
 
-def _offsets(loops: Sequence[_Loop]) -> list[list[str]]:
-    """The terms of the place to read, and those of the place to write."""
-    return [[f"i{i} * {loop[k]}" for i, loop in enumerate(loops) if loop[k] != "0"] for k in (1, 2)]
-
-
-def _merged(sizes: Sequence[str], reads: Sequence[str], writes: Sequence[str]) -> list[_Loop]:
-    """Neighbouring loops are joined where both sides run on."""
+def _merged(given: Iterable[_Loop]) -> list[_Loop]:
+    """Neighbouring loops of fixed sizes are joined where both sides run on."""
     loops: list[_Loop] = []
-    for loop in zip(sizes, reads, writes, strict=True):
-        if loop[0] == "1":
-            continue
-        if loops and all(text.isdigit() for text in (*loop, *loops[-1])):
-            (size, read, write), outer = map(int, loop), tuple(map(int, loops[-1]))
-            if outer[1:] == (size * read, size * write):
-                loops[-1] = (str(outer[0] * size), loop[1], loop[2])
-                continue
-        loops.append(loop)
+    for size, read, write in (loop for loop in given if loop.size != 1):
+        is_fixed = loops and all(isinstance(number, int) for number in (size, read, write, *loops[-1]))
+        if is_fixed and loops[-1][1:] == (size * read, size * write):
+            size *= loops.pop().size
+        loops.append(_Loop(size, read, write))
     return loops
-
-
-def _sum(terms: Sequence[str]) -> str:
-    return " + ".join(term.removesuffix(" * 1") for term in terms) or "0"

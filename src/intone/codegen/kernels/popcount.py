@@ -7,7 +7,7 @@ With `s` the weights' signs and `m` a plane of their magnitudes, the product wit
 import numpy as np
 
 from intone.codegen.bit_planes import PlanePool, Popcount, common_factor
-from intone.codegen.epilogue import epilogue_statements
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.operands import Operands, wrapped
@@ -63,11 +63,9 @@ def popcount_kernel(anchor: Value, op: Popcount, group: Group, target: Target, o
         "columns": columns,
         "outputs": outputs,
         "rows": operands.size(anchor.shape[:-1]),
-        "epilogue": (epilogue := epilogue_statements(group, operands)),
+        "epilogue": (epilogue := Epilogue(group, operands)),
     }
-    cycles = (
-        rows * needed * (steps * len(digits) * len(coding.weights) * _CYCLES_PER_COUNT + len(epilogue) / 2)
-    )
+    cycles = rows * needed * (steps * len(digits) * len(coding.weights) * _CYCLES_PER_COUNT + epilogue.cycles)
     kind = f"popcount {len(digits)}x{len(coding.weights)} {height}x{columns}"
     return Kernel(kind, "popcount.c.j2", context, operands, shares(cycles, -(-rows // height)))
 

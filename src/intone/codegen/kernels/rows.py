@@ -1,20 +1,42 @@
 """Kernels that go row by row: elementwise work, reductions, and products of two variables."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from intone.codegen.epilogue import epilogue_statements, width_of
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Chain, Group
-from intone.codegen.interleave import LONG_PRODUCTS, LOOKUPS, TOGETHER, has_any
-from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, packed_product
+from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, DynamicGemm, Product, dynamic_gemm
 from intone.codegen.kernels.kernel import Kernel, shares
 from intone.codegen.operands import Operands
+from intone.codegen.scalars import BLOCK, CHANNEL, ROW, Scalar, Size, counter
 from intone.codegen.targets import Target
+from intone.codegen.vectors import INTERLEAVED, Assign, Variable, Vector, call, load, reducer, width_of
 from intone.core import dims
 from intone.ir import Value, ops
 
 _BLOCK_BYTES = 16 << 10  # of the values that pass between groups, which stay in the first cache
 _MOST_BLOCK_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """`start`, and then `step` inside loops of these sizes."""
+
+    loops: Sequence[Size]
+    start: Assign
+    step: Assign
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What one group does to a block of rows."""
+
+    channels: Size
+    epilogue: Epilogue
+    interleaves: bool
+    acc: Vector | None  # what the epilogue starts from, unless the reduction leaves it there
+    reduction: Reduction | None  # for each vector
+    gemm: DynamicGemm | None  # for the whole block
 
 
 def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: Operands) -> Kernel:
@@ -29,26 +51,21 @@ def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: 
     for value, stride in strides.items():
         operands.keep_in_scratch(value, block, stride)
     stages = [_stage(group, block, target, operands) for group in chain]
-    by_columns = (
-        len(chain) == 1 and dims.capacity(leading) == 1 and stages[0]["together"] > 1 and not has_product
-    )
+    by_columns = len(chain) == 1 and dims.capacity(leading) == 1 and stages[0].interleaves and not has_product
     context = {
         "by_columns": by_columns,
         "stages": stages,
         "block": block,
+        "interleaved": INTERLEAVED,
         "rows": operands.size(leading),
         "height": operands.size(leading[-1:]) if has_product else None,
     }
-    cycles = sum(anchor.cost for anchor in anchors) + sum(
-        dims.capacity(group.shape) * len(stage["epilogue"])
-        for group, stage in zip(chain, stages, strict=True)
-    )
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
-    pieces = (
-        dims.most(chain[0].shape[-1]) // (TOGETHER * target.lanes) if by_columns else dims.capacity(leading)
-    )
-    most_threads = shares(cycles / target.lanes, pieces)
-    return Kernel(kind, "rows.c.j2", context, operands, most_threads, block)
+    cycles = sum(anchor.cost for anchor in anchors)
+    for group, stage in zip(chain, stages, strict=True):
+        cycles += dims.capacity(group.shape) * len(stage.epilogue.statements)
+    pieces = _runs(chain[0], target) if by_columns else dims.capacity(leading)
+    return Kernel(kind, "rows.c.j2", context, operands, shares(cycles / target.lanes, pieces), block)
 
 
 def _stride(count: int, target: Target) -> int:
@@ -56,51 +73,48 @@ def _stride(count: int, target: Target) -> int:
     return 1 if count == 1 else -(-count // target.lanes) * target.lanes
 
 
-def _stage(group: Group, block: int, target: Target, operands: Operands) -> dict[str, Any]:
-    anchor = group.anchor
+def _runs(group: Group, target: Target) -> int:
+    """Of interleaved vectors in a row."""
+    return dims.most(group.shape[-1]) // (INTERLEAVED * target.lanes) if target.lanes > 1 else 0
+
+
+def _stage(group: Group, block: int, target: Target, operands: Operands) -> Stage:
+    anchor, acc, reduction, gemm = group.anchor, None, None, None
     width = width_of(anchor.range, *(x.range for x in anchor.inputs)) if anchor else 32
-    reduce = packed = matmul = None
     if anchor and isinstance(anchor.op, ops.Reduce):
-        reduce = _reduce(anchor, anchor.op, operands)
+        reduction, acc = _reduce(anchor, anchor.op, width, operands)
     elif anchor:
-        matmul = _matmul(anchor, operands)
-        packed = packed_product(anchor, block, target, operands)
-    epilogue = epilogue_statements(group, operands, width)
-    if reduce:  # down the rows, several vectors use all of each cache line
-        gains = target.lanes > 1 and not reduce["across_lanes"]
-    else:
-        gains = bool(packed or not anchor) and has_any(LOOKUPS + LONG_PRODUCTS, epilogue, target)
-    is_long = dims.most(group.shape[-1]) >= TOGETHER * target.lanes
-    return {
-        "reduce": reduce,
-        "matmul": matmul,
-        "packed": packed,
-        "width": width,
-        "channels": operands.size(group.shape[-1:]),
-        "epilogue": epilogue,
-        "together": TOGETHER if is_long and gains else 1,
-    }
+        product = Product.of(anchor, operands)
+        if gemm := dynamic_gemm(anchor, product, block, target, operands):
+            acc = load(gemm.sums, (ROW - BLOCK) * gemm.sums.stride + CHANNEL)
+        else:
+            left = call("splat", width, product.left.element(product.left_start + counter(0)))
+            right = load(product.right, product.right_start + counter(0) * product.outputs + CHANNEL)
+            reduction = _of_vectors("sum", [product.depth], call("mul", width, left, right))
+    epilogue = Epilogue(group, operands, width)
+    gains = epilogue.has_lookup or epilogue.has_long_product
+    if anchor and reduction:  # down the rows, several vectors use all of each cache line
+        gains = isinstance(anchor.op, ops.Reduce) and not acc
+    interleaves = gains and _runs(group, target) > 0
+    return Stage(operands.size(group.shape[-1:]), epilogue, interleaves, acc, reduction, gemm)
 
 
-def _reduce(value: Value, op: ops.Reduce, operands: Operands) -> dict[str, Any]:
+def _of_vectors(kind: str, loops: Sequence[Size], term: Vector) -> Reduction:
+    acc, (combine, first) = Variable("acc", term.width), reducer(kind, term.width)
+    return Reduction(loops, Assign(acc, first), Assign(acc, call(combine, term.width, acc, term), False))
+
+
+def _reduce(value: Value, op: ops.Reduce, width: int, operands: Operands) -> tuple[Reduction, Vector | None]:
     x = value.inputs[0]
     source, axes = operands.read(x), [axis for axis in op.axes if x.shape[axis] != 1]
-    return {
-        "input": source,
-        "start": operands.row_of(source, x.shape, value.shape[:-1]),
-        "loops": [(operands.size([x.shape[axis]]), operands.size(x.shape[axis + 1 :])) for axis in axes],
-        "across_lanes": x.rank - 1 in axes,
-        "combine": "add" if op.kind == "sum" else op.kind,
-    }
-
-
-def _matmul(value: Value, operands: Operands) -> dict[str, Any]:
-    a, b = value.inputs
-    left, leading = operands.read(a, "left"), b.shape[:-2] if b.rank == a.rank else (1,) * (a.rank - 2)
-    return {
-        "left": left,
-        "right": operands.read(b, "right"),
-        "left_start": operands.row_of(left, a.shape, value.shape[:-1]),
-        "right_start": operands.row_start((*leading, 1, *b.shape[-2:]), value.shape[:-1]),
-        "terms": operands.size(a.shape[-1:]),
-    }
+    start = operands.row_start(source, x.shape, value.shape[:-1])
+    loops = [operands.size([x.shape[axis]]) for axis in axes]
+    at = sum((counter(depth) * operands.size(x.shape[axis + 1 :]) for depth, axis in enumerate(axes)), start)
+    if x.rank - 1 not in axes:
+        return _of_vectors(op.kind, loops, load(source, at + CHANNEL, width)), None
+    # Along a row, the compiler vectorizes. An extreme keeps its input's type, of which more fit a vector.
+    is_sum = op.kind == "sum"
+    total = Variable("total", width, f"int{width}_t" if is_sum else source.ctype)
+    step = Scalar("+" if is_sum else op.kind.upper() + "({}, {})", (total.name, source.element(at)))
+    first = Assign(total, 0 if is_sum else source.element(start))
+    return Reduction(loops, first, Assign(total, step, False)), call("splat", width, total)

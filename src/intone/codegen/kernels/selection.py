@@ -1,7 +1,7 @@
 """Kernels that pick the greatest values, and the best boxes."""
 
 from intone.codegen.kernels.kernel import Kernel, shares
-from intone.codegen.operands import Operands, literal
+from intone.codegen.operands import Operands
 from intone.core import dims
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS
@@ -32,7 +32,7 @@ def nms_kernel(value: Value, op: ops.Nms, operands: Operands) -> Kernel:
         "classes": classes,
         "size": size,
         "count": op.count,
-        "floor": literal(op.floor) if op.floor > value.inputs[1].range.least else None,
+        "floor": op.floor if op.floor > value.inputs[1].range.least else None,
         "overlap": op.overlap,
         "bits": IOU_BITS,
     }

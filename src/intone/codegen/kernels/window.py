@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from intone.codegen.epilogue import epilogue_statements, width_of
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packing import Fields
-from intone.codegen.operands import Operands, literal
+from intone.codegen.operands import Operands
 from intone.codegen.targets import Target
+from intone.codegen.vectors import reducer, width_of
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.ir import Interval, Value, ops
@@ -38,24 +39,23 @@ def window_kernel(anchor: Value, group: Group, target: Target, operands: Operand
         "pad": operands.constant("pad", pad.astype(pad_type)),
         "weights": weights,
         "fields": fields,
-        "base": fields and literal(fields.base),
-        "combine": "add" if isinstance(op, ops.Conv) or op.kind == "sum" else op.kind,
+        "reducer": reducer("sum" if isinstance(op, ops.Conv) else op.kind, width),
         "width": width,
         "channels": count,
         "lanes": target.lanes,
         "unrolled": taps <= _MOST_UNROLLED_TAPS,
         "lines": operands.size(anchor.shape[:-2]),
-        "epilogue": (epilogue := epilogue_statements(group, operands, width)),
+        "epilogue": (epilogue := Epilogue(group, operands, width)),
     }
-    cycles = dims.capacity(anchor.shape[:-1]) * -(-count // target.lanes) * (taps + len(epilogue) / 2)
+    cycles = dims.capacity(anchor.shape[:-1]) * -(-count // target.lanes) * (taps + epilogue.cycles)
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
     return Kernel(kind, "window.c.j2", context, operands, shares(cycles, dims.capacity(anchor.shape[:-2])), 1)
 
 
 def _smallest(weights: Array) -> tuple[Array, Fields | None]:
     """In their narrowest type, or in fields that never span two bytes. A small target has one lane."""
-    own = Fields.of(weights)
-    if own.bits > 4:
+    least = Fields.of(weights)
+    if least.bits > 4:
         return weights.astype(Interval(weights.min(), weights.max()).dtype), None
-    fields = Fields(4 if own.bits == 3 else own.bits, own.base)
+    fields = Fields(4 if least.bits == 3 else least.bits, least.base)
     return fields.pack(weights, weights.size), fields

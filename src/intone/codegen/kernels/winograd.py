@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from intone.codegen.epilogue import epilogue_statements, width_of
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dots import WORDS, in_lanes, pack_weights
 from intone.codegen.kernels.gemm.tiles import splits_columns
 from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.winograd_transforms import Transform
 from intone.codegen.memory import ALIGNMENT
-from intone.codegen.operands import Later, Operand, Operands, literal
+from intone.codegen.operands import Later, Operand, Operands
+from intone.codegen.vectors import width_of
 from intone.core import channels
 from intone.core.channels import Array
 from intone.ir import ops
@@ -50,7 +51,6 @@ def winograd_kernel(transform: Transform, group: Group, operands: Operands) -> K
         if transform.keeps_weights
         else scratch("weighed", "int16", transform.x.points, WORDS.depth * slab * columns),
         "transform": transform,
-        "inverse": literal(transform.inverse),
         "patches": operands.size([anchor.shape[0], *transform.grid]),
         "stride": stride,
         "columns": columns,
@@ -61,7 +61,7 @@ def winograd_kernel(transform: Transform, group: Group, operands: Operands) -> K
         "unit": unit,
         "by_columns": by_columns,
         "width": (width := width_of(anchor.range)),
-        "epilogue": epilogue_statements(group, operands, width),
+        "epilogue": Epilogue(group, operands, width),
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
     pieces = panels if by_columns else -(-transform.patches // unit)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from intone.codegen.operands import literal
+from intone.codegen.scalars import literal
 from intone.core.channels import Array
 
 # C99 promises no larger object than this. Beyond it, bytes are written as a string, which compilers

@@ -1,10 +1,11 @@
 """What a caller of exported code sees: its name, its target and its buffers."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
 from intone.codegen import EXPORT_TARGETS, Target
-from intone.codegen.operands import literal, size_in_c
+from intone.codegen.scalars import Size, literal, size_in_c
 from intone.core import dims
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError, suggestion
@@ -62,12 +63,20 @@ class Buffer:
         return [dims.most(dim) for dim in self.value.shape]
 
     @property
-    def sizes(self) -> list[str]:
+    def sizes(self) -> list[Size]:
         """Of each axis, as expressions in length0, length1 and so on."""
         return [
             size_in_c(dim, lambda symbol: f"length{self.symbols.index(symbol.name)}")
             for dim in self.value.shape
         ]
+
+    @property
+    def functions(self) -> list[str]:
+        """That those expressions use, as `dims` names them."""
+        used = (
+            dims.fold(dim, lambda _: list[str](), lambda f, a, b: [f, *a, *b]) for dim in self.value.shape
+        )
+        return list(itertools.chain(*used))
 
     @property
     def ends(self) -> tuple[str, str]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from intone.codegen import Target, emit
-from intone.codegen.operands import literal, made
+from intone.codegen.operands import made
+from intone.codegen.scalars import literal
 from intone.core.authorship import stamp
 from intone.core.files import staging
 from intone.export import templates

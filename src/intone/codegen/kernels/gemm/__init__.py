@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from intone.codegen.epilogue import epilogue_statements
+from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
-from intone.codegen.interleave import LOOKUPS, has_any
 from intone.codegen.kernels.dots import DEEPEST, Dot, choose_dot, pack_weights, start_of
 from intone.codegen.kernels.gemm.line_buffer import LineBuffer
 from intone.codegen.kernels.gemm.tiles import Tile, choose_tile, splits_columns
@@ -15,7 +14,7 @@ from intone.codegen.kernels.kernel import Kernel, geometry, shares
 from intone.codegen.kernels.packing import Fields
 from intone.codegen.kernels.winograd import winograd_kernel
 from intone.codegen.kernels.winograd_transforms import choose_transform
-from intone.codegen.operands import Later, Operands, literal, made, wrapped
+from intone.codegen.operands import Later, Operands, made, wrapped
 from intone.codegen.targets import Target
 from intone.core import channels, dims
 from intone.core.channels import Array
@@ -120,7 +119,7 @@ def gemm_kernel(anchor: Value, group: Group, target: Target, operands: Operands)
     )
     packed, start = operands.constant("weights", ordered), start_of(weights, bias, dot, operands)
     window, copied = product.window(dot, bias, operands), None
-    epilogue = epilogue_statements(group, operands, dot.width)
+    epilogue = Epilogue(group, operands, dot.width)
     if window or bias or terms != stride or x.dtype != dot.activation:
         size = (1, line_buffer.elements(block, rows)) if line_buffer else (block, stride)
         copied = operands.scratch("terms", dot.activation, *size)
@@ -129,10 +128,9 @@ def gemm_kernel(anchor: Value, group: Group, target: Target, operands: Operands)
         "weights": packed,
         "fields": fields,
         "widens": widens,
-        "base": fields and literal(fields.base),
         "start": start,
         "dot": dot,
-        "bias": literal(bias),
+        "bias": bias,
         "tile": tile,
         "last_rows": 1 if open_rows else rows % tile.rows,
         "rows": operands.size(anchor.shape[:-1]),
@@ -152,9 +150,9 @@ def gemm_kernel(anchor: Value, group: Group, target: Target, operands: Operands)
         "is_one_block": block >= rows,
         "window": window,
         "epilogue": epilogue,
-        "is_interleaved": tile.rows > 1 and has_any(LOOKUPS, epilogue, target),
+        "is_interleaved": tile.rows > 1 and epilogue.has_lookup and target.lanes > 1,
     }
-    cycles += rows * groups * panels * tile.vectors * len(epilogue) / 2
+    cycles += rows * groups * panels * tile.vectors * epilogue.cycles
     return Kernel(
         f"{anchor.op.name} {dot.name} {tile.rows}x{columns}",
         "gemm/driver.c.j2",
