@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 # The tests have a process for each core. Threads of NumPy's own would only spin beside them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -15,6 +16,17 @@ def _own_compile_cache(tmp_path_factory):
     """The tests neither trust nor fill the user's cache."""
     os.environ["INTONE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("INTONE_TARGET", None)
+
+
+@pytest.fixture
+def emulated_targets():
+    """A Session takes them too, as the slowest."""
+    from intone.codegen import TARGETS
+
+    from support.targets import EMULATED
+
+    with mock.patch.dict(TARGETS, EMULATED | TARGETS, clear=True):
+        yield
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def test_volumes_stay_channels_last(net):
     assert_same_bits(model, net.calibration[0])
 
 
-@pytest.mark.parametrize(("bits", "kernel"), [(2, "popcount"), (3, "short_bytes"), (4, "short_bytes")])
+@pytest.mark.parametrize(("bits", "kernel"), [(2, "popcount"), (3, "int8_sum16"), (4, "int8_sum16")])
 def test_few_bits_are_exact_and_have_their_kernel(net, bits, kernel):
     half = 1 << bits - 1
     weights, given = (

@@ -7,12 +7,10 @@ from intone import Session
 from intone.codegen import TARGETS, emit
 from intone.codegen.bit_planes import with_planes
 from intone.ir import Value, interpret, ops
-from intone.runtime import runnable_targets
 
 from support.programs import TOKENS, as_model, model_of, samples, variable
 from support.random_programs import low_bit_program
-
-every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
+from support.targets import every_target
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -8,7 +8,7 @@ from intone.core.dims import symbol
 from intone.ir import Value, ops
 
 from support.programs import model_of, variable, window
-from support.targets import check, convolutions, every_target
+from support.targets import EMULATED, check, convolutions, every_target, with_emulated
 
 
 def kinds(model, target="avx2"):
@@ -16,23 +16,24 @@ def kinds(model, target="avx2"):
 
 
 @every_target
-@pytest.mark.parametrize("family", ["winograd", "staged", "depthwise"])
+@pytest.mark.parametrize("family", ["winograd", "line_buffer", "depthwise"])
 def test_every_kind_of_shape(family, target):
     check(convolutions(family), target, threads=3)
 
 
 def test_those_shapes_take_the_kernels_that_they_are_meant_for():
     source = {
-        name: emit(convolutions(name).program, TARGETS["avx2"]).source for name in ("winograd", "staged")
+        name: emit(convolutions(name).program, TARGETS["avx2"]).source for name in ("winograd", "line_buffer")
     }
     assert kinds(convolutions("winograd")) == {"winograd2x2", "winograd2x4", "winograd4x2", "winograd4x4"}
-    assert "_weigh(" in source["winograd"] and "= half ? upper_bytes" in source["winograd"]
-    assert "_gather(" not in source["staged"] and "MAX(first - at, 0)" in source["staged"]
-    assert kinds(convolutions("depthwise")) == {"words"}
-    assert kinds(convolutions("depthwise"), "avx512-vnni") == {"words", "bytes"}
+    assert "_transform_weights(" in source["winograd"] and "= half ? upper_bytes" in source["winograd"]
+    assert "_im2col(" not in source["line_buffer"] and "MAX(first - at, 0)" in source["line_buffer"]
+    assert kinds(convolutions("depthwise")) == {"int16"}
+    assert kinds(convolutions("depthwise"), "avx512-vnni") == {"int16", "int8"}
 
 
-@pytest.mark.parametrize("target", ["avx2-twin", "avx512-vnni-twin"])
+@with_emulated
+@pytest.mark.parametrize("target", EMULATED)
 @pytest.mark.parametrize(
     ("codes", "weight", "depth", "kind"),
     [
@@ -55,9 +56,10 @@ def test_winograd_never_wraps(target, codes, weight, depth, kind):
     check(model, target, more=[{"x": np.roll(worst, shift, (1, 2))} for shift in range(2)])
 
 
+@with_emulated
 def test_an_odd_run_of_terms_keeps_the_pairs_that_cannot_saturate():
     weights = np.resize([120, -120, -120, 120], (8, 28))[:, :27].reshape(8, 3, 3, 3)
     x = variable("x", [symbol("n", 2), 9, 9, 3])
     model = model_of(Value(ops.Conv(window([3, 3], 2, pad=1), np.array([7])), x, ops.constant(weights)))
-    assert kinds(model) == {"bytes"}
-    check(model, "avx2-twin")
+    assert kinds(model) == {"int8"}
+    check(model, "avx2-emulated")

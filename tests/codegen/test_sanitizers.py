@@ -7,9 +7,10 @@ from intone.codegen import TARGETS
 from support.networks import residual_network
 from support.random_programs import low_bit_program, random_program
 from support.sanitizers import needs_compiler, run_sanitized
-from support.targets import convolutions, transposes
+from support.targets import EMULATED, convolutions, transposes, with_emulated
 
-pytestmark = [needs_compiler, pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)]
+EVERY = EMULATED | TARGETS
+pytestmark = [needs_compiler, with_emulated, pytest.mark.parametrize("target", EVERY.values(), ids=EVERY)]
 
 
 @pytest.mark.parametrize("seed", range(100, 106))
@@ -22,7 +23,7 @@ def test_bit_planes_are_clean(seed, target, tmp_path):
     run_sanitized(low_bit_program(seed), target, tmp_path)
 
 
-@pytest.mark.parametrize("family", ["winograd", "staged", "depthwise"])
+@pytest.mark.parametrize("family", ["winograd", "line_buffer", "depthwise"])
 def test_convolutions_are_clean(family, target, tmp_path):
     run_sanitized(convolutions(family).program, target, tmp_path)
 

@@ -1,4 +1,4 @@
-"""Every target that this machine runs, and the plain twin of every other, against the reference."""
+"""Every target that this machine runs, and the emulated ones, against the reference."""
 
 import numpy as np
 import pytest
@@ -104,8 +104,8 @@ def test_threads_share_the_channels_of_one_row(target):
 def test_pairs_never_saturate(target, pair):
     model = model_of(Value(ops.MatMul(), variable("x", [1, 2]), ops.constant(np.reshape(pair, (2, 1)))))
     assert Session(model, target=target).run_integer({"x": np.full((1, 2), 255)})["y0"] == 255 * sum(pair)
-    is_safe = abs(sum(pair)) <= 128 or not TARGETS[target].pairs_saturate
-    assert [kind.removeprefix("short_") for kind in kinds(model, target)] == ["bytes" if is_safe else "words"]
+    is_safe = abs(sum(pair)) <= 128 or not target.startswith("avx2")
+    assert [kind.removesuffix("_sum16") for kind in kinds(model, target)] == ["int8" if is_safe else "int16"]
 
 
 @every_target
@@ -113,7 +113,7 @@ def test_pairs_never_saturate(target, pair):
 def test_short_sums_never_wrap(target, terms, are_short):
     columns = ops.constant(np.tile([7, -7], (terms, 1)))
     model = model_of(Value(ops.MatMul(), variable("x", [1, terms], 0, 15), columns))
-    assert (kinds(model, target) == ["short_bytes"]) == (are_short and TARGETS[target].pairs_saturate)
+    assert (kinds(model, target) == ["int8_sum16"]) == (are_short and target.startswith("avx2"))
     check(model, target)
 
 
@@ -121,11 +121,11 @@ def test_short_sums_never_wrap(target, terms, are_short):
 @pytest.mark.parametrize(
     ("codes", "weight", "terms", "dot"),
     [
-        ((0, 255), 127, 66_400, "long_words"),
-        ((-32768, 32767), -127, 600, "long_words"),
-        ((0, 65535), -32767, 131_072, "long_words"),
-        ((-32768, 32767), 32767, 131_074, "general"),
-        ((-32768, 32767), -32768, 2, "general"),
+        ((0, 255), 127, 66_400, "int16_sum64"),
+        ((-32768, 32767), -127, 600, "int16_sum64"),
+        ((0, 65535), -32767, 131_072, "int16_sum64"),
+        ((-32768, 32767), 32767, 131_074, "int64"),
+        ((-32768, 32767), -32768, 2, "int64"),
     ],
 )
 def test_long_sums_never_wrap(target, codes, weight, terms, dot):
@@ -142,7 +142,7 @@ def test_long_sums_never_wrap(target, codes, weight, terms, dot):
 
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_every_target_compiles_even_where_it_cannot_run(target):
-    if target.features and not any(target.features & own.features for own in runnable_targets()):
+    if target.features and not any(target.features & other.features for other in runnable_targets()):
         pytest.skip("the bundled compiler builds for this machine's architecture")
     for seed in range(3):
         assert (

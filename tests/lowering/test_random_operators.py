@@ -27,6 +27,7 @@ SequenceInsert SequenceLength SplitToSequence ConcatFromSequence""".split()  # n
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.usefixtures("emulated_targets")
 def test_each_follows_float_with_the_same_bits_or_is_refused(tmp_path, record_property):
     targets, refusals, failures, drawn = [target.name for target in runnable_targets()], [], [], set()
     for seed in SEEDS:

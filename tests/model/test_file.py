@@ -23,6 +23,7 @@ KEPT = sorted(Path(__file__).with_name("kept").glob("*.intone"))
 
 
 @pytest.mark.parametrize("path", KEPT, ids=lambda path: path.stem)
+@pytest.mark.usefixtures("emulated_targets")
 def test_files_of_every_version_give_the_same_bits(path):
     """Never regenerate or remove these files: users hold others like them."""
     model, kept = intone.load(path), np.load(path.with_suffix(".npz"))

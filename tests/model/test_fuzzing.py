@@ -12,6 +12,7 @@ import resource
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import intone
 from intone import IntoneError
@@ -113,6 +114,7 @@ def answer(model, backend, inputs):
 
 
 @needs_compiler
+@pytest.mark.usefixtures("emulated_targets")
 def test_a_changed_file_is_refused_or_runs_clean(tmp_path):
     counts, failures = collections.Counter(), {}
     for seed in SEEDS:

@@ -69,7 +69,7 @@ def test_it_runs_natively_and_follows_float(net, options, least):
     model = net.quantize(residual_network(net), **options)
     assert_same_bits(model, net.samples(1)[0])
     assert net.sqnr(model, backend="native") > least
-    assert not any("general" in step.kind for step in emit(model.program, TARGETS["avx2"]).calls)
+    assert not any("int64" in step.kind for step in emit(model.program, TARGETS["avx2"]).calls)
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)

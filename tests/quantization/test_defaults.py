@@ -102,7 +102,7 @@ def test_weights_keep_the_limit_of_avx2_where_that_is_cheap(net):
         for step in emit(model.program, TARGETS["avx2"]).calls
         if "conv" in step.kind
     }
-    assert dots == {"cheap": "bytes", "dear": "words"}
+    assert dots == {"cheap": "int8", "dear": "int16"}
 
 
 def test_outputs_are_wide_and_compare_as_codes(net):

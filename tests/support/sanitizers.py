@@ -19,7 +19,7 @@ COMPILER = shutil.which("gcc") or shutil.which("clang")
 FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-march=native", "-Wno-psabi"]
 
 # Where the processor lacks AVX-512, SIMDe stands in for its instructions, so that the real header runs.
-EMULATED = """
+SIMDE = """
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/blend.h>
 #include <simde/x86/avx512/dpbusd.h>
@@ -40,7 +40,7 @@ def run_sanitized(program, target, folder):
     if target not in runnable_targets():
         if not target.name.startswith("avx512") or not CAN_EMULATE:
             pytest.skip("needs a processor with these instructions, or SIMDe (libsimde-dev)")
-        source = source.replace("#include <immintrin.h>", EMULATED)
+        source = source.replace("#include <immintrin.h>", SIMDE)
     (folder / "network.c").write_text(source)
     harness = Path(__file__).with_name("harness.c")
     subprocess.run([COMPILER, *FLAGS, f"-I{folder}", harness, "-o", folder / "run"], check=True)

@@ -1,9 +1,14 @@
 """Generated code against the interpreter, and convolutions that reach each kind of kernel."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from intone import Session
+from intone.codegen import TARGETS, Target
+from intone.codegen.templates import environment
 from intone.core import channels
 from intone.core.dims import symbol
 from intone.ir import Value, interpret, ops
@@ -11,7 +16,27 @@ from intone.runtime import runnable_targets
 
 from support.programs import model_of, samples, variable, window
 
-every_target = pytest.mark.parametrize("target", [target.name for target in runnable_targets()])
+
+def template(name):
+    """One beside this file. A target takes it in place of a name."""
+    return environment("intone.codegen").from_string(Path(__file__).with_name(name).read_text())
+
+
+def _emulated(target):
+    """The same tiles and packing without the instructions, so that any processor runs them."""
+    return Target(
+        f"{target.name}-emulated", replace(target.isa, header=template("emulated.h.j2")), target.costs
+    )
+
+
+EMULATED = {target.name: target for target in (_emulated(TARGETS[name]) for name in ("avx2", "avx512-vnni"))}
+with_emulated = pytest.mark.usefixtures("emulated_targets")
+
+
+def every_target(test):
+    """Those that this machine runs, and the emulated ones."""
+    names = [*EMULATED, *(target.name for target in runnable_targets())]
+    return with_emulated(pytest.mark.parametrize("target", names)(test))
 
 
 def check(model, target, threads=1, seed=0, more=()):
@@ -32,7 +57,7 @@ _CONVOLUTIONS = {
         ([1, 12, 20, 64], (0, 65535), 32, window([3, 3], pad=1), 127),
         ([1, 7, 7, 219], (0, 255), 139, window([3, 3], pad=1), 100),
     ],
-    "staged": [
+    "line_buffer": [
         ([1, 21, 19, 3], (0, 255), 9, window([7, 7], 2, pad=3), 64),
         ([symbol("images", 3), 30, 41, 1], (-128, 127), 8, window([5, 5], pad=2), 127),
         ([2, 9, 11, 5], (0, 65535), 3, ops.Window((2, 3), (1, 2), (2, 1), (0, 4), (2, 0)), 300),
@@ -47,16 +72,17 @@ _CONVOLUTIONS = {
         ([1, 2, 1, 3], (0, 255), 0, window([7, 4], pad=3), 32767),
         ([2, 50, 16], (0, 15), 0, window([1], 2), 7),
         ([1, 8, 31, 18], (-3, 200), 0, window([2, 7], 3, 2, pad=5), 127),
+        ([1, 6, 7, 9], (0, 65535), 0, window([3, 3], pad=1), 127),
     ],
 }
 
 
 def convolutions(family):
     rng, outputs = np.random.default_rng(0), []
-    for index, (shape, ends, count, own, limit) in enumerate(_CONVOLUTIONS[family]):
-        size = (count, *own.kernel, shape[-1]) if count else (shape[-1], *own.kernel, 1)
+    for index, (shape, ends, count, sliding, limit) in enumerate(_CONVOLUTIONS[family]):
+        size = (count, *sliding.kernel, shape[-1]) if count else (shape[-1], *sliding.kernel, 1)
         pad = channels.along(rng.integers(*ends, shape[-1]), -1, len(shape))
-        conv, x = ops.Conv(own, pad, 1 if count else shape[-1]), variable(f"x{index}", shape, *ends)
+        conv, x = ops.Conv(sliding, pad, 1 if count else shape[-1]), variable(f"x{index}", shape, *ends)
         outputs.append(Value(conv, x, ops.constant(rng.integers(-limit, limit, size, endpoint=True))))
     return model_of(*outputs)
 

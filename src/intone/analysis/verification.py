@@ -36,7 +36,7 @@ def verify(model: Model) -> Verification:
             for name in want
         )
 
-    names = [target.name for target in runnable_targets() if not target.name.endswith("-twin")]
+    names = [target.name for target in runnable_targets()]
     targets = {
         name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")
     }

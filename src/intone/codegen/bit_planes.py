@@ -37,12 +37,8 @@ class Coding:
         return np.packbits(steps >> index & 1 if self.span == 3 else steps > index, -1, "little")
 
     def unpack(self, planes: Sequence[Array]) -> Array:
-        bits = (
-            np.unpackbits(plane.astype(np.uint8), -1, bitorder="little").astype(np.int64) for plane in planes
-        )
-        return np.asarray(
-            sum(weight * own for weight, own in zip(self.weights, bits, strict=True)) + self.least
-        )
+        bits = np.unpackbits(np.array(planes, np.uint8), -1, bitorder="little")
+        return np.tensordot(np.array(self.weights, np.int64), bits, 1) + self.least
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,53 +111,43 @@ def with_planes(program: Program) -> Program:
         indices, origin = range(len(coding.weights)), Origin(value.origin.node, value.origin.operator)
         if _is_max_pool(value, coding):
             sources = planes(value.inputs[0], coding)
-            own = [Value(PlanePool(value, coding, i), *sources, origin=origin) for i in indices]
+            fresh = [Value(PlanePool(value, coding, i), *sources, origin=origin) for i in indices]
         elif moves := _on_bytes(value, coding):
             parts = [planes(x, coding) for x in value.inputs]
-            own = [Value(moves[i], *(part[i] for part in parts), origin=origin) for i in indices]
+            fresh = [Value(moves[i], *(part[i] for part in parts), origin=origin) for i in indices]
         else:
-            own = [Value(Plane(coding, i), new[value], origin=origin) for i in indices]
-        made[value] += own
-        return own
+            fresh = [Value(Plane(coding, i), new[value], origin=origin) for i in indices]
+        made[value] += fresh
+        return fresh
 
     for value in program.values:
         inputs = tuple(new[x] for x in value.inputs)
         if coding := _coding(value):
-            new[value] = Value(
-                Popcount(value, coding), inputs[1], *planes(value.inputs[0], coding), origin=value.origin
-            )
+            bits = planes(value.inputs[0], coding)
+            new[value] = Value(Popcount(value, coding), inputs[1], *bits, origin=value.origin)
         else:
             new[value] = value if inputs == value.inputs else Value(value.op, *inputs, origin=value.origin)
     outputs = {name: new[value] for name, value in program.outputs.items()}
     live = set(in_order([*program.inputs.values(), *outputs.values()]))
-    return Program.computing(
-        outputs, (x for old in program.values for x in (new[old], *made[old]) if x in live)
-    )
+    ordered = (x for old in program.values for x in (new[old], *made[old]) if x in live)
+    return Program.computing(outputs, ordered)
 
 
 def _coding(value: Value) -> Coding | None:
     """Of the input of a product whose operands both have up to two bits."""
-    op, weights = value.op, ops.data_of(value.inputs[-1]) if value.inputs else None
-    is_plain = (isinstance(op, ops.Conv) and op.groups == 1) or (
-        isinstance(op, ops.MatMul) and value.inputs[1].rank == 2
-    )
-    if (
-        weights is None
-        or not is_plain
-        or not _has_whole_bytes(value.inputs[0])
-        or not value.range.fits("int32")
-    ):
+    match value.op, value.inputs:
+        case ops.Conv(window, pad, groups=1), (x, w):
+            seen = window.seen(x, pad)
+        case ops.MatMul(), (x, w) if w.rank == 2:
+            seen = x.range
+        case _:
+            return None
+    weights, span = ops.data_of(w), seen.most - seen.least
+    fits = seen.fits("int16") and w.range.fits("int16") and value.range.fits("int32")
+    if weights is None or span > _MOST_SPAN or not fits or not _has_whole_bytes(x):
         return None
-    x = value.inputs[0]
-    seen = op.window.seen(x, op.pad_value) if isinstance(op, ops.Conv) else x.range
-    if (
-        seen.most - seen.least > _MOST_SPAN
-        or not seen.fits("int16")
-        or not value.inputs[1].range.fits("int16")
-    ):
-        return None
-    is_small = 0 < value.inputs[1].range.magnitude <= _MOST_SPAN * common_factor(weights)
-    return Coding(seen.least, max(seen.most - seen.least, 1)) if is_small else None
+    is_small = 0 < w.range.magnitude <= _MOST_SPAN * common_factor(weights)
+    return Coding(seen.least, max(span, 1)) if is_small else None
 
 
 def common_factor(weights: Array) -> int:
@@ -197,15 +183,10 @@ def _on_bytes(value: Value, coding: Coding) -> list[Operator] | None:
             op = ops.Reshape(_in_bytes(op.dims))
         case ops.Slice(starts, sizes, strides) if strides[last] == 1 and starts[last] % 8 == 0:
             op = ops.Slice((*starts[:last], starts[last] // 8), _in_bytes(sizes), strides)
-        case ops.Pad(before, after, pad) if before[last] + after[last] == 0 and channels.axis_of(pad) in (
-            None,
-            last,
-        ):
+        case ops.Pad(before, after, pad) if before[last] + after[last] == 0 and pad.size == pad.shape[-1]:
             row = channels.spread(pad, dims.most(value.shape[last])).astype(np.int64)
-            return [
-                dataclasses.replace(op, value=channels.along(coding.pack(row, i), last, value.rank))
-                for i in indices
-            ]
+            pads = (channels.along(coding.pack(row, i), last, value.rank) for i in indices)
+            return [dataclasses.replace(op, value=bits) for bits in pads]
         case ops.Transpose(order) if order[last] == last:
             pass
         case ops.Concat():

@@ -130,14 +130,13 @@ def link(groups: Sequence[Group]) -> list[Chain]:
     growing: set[Group] = set()  # the chains that nothing else has needed yet
     position = {group: index for index, group in enumerate(groups)}
     for group in groups:
-        reads = [(home[storage(x)], is_own_row) for x, is_own_row in _reads(group) if storage(x) in home]
-        growing -= {last for last, is_own_row in reads if not is_own_row}
+        reads = [(home[storage(x)], is_same_row) for x, is_same_row in _reads(group) if storage(x) in home]
+        growing -= {last for last, is_same_row in reads if not is_same_row}
         joined = growing & {last for last, _ in reads}
         growing -= joined
-        chains[group] = sorted(
-            [group, *(own for last in joined for own in chains.pop(last))], key=position.__getitem__
-        )
-        home.update({value: group for own in chains[group] for value in own.values})
+        earlier = [member for last in joined for member in chains.pop(last)]
+        chains[group] = sorted([group, *earlier], key=position.__getitem__)
+        home.update({value: group for member in chains[group] for value in member.values})
         if goes_by_rows(group):
             growing.add(group)
     return list(chains.values())
@@ -145,9 +144,9 @@ def link(groups: Sequence[Group]) -> list[Chain]:
 
 def inner_values(chain: Chain, program: Program) -> list[Value]:
     """Those that pass from one of its groups to another, and nowhere else."""
-    own, results = {value for group in chain for value in group.values}, set(program.outputs.values())
+    inside, results = {value for group in chain for value in group.values}, set(program.outputs.values())
     stored = (value for group in chain for value in group.stored)
-    return [value for value in stored if value not in results and own.issuperset(program.users[value])]
+    return [value for value in stored if value not in results and inside.issuperset(program.users[value])]
 
 
 def _reads(group: Group) -> Iterator[tuple[Value, bool]]:

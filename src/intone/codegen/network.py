@@ -8,8 +8,8 @@ import numpy as np
 
 from intone.codegen import memory, overlap
 from intone.codegen.bit_planes import with_planes
-from intone.codegen.fusion import Chain, fuse, link, storage
-from intone.codegen.kernels import Kernel, build_kernel
+from intone.codegen.fusion import fuse, link, storage
+from intone.codegen.kernels import Builder, Kernel, build_kernel
 from intone.codegen.operands import Later, Operand, Operands, made
 from intone.codegen.scalars import Scalar, Size
 from intone.codegen.targets import Target
@@ -55,9 +55,8 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
     guards, program = program.guards, with_planes(_with_distinct_outputs(program))
     symbols = list(program.symbols)
-    chains = link(fuse(program))
-    kernels = [build_kernel(chain, program, target, Operands(symbols)) for chain in chains]
-    places = _Places(program, kernels, chains if target.is_small else None, linked)
+    kernels = [build_kernel(Builder(chain, target, symbols), program) for chain in link(fuse(program))]
+    places = _Places(program, kernels, target.memory.in_place, linked)
     scratch = max(kernel.operands.scratch_bytes for kernel in kernels)
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
@@ -65,13 +64,12 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         )
     functions: dict[str, tuple[str, Kernel]] = {}
     calls = []
-    for chain, kernel in zip(chains, kernels, strict=True):
+    for kernel in kernels:
         # Layers of the same shape share one function, which keeps compiling short.
         fresh = f"{kernel.kind.split()[0]}_{len(functions)}"
         name, _ = functions.setdefault(kernel.text(""), (fresh, kernel))
-        values = [value for group in chain for value in group.values]
         arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
-        calls.append(KernelCall(kernel.kind, values, name, arguments, kernel.shares))
+        calls.append(KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares))
     source = render(
         "network.c.j2",
         target=target,
@@ -102,9 +100,7 @@ def _with_distinct_outputs(program: Program) -> Program:
 class _Places:
     """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
 
-    def __init__(
-        self, program: Program, kernels: Sequence[Kernel], overlapping: Sequence[Chain] | None, linked: bool
-    ) -> None:
+    def __init__(self, program: Program, kernels: Sequence[Kernel], in_place: bool, linked: bool) -> None:
         self._names: dict[Hashable, str] | None = {} if linked else None
         self.constants: list[tuple[int, Array | Later]] = []
         self.constant_bytes = 0
@@ -116,8 +112,7 @@ class _Places:
                 if value.inputs and value not in self._known:
                     first = lifetimes[value].first if value in lifetimes else position
                     lifetimes[value] = memory.Lifetime(value.nbytes, first, position)
-        pairs = zip(overlapping or (), kernels, strict=False)
-        leads = dict(lead for chain, kernel in pairs for lead in overlap.leads(chain, kernel))
+        leads = dict(lead for kernel in kernels if in_place for lead in overlap.leads(kernel))
         offsets, self.arena_bytes = memory.place(lifetimes, leads)
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
 

@@ -8,20 +8,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from intone.codegen.fusion import Chain, storage
+from intone.codegen.fusion import storage
 from intone.codegen.kernels import Kernel
 from intone.core import dims
 from intone.core.channels import Array
 from intone.ir import Value, ops
 
 
-def leads(chain: Chain, kernel: Kernel) -> Iterator[tuple[tuple[Value, Value], int]]:
+def leads(kernel: Kernel) -> Iterator[tuple[tuple[Value, Value], int]]:
     """For an output and an input, the least number of bytes by which the output must start earlier."""
     if not kernel.rows_at_once:
         return
-    values, leading = [value for group in chain for value in group.values], chain[0].shape[:-1]
+    values, leading = kernel.values, kernel.operands.chain[0].shape[:-1]
     tensors = [(x.content, x) for x in kernel.operands.all if isinstance(x.content, Value)]
-    outputs = [y for y, own in tensors if own.written and y.shape[:-1] == leading]
+    outputs = [y for y, operand in tensors if operand.written and y.shape[:-1] == leading]
     rows = dims.capacity(leading)
     finished = np.minimum(np.arange(rows) + kernel.rows_at_once, rows)
     for x in dict.fromkeys(storage(value) for value, operand in tensors if not operand.written):

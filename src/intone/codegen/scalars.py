@@ -49,7 +49,8 @@ def format_scalar(x: Size | str, renamed: Mapping[str, str] = {}, least: int = 1
         return x if isinstance(x, str) else literal(x)
     if (precedence := _PRECEDENCE.get(x.form)) is None:
         return renamed.get(x.form) or x.form.format(*(format_scalar(part, renamed) for part in x.operands))
-    a, b = (format_scalar(part, renamed, max(precedence + side, 1)) for side, part in enumerate(x.operands))
+    a = format_scalar(x.operands[0], renamed, max(precedence, 1))
+    b = format_scalar(x.operands[1], renamed, max(precedence, 1) + 1)
     return f"{a} {x.form} {b}" if precedence >= least else f"({a} {x.form} {b})"
 
 

@@ -11,15 +11,15 @@ from intone.codegen.vectors import Interleave, format_statements, load
 
 
 @functools.cache
-def environment(*packages: str, **settings: Any) -> jinja2.Environment:
+def environment(*packages: str) -> jinja2.Environment:
     """For the templates that lie beside the code of these packages."""
     templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package, "") for package in packages]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        keep_trailing_newline=True,
         auto_reload=False,
-        **settings,
     )
     templates.globals.update(Interleave=Interleave, format_statements=format_statements, load=load)
     templates.filters.update(comment=comment, literal=literal, bare=format_scalar)
@@ -27,7 +27,10 @@ def environment(*packages: str, **settings: Any) -> jinja2.Environment:
 
 
 def render(template: str, **context: Any) -> str:
-    return environment("intone.codegen").get_template(template).render(context)
+    """Every template here sees the macros of kernels/parts.j2 as `parts`."""
+    templates = environment("intone.codegen")
+    templates.globals["parts"] = templates.get_template("kernels/parts.j2").module
+    return templates.get_template(template).render(context)
 
 
 def comment(name: str) -> str:

@@ -171,6 +171,7 @@ def test_padding_between_plus_and_minus_one(net, channels, explicit):
     )
 
 
+@pytest.mark.usefixtures("emulated_targets")
 def test_a_network_in_the_style_of_blueoil(net):
     table, pixels = net.rng.uniform(-0.5, 2.5, (256, 8)), net.rng.integers(0, 256, (4, 12, 12, 3), np.uint8)
     step, quantizers = np.float32(2 / 3), []

@@ -1,49 +1,46 @@
 """Choosing the kind of kernel for a chain of fused groups."""
 
 from intone.codegen.bit_planes import PlanePool, Popcount
-from intone.codegen.fusion import Chain, goes_by_rows, inner_values
-from intone.codegen.kernels.depthwise import depthwise_kernel, suits_words
+from intone.codegen.fusion import goes_by_rows, inner_values
+from intone.codegen.kernels.depthwise import depthwise_kernel
 from intone.codegen.kernels.gemm import gemm_kernel
-from intone.codegen.kernels.kernel import Kernel
+from intone.codegen.kernels.gemm.schedule import choose_schedule
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.popcount import plane_pool_kernel, popcount_kernel
 from intone.codegen.kernels.rows import rows_kernel
 from intone.codegen.kernels.scan import scan_kernel
 from intone.codegen.kernels.selection import nms_kernel, top_k_kernel
 from intone.codegen.kernels.window import window_kernel
-from intone.codegen.operands import Operands
-from intone.codegen.targets import Target
-from intone.ir import Program, Value, ops
+from intone.codegen.kernels.winograd import winograd_kernel
+from intone.codegen.kernels.winograd_transforms import choose_winograd
+from intone.ir import Program, ops
 
-__all__ = ["Kernel", "build_kernel"]
-
-
-def build_kernel(chain: Chain, program: Program, target: Target, operands: Operands) -> Kernel:
-    group, anchor = chain[0], chain[0].anchor
-    if anchor is None or goes_by_rows(group):
-        return rows_kernel(chain, inner_values(chain, program), target, operands)
-    if isinstance(anchor.op, Popcount):
-        return popcount_kernel(anchor, anchor.op, group, target, operands)
-    if isinstance(anchor.op, PlanePool):
-        return plane_pool_kernel(anchor, anchor.op, operands)
-    if isinstance(anchor.op, ops.TopK):
-        return top_k_kernel(anchor, anchor.op, operands)
-    if isinstance(anchor.op, ops.Nms):
-        return nms_kernel(anchor, anchor.op, operands)
-    if isinstance(anchor.op, ops.Scan):
-        return scan_kernel(
-            anchor, anchor.op, operands, lambda own, body, its: build_kernel(own, body, target, its)
-        )
-    if group.only_moves:
-        return move_kernel(anchor, target, operands)
-    if _is_depthwise(anchor) and suits_words(anchor, target):
-        return depthwise_kernel(anchor, group, target, operands)
-    if isinstance(anchor.op, ops.Pool) or _is_depthwise(anchor):
-        return window_kernel(anchor, group, target, operands)
-    return gemm_kernel(anchor, group, target, operands)
+__all__ = ["Builder", "Kernel", "build_kernel"]
 
 
-def _is_depthwise(value: Value) -> bool:
-    return (
-        isinstance(value.op, ops.Conv) and 1 < value.op.groups == value.shape[-1] == value.inputs[0].shape[-1]
-    )
+def build_kernel(build: Builder, program: Program) -> Kernel:
+    anchor = build.chain[0].anchor
+    if anchor is None or goes_by_rows(build.chain[0]):
+        return rows_kernel(inner_values(build.chain, program), build)
+    match op := anchor.op:
+        case Popcount():
+            return popcount_kernel(anchor, op, build)
+        case PlanePool():
+            return plane_pool_kernel(anchor, op, build)
+        case ops.TopK():
+            return top_k_kernel(anchor, op, build)
+        case ops.Nms():
+            return nms_kernel(anchor, op, build)
+        case ops.Scan():
+            return scan_kernel(anchor, op, build, build_kernel)
+        case ops.Pool():
+            return window_kernel(anchor, op, build)
+        case ops.Conv() if 1 < op.groups == anchor.shape[-1] == anchor.inputs[0].shape[-1]:
+            return depthwise_kernel(anchor, op, build) or window_kernel(anchor, op, build)
+        case ops.Conv() | ops.MatMul():
+            schedule = choose_schedule(anchor, build)
+            if faster := choose_winograd(anchor, schedule.cycles, build.target):
+                return winograd_kernel(anchor, faster, build)
+            return gemm_kernel(anchor, schedule, build)
+    return move_kernel(anchor, build)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from intone.codegen.kernels.gemm.tiles import Tile
-from intone.codegen.operands import Operand, Operands
+from intone.codegen.kernels.kernel import Builder
+from intone.codegen.operands import Operand
 from intone.codegen.scalars import Size
-from intone.codegen.targets import Target
 from intone.core import dims
 from intone.ir import Value
 
@@ -27,12 +27,12 @@ class Product:
     outputs: Size
 
     @staticmethod
-    def of(value: Value, operands: Operands) -> "Product":
+    def of(value: Value, build: Builder) -> "Product":
         (a, b), rows = value.inputs, value.shape[:-1]
-        left, right = operands.read(a, "left"), operands.read(b, "right")
+        left, right = build.read(a, "left"), build.read(b, "right")
         matrices = (*(b.shape[:-2] if b.rank == a.rank else (1,) * (a.rank - 2)), 1, *b.shape[-2:])
-        starts = operands.row_start(left, a.shape, rows), operands.row_start(right, matrices, rows)
-        return Product(left, right, *starts, operands.size(a.shape[-1:]), operands.size(b.shape[-1:]))
+        starts = build.row_start(left, a.shape, rows), build.row_start(right, matrices, rows)
+        return Product(left, right, *starts, build.size(a.shape[-1:]), build.size(b.shape[-1:]))
 
 
 @dataclass(frozen=True)
@@ -45,23 +45,19 @@ class DynamicGemm:
     run: int | None  # the steps that a 32-bit sum can take; None if it can take all
 
 
-def dynamic_gemm(
-    value: Value, product: Product, block: int, target: Target, operands: Operands
-) -> DynamicGemm | None:
+def dynamic_gemm(value: Value, product: Product, block: int, build: Builder) -> DynamicGemm | None:
     """None where the ranges do not suit int16."""
     a, b = value.inputs
     steps, count = -(-dims.most(a.shape[-1]) // 2), dims.most(value.shape[-1])
-    vectors = min(target.accumulators // TILE_ROWS, -(-count // target.lanes), 4)
-    columns = count + -count % (vectors * target.lanes)
+    vectors = min(build.target.isa.accumulators // TILE_ROWS, build.vectors(count), 4)
+    tile = Tile(TILE_ROWS, vectors, vectors * build.target.lanes)
+    columns = count + -count % tile.columns
     is_long = not value.range.fits("int32")
     fits = a.range.fits("int16") and b.range.magnitude < 2**15 and 4 * steps * columns <= _MOST_PACKED_BYTES
     if not fits or (is_long and steps > _MOST_STEPS):
         return None
-    return DynamicGemm(
-        product,
-        operands.scratch("activations", "int16", block, 2 * steps),
-        operands.scratch("panels", "int16", steps, 2 * columns),
-        operands.scratch("sums", "int64" if is_long else "int32", block, columns),
-        Tile(TILE_ROWS, vectors),
-        (2**31 - 1 - _LOWER_HALF) // (2 * a.range.magnitude * b.range.magnitude) if is_long else None,
-    )
+    left = build.scratch("activations", "int16", block, 2 * steps)
+    right = build.scratch("panels", "int16", steps, 2 * columns)
+    sums = build.scratch("sums", "int64" if is_long else "int32", block, columns)
+    run = (2**31 - 1 - _LOWER_HALF) // (2 * a.range.magnitude * b.range.magnitude) if is_long else None
+    return DynamicGemm(product, left, right, sums, tile, run)

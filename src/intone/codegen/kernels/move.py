@@ -4,10 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from intone.codegen.kernels.kernel import Kernel, shares
-from intone.codegen.operands import Operand, Operands
+from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.operands import Operand
 from intone.codegen.scalars import Scalar, Size, counter
-from intone.codegen.targets import Target
 from intone.ir import Dim, Shape, Value, ops
 
 _BYTES_PER_CYCLE = 2
@@ -47,52 +46,52 @@ class Copy:
         return size if isinstance(size, int) else 1
 
 
-def move_kernel(value: Value, target: Target, operands: Operands) -> Kernel:
-    copies = _copies(value, target, operands)
+def move_kernel(value: Value, build: Builder) -> Kernel:
+    copies = _copies(value, build)
     pieces = 1 if isinstance(value.op, ops.Pad) else min(copy.pieces for copy in copies)  # a pad's overlap
     threads = shares(value.nbytes / _BYTES_PER_CYCLE, pieces)
-    context = {"copies": copies, "output": operands.write(value), "is_shared": threads > 1, "block": _BLOCK}
-    return Kernel(value.op.name, "move.c.j2", context, operands, threads)
+    context = {"copies": copies, "output": build.write(value), "is_shared": threads > 1, "block": _BLOCK}
+    return Kernel(value.op.name, "move.c.j2", context, build, threads)
 
 
-def _copies(value: Value, target: Target, operands: Operands) -> list[Copy]:
+def _copies(value: Value, build: Builder) -> list[Copy]:
     op, x, shape = value.op, value.inputs[0], value.shape
 
     def steps(counts: Sequence[Dim], of: Shape) -> list[Size]:
         """In elements, for so many positions along each axis."""
-        return [operands.size([count, *of[axis + 1 :]]) for axis, count in enumerate(counts)]
+        return [build.size([count, *of[axis + 1 :]]) for axis, count in enumerate(counts)]
 
     def strides(of: Shape) -> list[Size]:
         return steps([int(dim != 1) for dim in of], of)
 
     def copy(source: Operand, sizes: Shape, reads: list[Size], start: Size = 0, corner: Shape = ()) -> Copy:
-        loops = _merged(map(_Loop, (operands.size([dim]) for dim in sizes), reads, strides(shape)))
-        blocks = _in_blocks(source, loops) if target.lanes > 1 and isinstance(op, ops.Transpose) else None
+        loops = _merged(map(_Loop, (build.size([dim]) for dim in sizes), reads, strides(shape)))
+        blocks = build.target.lanes > 1 and isinstance(op, ops.Transpose) and _in_blocks(source, loops)
         return blocks or Copy.of(source, loops, start, sum(steps(corner, shape)))
 
     match op:
         case ops.Concat(axis):
             starts = (sum(part.shape[axis] for part in value.inputs[:i]) for i in range(len(value.inputs)))
             return [
-                copy(operands.read(part), part.shape, strides(part.shape), corner=(*[0] * axis, start))
+                copy(build.read(part), part.shape, strides(part.shape), corner=(*[0] * axis, start))
                 for part, start in zip(value.inputs, starts, strict=True)
             ]
         case ops.Pad(before, _, pad):
             spread = (1,) * len(shape) if pad.size == 1 else pad.shape
-            fill = copy(operands.constant("pad", pad.astype(value.dtype)), shape, strides(spread))
-            return [fill, copy(operands.read(x), x.shape, strides(x.shape), corner=before)]
+            fill = copy(build.constant("pad", pad.astype(value.dtype)), shape, strides(spread))
+            return [fill, copy(build.read(x), x.shape, strides(x.shape), corner=before)]
         case ops.Transpose(order):
-            return [copy(operands.read(x), shape, [strides(x.shape)[axis] for axis in order])]
+            return [copy(build.read(x), shape, [strides(x.shape)[axis] for axis in order])]
         case ops.Slice(first, _, by):
-            return [copy(operands.read(x), shape, steps(by, x.shape), sum(steps(first, x.shape)))]
+            return [copy(build.read(x), shape, steps(by, x.shape), sum(steps(first, x.shape)))]
         case ops.Gather(axis):
-            source, indices = operands.read(x), operands.read(value.inputs[1], "indices")
-            sizes = [operands.size(of) for of in (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :])]
+            source, indices = build.read(x), build.read(value.inputs[1], "indices")
+            sizes = [build.size(of) for of in (x.shape[:axis], value.inputs[1].shape, x.shape[axis + 1 :])]
             (_, picks, inner), (i0, i1, i2) = sizes, map(counter, range(3))
-            read = (i0 * operands.size([x.shape[axis]]) + indices.index(i1)) * inner + i2
+            read = (i0 * build.size([x.shape[axis]]) + indices.index(i1)) * inner + i2
             return [Copy(source, sizes, read, (i0 * picks + i1) * inner + i2)]
     assert isinstance(op, ops.Broadcast)
-    return [copy(operands.read(x), shape, strides(x.shape))]
+    return [copy(build.read(x), shape, strides(x.shape))]
 
 
 def _in_blocks(source: Operand, loops: Sequence[_Loop]) -> Copy | None:

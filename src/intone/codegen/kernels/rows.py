@@ -4,17 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from intone.codegen.epilogue import Epilogue
-from intone.codegen.fusion import Chain, Group
+from intone.codegen.fusion import Group
 from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, DynamicGemm, Product, dynamic_gemm
-from intone.codegen.kernels.kernel import Kernel, shares
-from intone.codegen.operands import Operands
+from intone.codegen.kernels.kernel import Builder, Kernel, shares
 from intone.codegen.scalars import BLOCK, CHANNEL, ROW, Scalar, Size, counter
-from intone.codegen.targets import Target
 from intone.codegen.vectors import INTERLEAVED, Assign, Variable, Vector, call, load, reducer, width_of
 from intone.core import dims
 from intone.ir import Value, ops
 
-_BLOCK_BYTES = 16 << 10  # of the values that pass between groups, which stay in the first cache
 _MOST_BLOCK_ROWS = 16
 
 
@@ -39,64 +36,64 @@ class Stage:
     gemm: DynamicGemm | None  # for the whole block
 
 
-def rows_kernel(chain: Chain, inner: Sequence[Value], target: Target, operands: Operands) -> Kernel:
+def rows_kernel(inner: Sequence[Value], build: Builder) -> Kernel:
     """`inner` are the values that never leave the kernel."""
+    chain = build.chain
     leading, anchors = chain[0].shape[:-1], [group.anchor for group in chain if group.anchor]
-    strides = {value: _stride(dims.most(value.shape[-1]), target) for value in inner}
+    strides = {value: _stride(dims.most(value.shape[-1]), build) for value in inner}
     row_bytes = sum(stride * value.dtype.itemsize for value, stride in strides.items())
     has_product = any(isinstance(anchor.op, ops.MatMul) for anchor in anchors)
     unit = TILE_ROWS if has_product else 1
-    block = max(1, min(_BLOCK_BYTES // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
-    block = unit if target.is_small else block
+    block = max(1, min(build.target.memory.chain_bytes // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
     for value, stride in strides.items():
-        operands.keep_in_scratch(value, block, stride)
-    stages = [_stage(group, block, target, operands) for group in chain]
+        build.keep_in_scratch(value, block, stride)
+    stages = [_stage(group, block, build) for group in chain]
     by_columns = len(chain) == 1 and dims.capacity(leading) == 1 and stages[0].interleaves and not has_product
     context = {
         "by_columns": by_columns,
         "stages": stages,
         "block": block,
         "interleaved": INTERLEAVED,
-        "rows": operands.size(leading),
-        "height": operands.size(leading[-1:]) if has_product else None,
+        "rows": build.size(leading),
+        "height": build.size(leading[-1:]) if has_product else None,
     }
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
     cycles = sum(anchor.cost for anchor in anchors)
     for group, stage in zip(chain, stages, strict=True):
         cycles += dims.capacity(group.shape) * len(stage.epilogue.statements)
-    pieces = _runs(chain[0], target) if by_columns else dims.capacity(leading)
-    return Kernel(kind, "rows.c.j2", context, operands, shares(cycles / target.lanes, pieces), block)
+    pieces = _runs(chain[0], build) if by_columns else dims.capacity(leading)
+    return Kernel(kind, "rows.c.j2", context, build, shares(cycles / build.target.lanes, pieces), block)
 
 
-def _stride(count: int, target: Target) -> int:
+def _stride(count: int, build: Builder) -> int:
     """Whole vectors, so that no load or store has to mind the end of a row."""
-    return 1 if count == 1 else -(-count // target.lanes) * target.lanes
+    return 1 if count == 1 else build.vectors(count) * build.target.lanes
 
 
-def _runs(group: Group, target: Target) -> int:
+def _runs(group: Group, build: Builder) -> int:
     """Of interleaved vectors in a row."""
-    return dims.most(group.shape[-1]) // (INTERLEAVED * target.lanes) if target.lanes > 1 else 0
+    return dims.most(group.shape[-1]) // (INTERLEAVED * build.target.lanes) if build.target.lanes > 1 else 0
 
 
-def _stage(group: Group, block: int, target: Target, operands: Operands) -> Stage:
+def _stage(group: Group, block: int, build: Builder) -> Stage:
     anchor, acc, reduction, gemm = group.anchor, None, None, None
     width = width_of(anchor.range, *(x.range for x in anchor.inputs)) if anchor else 32
     if anchor and isinstance(anchor.op, ops.Reduce):
-        reduction, acc = _reduce(anchor, anchor.op, width, operands)
+        reduction, acc = _reduce(anchor, anchor.op, width, build)
     elif anchor:
-        product = Product.of(anchor, operands)
-        if gemm := dynamic_gemm(anchor, product, block, target, operands):
+        product = Product.of(anchor, build)
+        if gemm := dynamic_gemm(anchor, product, block, build):
             acc = load(gemm.sums, (ROW - BLOCK) * gemm.sums.stride + CHANNEL)
         else:
             left = call("splat", width, product.left.element(product.left_start + counter(0)))
             right = load(product.right, product.right_start + counter(0) * product.outputs + CHANNEL)
             reduction = _of_vectors("sum", [product.depth], call("mul", width, left, right))
-    epilogue = Epilogue(group, operands, width)
+    epilogue = Epilogue(group, build, width)
     gains = epilogue.has_lookup or epilogue.has_long_product
     if anchor and reduction:  # down the rows, several vectors use all of each cache line
         gains = isinstance(anchor.op, ops.Reduce) and not acc
-    interleaves = gains and _runs(group, target) > 0
-    return Stage(operands.size(group.shape[-1:]), epilogue, interleaves, acc, reduction, gemm)
+    interleaves = gains and _runs(group, build) > 0
+    return Stage(build.size(group.shape[-1:]), epilogue, interleaves, acc, reduction, gemm)
 
 
 def _of_vectors(kind: str, loops: Sequence[Size], term: Vector) -> Reduction:
@@ -104,12 +101,12 @@ def _of_vectors(kind: str, loops: Sequence[Size], term: Vector) -> Reduction:
     return Reduction(loops, Assign(acc, first), Assign(acc, call(combine, term.width, acc, term), False))
 
 
-def _reduce(value: Value, op: ops.Reduce, width: int, operands: Operands) -> tuple[Reduction, Vector | None]:
+def _reduce(value: Value, op: ops.Reduce, width: int, build: Builder) -> tuple[Reduction, Vector | None]:
     x = value.inputs[0]
-    source, axes = operands.read(x), [axis for axis in op.axes if x.shape[axis] != 1]
-    start = operands.row_start(source, x.shape, value.shape[:-1])
-    loops = [operands.size([x.shape[axis]]) for axis in axes]
-    at = sum((counter(depth) * operands.size(x.shape[axis + 1 :]) for depth, axis in enumerate(axes)), start)
+    source, axes = build.read(x), [axis for axis in op.axes if x.shape[axis] != 1]
+    start = build.row_start(source, x.shape, value.shape[:-1])
+    loops = [build.size([x.shape[axis]]) for axis in axes]
+    at = sum((counter(depth) * build.size(x.shape[axis + 1 :]) for depth, axis in enumerate(axes)), start)
     if x.rank - 1 not in axes:
         return _of_vectors(op.kind, loops, load(source, at + CHANNEL, width)), None
     # Along a row, the compiler vectorizes. An extreme keeps its input's type, of which more fit a vector.

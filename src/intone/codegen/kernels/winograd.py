@@ -1,88 +1,85 @@
-"""3x3 convolutions by a Winograd transform: a product of words at each point of a block of patches."""
+"""3x3 convolutions by a Winograd transform: a product of int16 at each point of a block of patches."""
 
 import math
 
 import numpy as np
 
-from intone.codegen.epilogue import Epilogue
-from intone.codegen.fusion import Group
-from intone.codegen.kernels.dots import WORDS, in_lanes, pack_weights
-from intone.codegen.kernels.gemm.tiles import splits_columns
-from intone.codegen.kernels.kernel import Kernel, geometry, shares
-from intone.codegen.kernels.winograd_transforms import Transform
+from intone.codegen.kernels.geometry import geometry
+from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.winograd_transforms import WinogradSchedule
 from intone.codegen.memory import ALIGNMENT
-from intone.codegen.operands import Later, Operand, Operands
+from intone.codegen.operands import Later, Operand
+from intone.codegen.targets.microkernel import INT16, pack_by_lane
 from intone.codegen.vectors import width_of
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
-from intone.ir import ops
+from intone.ir import Value, ops
 
 _SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in the first cache
 _TAPS = 9
 
 
-def winograd_kernel(transform: Transform, group: Group, operands: Operands) -> Kernel:
-    anchor, target, tile, block = transform.anchor, transform.target, transform.tile, transform.block
-    conv, x, points, rows = anchor.op, anchor.inputs[0], transform.points, transform.halves * block
+def winograd_kernel(anchor: Value, schedule: WinogradSchedule, build: Builder) -> Kernel:
+    conv, x, transform, tile = anchor.op, anchor.inputs[0], schedule.transform, schedule.tile
     assert isinstance(conv, ops.Conv)
-    columns, steps = tile.vectors * target.lanes, -(-transform.depth // WORDS.depth)
-    panels = -(-transform.outputs // columns)
-    slabs = 1 if transform.keeps_weights else -(-steps * transform.x.points * 4 * columns // _SLAB_BYTES)
+    (depth, outputs), block = dims.fixed((x.shape[-1], anchor.shape[-1])), schedule.block
+    points, rows, columns = transform.points, transform.halves * block, tile.columns
+    panels, steps = -(-outputs // columns), -(-depth // INT16.depth)
+    slabs = 1 if schedule.keeps_weights else -(-steps * transform.x.points * 4 * columns // _SLAB_BYTES)
     slab = -(-steps // slabs)
-    steps = slab * slabs
-    stride = WORDS.depth * (steps + -steps % target.lanes)
-    weights = _weights(transform, panels, columns, steps)
-    by_columns = transform.is_far and block >= transform.patches and splits_columns(group, columns, panels)
+    stride = INT16.depth * build.vectors(slab * slabs) * build.target.lanes
+    weights = _weights(anchor, schedule, panels, slab * slabs)
+    by_columns = schedule.is_far and block >= schedule.patches and panels > 1 and build.can_split(columns)
     # Each part of the patches has to fetch weights that are far, and to transform those that are not kept.
-    unit = tile.rows * (1 + transform.is_far) if transform.keeps_weights else block
+    unit = (2 * tile.rows if schedule.is_far else tile.rows) if schedule.keeps_weights else block
 
     def scratch(name: str, dtype: str, count: int, size: int) -> Operand:
         """A cache line more keeps the points of one patch from falling into one set of the cache."""
-        return operands.scratch(name, dtype, count, size + ALIGNMENT // np.dtype(dtype).itemsize)
+        return build.scratch(name, dtype, count, size + ALIGNMENT // np.dtype(dtype).itemsize)
 
+    slab_size = transform.x.points, INT16.depth * slab * columns
     context = {
-        **geometry(conv.window, x, anchor),
-        "input": operands.read(x),
-        "pad": operands.constant("pad", channels.spread(conv.pad_value, transform.depth).astype(x.dtype)),
-        "weights": operands.constant("weights", weights),
-        "terms": scratch("terms", "int16", points, rows * stride),
+        **geometry(anchor),
+        "input": build.read(x),
+        "pad": build.constant("pad", channels.spread(conv.pad_value, depth).astype(x.dtype)),
+        "weights": build.constant("weights", weights),
+        "inputs": scratch("inputs", "int16", points, rows * stride),
         "sums": scratch("sums", "int32", rows, points * columns),
-        "weighed": None
-        if transform.keeps_weights
-        else scratch("weighed", "int16", transform.x.points, WORDS.depth * slab * columns),
-        "transform": transform,
-        "patches": operands.size([anchor.shape[0], *transform.grid]),
+        "transformed": None if schedule.keeps_weights else scratch("transformed", "int16", *slab_size),
+        "schedule": schedule,
+        "patches": build.size([anchor.shape[0], *schedule.grid]),
+        "depth": depth,
+        "outputs": outputs,
         "stride": stride,
-        "columns": columns,
-        "steps": steps,
+        "steps": slab * slabs,
         "slab": slab,
         "panels": panels,
         "ahead": math.ceil(weights.nbytes / ALIGNMENT / (panels * slabs * points * rows // tile.rows)),
         "unit": unit,
         "by_columns": by_columns,
-        "width": (width := width_of(anchor.range)),
-        "epilogue": Epilogue(group, operands, width),
+        "epilogue": build.epilogue(width_of(anchor.range)),
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
-    pieces = panels if by_columns else -(-transform.patches // unit)
-    return Kernel(kind, "winograd.c.j2", context, operands, shares(transform.cycles, pieces))
+    pieces = panels if by_columns else -(-schedule.patches // unit)
+    return Kernel(kind, "winograd.c.j2", context, build, shares(schedule.cycles, pieces))
 
 
-def _weights(transform: Transform, panels: int, columns: int, steps: int) -> Later:
+def _weights(anchor: Value, schedule: WinogradSchedule, panels: int, steps: int) -> Later:
     """Pairs, [panels, points, steps, columns] if transformed, else [panels, steps, taps, columns]."""
-    given = transform.anchor.inputs[1]
-    data, size = ops.data_of(given), panels * steps * WORDS.depth * columns
+    transform, columns, given = schedule.transform, schedule.tile.columns, anchor.inputs[1]
+    data, length = ops.data_of(given), steps * INT16.depth
     assert data is not None
 
     def transformed() -> Array:
         down, across = (np.array(line.weights, np.int16) for line in (transform.y, transform.x))
         points = np.einsum("iy,jx,oyxd->ijod", down, across, data.astype(np.int16), optimize=True)
-        return pack_weights(points.reshape(transform.points, len(data), -1), WORDS, columns).swapaxes(0, 1)
+        return pack_by_lane(points.reshape(-1, *points.shape[2:]), columns, INT16.depth).swapaxes(0, 1)
 
     def taps() -> Array:
         by_tap = data.astype(given.dtype, copy=False).reshape(len(data), _TAPS, -1).swapaxes(0, 1)
-        return in_lanes(by_tap, columns, steps, WORDS.depth).transpose(1, 3, 0, 2)
+        filled = np.pad(by_tap, ((0, 0), (0, 0), (0, length - data.shape[-1])))
+        return pack_by_lane(filled, columns, INT16.depth).transpose(1, 2, 0, 3)
 
-    if transform.keeps_weights:
-        return Later(np.dtype(np.int16), transform.points * size, transformed)
-    return Later(given.dtype, _TAPS * size, taps)
+    if schedule.keeps_weights:
+        return Later(np.dtype(np.int16), transform.points * panels * length * columns, transformed)
+    return Later(given.dtype, _TAPS * panels * length * columns, taps)

@@ -8,14 +8,14 @@ multiplying with its inverse modulo 2^32, and the rest by a shift.
 
 import itertools
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from intone.codegen.kernels.dots import WORDS
 from intone.codegen.kernels.gemm.tiles import Tile, choose_tile
+from intone.codegen.kernels.packing import weight_matrix
 from intone.codegen.operands import wrapped
 from intone.codegen.targets import Target
+from intone.codegen.targets.microkernel import INT16
 from intone.core import dims
 from intone.ir import Interval, Value, ops
 from intone.ir.interval import exact
@@ -31,7 +31,7 @@ _INPUT_CYCLES = 4
 _OUTPUT_CYCLES = 2.5
 _WEIGHT_CYCLES = 2
 
-_BYTE = Interval(-128, 255)  # either half of a word
+_BYTE = Interval(-128, 255)  # either half of an int16
 
 
 @dataclass(frozen=True)
@@ -58,69 +58,13 @@ _LINES = (
 class Transform:
     """A way to cut a convolution's output into patches."""
 
-    anchor: Value
-    target: Target
     y: Line
     x: Line
-    halves: int  # 2 where the upper and the lower byte of each input go apart, as two rows of terms
-
-    @property
-    def depth(self) -> int:
-        return dims.most(self.anchor.inputs[0].shape[-1])
-
-    @property
-    def outputs(self) -> int:
-        return dims.most(self.anchor.shape[-1])
+    halves: int  # 2 where the upper and the lower byte of each input go apart, as two rows of activations
 
     @property
     def points(self) -> int:
         return self.y.points * self.x.points
-
-    @property
-    def grid(self) -> tuple[int, int]:
-        """An image's patches, down and across."""
-        height, width = dims.fixed(self.anchor.shape[1:3])
-        return -(-height // self.y.size), -(-width // self.x.size)
-
-    @property
-    def patches(self) -> int:
-        return dims.capacity([self.anchor.shape[0], *self.grid])
-
-    @cached_property
-    def tile(self) -> Tile:
-        return choose_tile(self.patches, self.outputs, WORDS, self.target, is_padded=True)
-
-    @property
-    def is_far(self) -> bool:
-        """Whether its weights are too many to stay in the cache."""
-        return 2 * self.points * self.depth * self.outputs > _CACHED_BYTES
-
-    @property
-    def keeps_weights(self) -> bool:
-        """Whether they are transformed once, and not again for each block."""
-        return 2 * self.points * self.depth * self.outputs <= _MOST_KEPT_BYTES
-
-    @property
-    def block(self) -> int:
-        """The patches that are transformed at once: whole tiles, and about as many in each block."""
-        tile_bytes = 2 * self.halves * self.points * self.tile.rows * self.depth
-        most = max(1, (_FAR_BYTES if self.is_far else _NEAR_BYTES) // tile_bytes)
-        tiles = -(-self.patches // self.tile.rows)
-        blocks = -(-tiles // most)
-        return -(-tiles // blocks) * self.tile.rows
-
-    @cached_property
-    def cycles(self) -> float:
-        target, rows = self.target, self.halves * self.patches
-        inputs, sums = -(-self.depth // (2 * target.lanes)), -(-self.outputs // target.lanes)
-        step = self.halves * self.tile.work(self.patches, self.outputs, target, is_padded=True)
-        step *= target.word_cycles
-        if self.keeps_weights:
-            step = max(step, WORDS.lane_bytes * self.outputs / _BYTES_PER_CYCLE)
-        else:
-            step += -(-self.patches // self.block) * sums * _WEIGHT_CYCLES * target.transform_cycles
-        ends = rows * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES) * target.transform_cycles
-        return self.points * (step * -(-self.depth // WORDS.depth) + ends)
 
     @property
     def shift(self) -> int:
@@ -141,18 +85,53 @@ class Transform:
         )
 
 
-def choose_transform(anchor: Value, direct_cycles: float, target: Target) -> Transform | None:
-    """The fastest exact one, if any beats the direct product."""
+@dataclass(frozen=True)
+class WinogradSchedule:
+    transform: Transform
+    grid: tuple[int, int]  # an image's patches, down and across
+    patches: int  # of all images, at most
+    block: int  # the patches that are transformed at once: whole tiles, and about as many in each block
+    tile: Tile
+    is_far: bool  # the weights are too many to stay in the cache
+    keeps_weights: bool  # they are transformed once, and not again for each block
+    cycles: float
+
+
+def choose_winograd(anchor: Value, to_beat: float, target: Target) -> WinogradSchedule | None:
+    """With the fastest exact transform, if any takes fewer cycles than those."""
     conv, (x, weights) = anchor.op, anchor.inputs
-    if not (target.transform_cycles and isinstance(conv, ops.Conv) and conv.groups == 1):
+    if not (target.costs.transform and isinstance(conv, ops.Conv) and conv.groups == 1):
         return None
     is_dense = conv.window.kernel == (3, 3) and max(conv.window.strides + conv.window.dilations) == 1
     if not (is_dense and x.dtype.itemsize <= 2 and Interval.of(conv.pad_value).fits(x.dtype)):
         return None
     ranges = {1: (conv.window.seen(x, conv.pad_value), weights.range, anchor.range)}
-    if x.dtype.itemsize == 2 and (data := ops.data_of(weights)) is not None:
-        most = _BYTE.most * max(int(np.abs(own.astype(np.int64)).sum()) for own in data)
+    if x.dtype.itemsize == 2:
+        most = _BYTE.most * max(int(np.abs(taps.astype(np.int64)).sum()) for taps in weight_matrix(anchor))
         ranges[2] = _BYTE, weights.range, Interval(-most, most)
-    every = (Transform(anchor, target, *own) for own in itertools.product(_LINES, _LINES, ranges))
-    usable = [own for own in every if own.is_exact(*ranges[own.halves]) and own.cycles < direct_cycles]
-    return min(usable, key=lambda own: own.cycles, default=None)
+    every = itertools.starmap(Transform, itertools.product(_LINES, _LINES, ranges))
+    usable = (_schedule(way, anchor, target) for way in every if way.is_exact(*ranges[way.halves]))
+    return min((way for way in usable if way.cycles < to_beat), key=lambda way: way.cycles, default=None)
+
+
+def _schedule(transform: Transform, anchor: Value, target: Target) -> WinogradSchedule:
+    (height, width, outputs), depth = dims.fixed(anchor.shape[1:]), dims.most(anchor.inputs[0].shape[-1])
+    grid = -(-height // transform.y.size), -(-width // transform.x.size)
+    halves, points = transform.halves, transform.points
+    kernel = next(kernel for kernel in target.isa.microkernels if kernel.name == INT16.name)
+    patches, weight_bytes = dims.capacity([anchor.shape[0], *grid]), 2 * points * depth * outputs
+    is_far, keeps_weights = weight_bytes > _CACHED_BYTES, weight_bytes <= _MOST_KEPT_BYTES
+    tile = choose_tile(patches, outputs, kernel, target, padded=True)
+    most = max(1, (_FAR_BYTES if is_far else _NEAR_BYTES) // (2 * halves * points * tile.rows * depth))
+    blocks = -(-patches // (most * tile.rows))
+    block = -(-patches // (blocks * tile.rows)) * tile.rows
+
+    inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
+    step = halves * tile.work(patches, outputs, target, padded=True) * kernel.cycles
+    if keeps_weights:
+        step = max(step, 2 * kernel.depth * outputs / _BYTES_PER_CYCLE)
+    else:
+        step += -(-patches // block) * sums * _WEIGHT_CYCLES * target.costs.transform
+    ends = halves * patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES) * target.costs.transform
+    cycles = points * (step * -(-depth // kernel.depth) + ends)
+    return WinogradSchedule(transform, grid, patches, block, tile, is_far, keeps_weights, cycles)

@@ -1,0 +1,78 @@
+"""The loops of a GEMM: [rows, reduction] activations times [reduction, outputs] weights, for each group."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from intone.codegen.kernels.gemm.line_buffer import LineBuffer
+from intone.codegen.kernels.gemm.tiles import Tile, choose_tile
+from intone.codegen.kernels.kernel import Builder
+from intone.codegen.kernels.microkernels import exact_microkernels
+from intone.codegen.kernels.packing import weight_matrix
+from intone.codegen.targets import Target
+from intone.codegen.targets.microkernel import Microkernel
+from intone.core import dims
+from intone.core.channels import Array
+from intone.ir import Value, ops
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """A product as one microkernel takes it."""
+
+    microkernel: Microkernel
+    offset: int  # that is subtracted from the activations
+    line_buffer: LineBuffer | None
+    groups: int
+    rows: int  # at most
+    outputs: int  # of each group
+    reduction: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """From the outside in: groups, blocks of rows, chunks of panels, tiles of rows, panels, and steps."""
+
+    gemm: Gemm
+    block: int  # rows
+    chunk: int  # panels
+    tile: Tile
+    panels: int  # of one tile's columns each
+    prefetch: int  # bytes of the next chunk, in each step
+    by_columns: bool  # threads share the panels, and not the rows
+    cycles: float
+
+
+def weights_of(anchor: Value, line_buffer: LineBuffer | None, kernel: Microkernel) -> Array:
+    matrix = weight_matrix(anchor)
+    return line_buffer.in_runs(matrix, kernel.depth) if line_buffer else matrix
+
+
+def _gemm(anchor: Value, target: Target) -> Gemm:
+    def lines_for(kernel: Microkernel) -> LineBuffer | None:
+        return LineBuffer.of(anchor) if target.memory.line_buffers and not kernel.loads_tiles else None
+
+    op, rows = anchor.op, dims.capacity(anchor.shape[:-1])
+    filled = (k for k in target.isa.microkernels if not k.tiles or min(k.tiles)[0] <= rows)
+    kernel, offset = next(exact_microkernels(anchor, filled, lambda k: weights_of(anchor, lines_for(k), k)))
+    outputs, reduction = weights_of(anchor, lines_for(kernel), kernel).shape
+    groups, steps = op.groups if isinstance(op, ops.Conv) else 1, -(-reduction // kernel.depth)
+    return Gemm(kernel, offset, lines_for(kernel), groups, rows, outputs // groups, reduction, steps)
+
+
+def choose_schedule(anchor: Value, build: Builder) -> Schedule:
+    gemm, memory = _gemm(anchor, build.target), build.target.memory
+    kernel, rows, outputs = gemm.microkernel, gemm.rows, gemm.outputs
+    tile = choose_tile(rows, outputs, kernel, build.target)
+    panels = -(-outputs // tile.columns)
+    step_bytes = tile.columns * kernel.depth * np.dtype(kernel.weight).itemsize
+    chunk = max(1, memory.chunk_bytes // (gemm.steps * step_bytes)) if memory.chunk_bytes else panels
+    room = memory.far_bytes if chunk < panels else memory.near_bytes
+    row_bytes = gemm.steps * kernel.depth * np.dtype(kernel.activation).itemsize
+    fitting = gemm.line_buffer.rows_in(room, row_bytes) if gemm.line_buffer else room // row_bytes
+    tiles = max(1, min(fitting // tile.rows, -(-rows // tile.rows)))
+    prefetch = -(-step_bytes // tiles) if chunk < panels and tiles > 1 else 0
+    by_columns = gemm.groups == 1 and outputs > rows and panels > 1 and build.can_split(tile.columns)
+    cycles = gemm.groups * tile.work(rows, outputs, build.target) * gemm.steps * kernel.cycles
+    return Schedule(gemm, tiles * tile.rows, chunk, tile, panels, prefetch, by_columns, cycles)

@@ -1,0 +1,33 @@
+"""Choosing the fastest microkernel that a product's proven ranges make exact."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from intone.codegen.kernels.kernel import Builder
+from intone.codegen.operands import Operand, wrapped
+from intone.codegen.targets.microkernel import Microkernel
+from intone.core.channels import Array
+from intone.ir import Value, ops
+from intone.ir.interval import exact
+
+
+def exact_microkernels(
+    product: Value, candidates: Iterable[Microkernel], weights: Callable[[Microkernel], Array]
+) -> Iterator[tuple[Microkernel, int]]:
+    """Each with the offset to subtract from the activations, so that they fit its type."""
+    op, (x, w) = product.op, product.inputs
+    seen = op.window.seen(x, op.pad_value) if isinstance(op, ops.Conv) else x.range
+    for kernel in candidates:
+        limits = np.iinfo(kernel.activation)
+        offset = 0 if seen.fits(kernel.activation) else seen.least - limits.min
+        fits = w.range.fits(kernel.weight) and product.range.fits(f"int{kernel.width}")
+        if fits and seen.most - offset <= limits.max and kernel.is_exact(weights(kernel), seen.most - offset):
+            yield kernel, offset
+
+
+def compensation(weights: Array, offset: int, kernel: Microkernel, build: Builder) -> Operand | None:
+    """What each sum lacks for that offset. The weights are [outputs, reduction]."""
+    if not offset:
+        return None
+    return build.constant("compensation", wrapped(exact(weights.sum(1, np.int64)) * offset, kernel.width))

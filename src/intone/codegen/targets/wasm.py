@@ -1,0 +1,10 @@
+"""WebAssembly's vectors of 128 bits."""
+
+from dataclasses import replace
+
+from intone.codegen.targets.microkernel import INT8, INT16, INT16_SUM64, INT64
+from intone.codegen.targets.target import InstructionSet, Target
+
+_MICROKERNELS = (INT8, replace(INT16, is_lanewise=True), INT16_SUM64, INT64)
+_ISA = InstructionSet("targets/wasm.h.j2", lanes=4, accumulators=8, microkernels=_MICROKERNELS)
+WASM_SIMD = Target("wasm-simd", _ISA, cpu="mvp+simd128", flags="-msimd128", has_cores=False)
