@@ -9,7 +9,8 @@ from intone.runtime import processor
 
 from support.random_programs import random_program
 
-AVX512 = "AVX2 AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
+AVX2 = "SSE3 SSSE3 SSE41 SSE42 POPCNT CX16 LAHF AVX AVX2 BMI BMI2 F16C FMA3 LZCNT MOVBE"
+AVX512 = f"{AVX2} AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
 
 
 @pytest.mark.parametrize(
@@ -18,7 +19,10 @@ AVX512 = "AVX2 AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
         ("", "portable"),
         ("NEON ASIMD", "neon"),
         ("NEON ASIMD ASIMDDP", "neon-dot"),
+        (AVX2, "avx2"),
+        (AVX2.replace("BMI2", ""), "portable"),
         (AVX512, "avx512-vnni"),
+        (AVX512.replace("MOVBE", ""), "portable"),
         (f"{AVX512} AVX512VPOPCNTDQ", "avx512-vpopcnt"),
     ],
 )
@@ -28,6 +32,42 @@ def test_the_fastest_target_is_picked(features, name, monkeypatch):
     assert processor.pick_target(None).name == name
     with pytest.raises(IntoneError, match="there is no target"):
         processor.pick_target("cortex-m-dsp")
+
+
+def test_users_are_offered_real_targets_only(monkeypatch):
+    monkeypatch.setattr(processor, "__cpu_features__", dict.fromkeys(AVX2.split(), True))
+    assert [target.name for target in processor.runnable_targets()] == ["portable", "avx2"]
+
+
+# The compiler's macros for extensions, where NumPy has other names, or counts them in with another.
+IN_NUMPY = {
+    "__SSE4_1__": "sse41",
+    "__SSE4_2__": "sse42",
+    "__CRC32__": "sse42",
+    "__FMA__": "fma3",
+    "__XSAVE__": "avx",
+    "__LAHF_SAHF__": "lahf",
+    "__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16": "cx16",
+    "__ARM_FEATURE_DOTPROD": "asimddp",
+}
+
+
+@pytest.mark.parametrize(
+    "target", [target for target in TARGETS.values() if target.features], ids=lambda x: x.name
+)
+def test_a_target_checks_for_all_that_the_compiler_may_use(target, tmp_path):
+    def macros(cpu):
+        triple = "aarch64-linux-gnu" if "asimd" in target.features else "x86_64-linux-gnu"
+        run_compiler(
+            ["cc", "-target", triple, f"-mcpu={cpu}", "-dM", "-E", "empty.c", "-o", "macros"], tmp_path
+        )
+        return {line.split()[1] for line in (tmp_path / "macros").read_text().splitlines()}
+
+    (tmp_path / "empty.c").touch()
+    extensions = macros(target.cpu) - macros("baseline")
+    assert {IN_NUMPY.get(macro, macro.strip("_").lower()) for macro in extensions} == target.features - {
+        "asimd"
+    }
 
 
 @pytest.mark.parametrize("name", ["neon", "neon-dot"])

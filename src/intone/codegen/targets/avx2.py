@@ -9,6 +9,8 @@ from intone.codegen.targets.target import Costs, InstructionSet, Target
 from intone.core.channels import Array
 from intone.core.weight_pairs import pair_limit
 
+_X86_64_V3 = "sse3 ssse3 sse41 sse42 popcnt cx16 lahf avx avx2 bmi bmi2 f16c fma3 lzcnt movbe"
+
 
 def _pairs_fit(weights: Array, largest: int) -> bool:
     """Whether products 2i and 2i+1 always sum within 16 bits. One product alone always does."""
@@ -37,6 +39,6 @@ AVX2 = Target(
     InstructionSet("targets/avx2.h.j2", lanes=8, accumulators=10, microkernels=_MICROKERNELS),
     Costs(transform=1, unroll=2),
     cpu="x86_64_v3",
-    features=frozenset({"avx2"}),
+    features=frozenset(_X86_64_V3.split()),
     flags="-mavx2",
 )
