@@ -30,9 +30,9 @@ def test_random_programs(seed, target):
 
 
 @every_target
-def test_every_remainder_of_rows_terms_and_columns(target):
+def test_every_remainder_of_rows_depths_and_columns(target):
     sizes = [(rows, 1 + rows * 3 % 9, 1 + rows * 7 % 37) for rows in range(1, 18)]
-    inputs = [variable(f"x{rows}", [rows, terms]) for rows, terms, _ in sizes]
+    inputs = [variable(f"x{rows}", [rows, length]) for rows, length, _ in sizes]
     check(
         model_of(
             *(
@@ -109,17 +109,17 @@ def test_pairs_never_saturate(target, pair):
 
 
 @every_target
-@pytest.mark.parametrize(("terms", "are_short"), [(624, True), (625, False)])
-def test_short_sums_never_wrap(target, terms, are_short):
-    columns = ops.constant(np.tile([7, -7], (terms, 1)))
-    model = model_of(Value(ops.MatMul(), variable("x", [1, terms], 0, 15), columns))
+@pytest.mark.parametrize(("length", "are_short"), [(624, True), (625, False)])
+def test_short_sums_never_wrap(target, length, are_short):
+    columns = ops.constant(np.tile([7, -7], (length, 1)))
+    model = model_of(Value(ops.MatMul(), variable("x", [1, length], 0, 15), columns))
     assert (kinds(model, target) == ["int8_sum16"]) == (are_short and target.startswith("avx2"))
     check(model, target)
 
 
 @every_target
 @pytest.mark.parametrize(
-    ("codes", "weight", "terms", "dot"),
+    ("codes", "weight", "length", "dot"),
     [
         ((0, 255), 127, 66_400, "int16_sum64"),
         ((-32768, 32767), -127, 600, "int16_sum64"),
@@ -128,15 +128,15 @@ def test_short_sums_never_wrap(target, terms, are_short):
         ((-32768, 32767), -32768, 2, "int64"),
     ],
 )
-def test_long_sums_never_wrap(target, codes, weight, terms, dot):
+def test_long_sums_never_wrap(target, codes, weight, length, dot):
     model = model_of(
-        Value(ops.MatMul(), variable("x", [1, terms], *codes), ops.constant(np.full((terms, 1), weight)))
+        Value(ops.MatMul(), variable("x", [1, length], *codes), ops.constant(np.full((length, 1), weight)))
     )
     assert kinds(model, target) == [dot]
     for code in codes:
         assert (
-            Session(model, target=target).run_integer({"x": np.full((1, terms), code)})["y0"]
-            == code * weight * terms
+            Session(model, target=target).run_integer({"x": np.full((1, length), code)})["y0"]
+            == code * weight * length
         )
 
 

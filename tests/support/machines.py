@@ -110,13 +110,13 @@ def under_node(loader, calls):
         return [str(x) if array.dtype == np.int64 else x for x in array.ravel().tolist()]
 
     file = loader.with_name("calls.json")
-    file.write_text(json.dumps([(call, {k: listed(x) for k, x in own.items()}) for call, own in calls]))
+    file.write_text(json.dumps([(call, {k: listed(x) for k, x in given.items()}) for call, given in calls]))
     results = json.loads(run(need("node", "nodejs"), TESTS / "export" / "run.mjs", loader, file))
     return [
-        own
-        if isinstance(own, str)
-        else {k: [int(x) if isinstance(x, str) else x for x in y] for k, y in own.items()}
-        for own in results
+        result
+        if isinstance(result, str)
+        else {k: [int(x) if isinstance(x, str) else x for x in y] for k, y in result.items()}
+        for result in results
     ]
 
 

@@ -80,8 +80,8 @@ class RandomProgram:
 
     def window(self, x):
         lists = ([1, 1, 2, 3, 3, 5], [1, 1, 2, 3], [1, 1, 1, 2], [0, 0, 1, 2], [0, 0, 1, 2])
-        own = ops.Window(*(self.some(choices, x.rank - 2) for choices in lists))
-        return own if self.rng.random() < 0.75 else window([1] * (x.rank - 2))
+        sliding = ops.Window(*(self.some(choices, x.rank - 2) for choices in lists))
+        return sliding if self.rng.random() < 0.75 else window([1] * (x.rank - 2))
 
     def weights(self, *shape):
         limit = self.pick(WEIGHT_LIMITS)
@@ -91,9 +91,11 @@ class RandomProgram:
         (count,) = dims.fixed(x.shape[-1:])
         groups = self.pick([1, 1, 1, count, count, next(g for g in (4, 3, 2, 1) if count % g == 0)])
         outputs = groups * self.pick([1, 1, 1, 2, 9] if groups > 1 else [1, 5, 8, 16, 21, 32, 50])
-        own = self.window(x)
+        sliding = self.window(x)
         return Value(
-            ops.Conv(own, self.pad_value(x), groups), x, self.weights(outputs, *own.kernel, count // groups)
+            ops.Conv(sliding, self.pad_value(x), groups),
+            x,
+            self.weights(outputs, *sliding.kernel, count // groups),
         )
 
     def matmul(self, x):
@@ -180,8 +182,8 @@ class RandomProgram:
         """Two states, of which the second is the first one's last."""
         (size,), ends = dims.fixed(x.shape[-1:]), (x.range.least, x.range.most)
         step, a, b = (
-            variable(name, (1, *x.shape[1:]), *own)
-            for name, own in (("x", ends), ("a", (-90, 90)), ("b", (-99, 300)))
+            variable(name, (1, *x.shape[1:]), *limits)
+            for name, limits in (("x", ends), ("a", (-90, 90)), ("b", (-99, 300)))
         )
         mixed = Value(ops.Add(), Value(ops.MatMul(), Value(ops.Sub(), a, b), self.weights(size, size)), step)
         after = Value(requantize(shift=self.pick([4, 9]), y_min=-90, y_max=90), mixed)
@@ -282,9 +284,11 @@ class LowBitProgram(RandomProgram):
         )
 
     def conv(self, x):
-        own, pad = self.window(x), self.per_channel(x, x.range.least, x.range.most)
+        sliding, pad = self.window(x), self.per_channel(x, x.range.least, x.range.most)
         return Value(
-            ops.Conv(own, pad), x, self.weights(self.pick([8, 16, 24, 48, 5]), *own.kernel, x.shape[-1])
+            ops.Conv(sliding, pad),
+            x,
+            self.weights(self.pick([8, 16, 24, 48, 5]), *sliding.kernel, x.shape[-1]),
         )
 
     def matmul(self, x):

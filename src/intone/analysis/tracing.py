@@ -94,9 +94,9 @@ class Tracer:
     def _plain(self, item: Any, stem: str) -> Any:
         """An attribute as JSON. Arrays go to files."""
         if isinstance(item, np.ndarray):
-            own = Interval(item.min(), item.max())
-            self._write(stem, item, own)
-            return {"file": stem, "shape": item.shape, **_width(own)}
+            bounds = Interval(item.min(), item.max())
+            self._write(stem, item, bounds)
+            return {"file": stem, "shape": item.shape, **_width(bounds)}
         if isinstance(
             item, ops.Scan
         ):  # its result has the states after every step, so its body is only described
@@ -118,12 +118,12 @@ class Tracer:
             return [self._plain(part, f"{stem}.{index}") for index, part in enumerate(item)]
         return item.item() if isinstance(item, np.generic) else item
 
-    def _write(self, stem: str, array: Array, own: Interval) -> None:
+    def _write(self, stem: str, array: Array, bounds: Interval) -> None:
         path = self._folder / stem
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(f"{path}.npy", np.ascontiguousarray(array, own.dtype))
+        np.save(f"{path}.npy", np.ascontiguousarray(array, bounds.dtype))
         with Path(f"{path}.hex").open("wb") as file:
-            file.writelines(_hex_lines(array.reshape(-1), _width(own)["bits"]))
+            file.writelines(_hex_lines(array.reshape(-1), _width(bounds)["bits"]))
 
 
 def bits_for(least: int, most: int) -> int:
@@ -131,8 +131,13 @@ def bits_for(least: int, most: int) -> int:
     return max(max(most, -1 - least, 0).bit_length() + (least < 0), 1)
 
 
-def _width(own: Interval) -> dict[str, Any]:
-    return {"min": own.least, "max": own.most, "bits": bits_for(own.least, own.most), "signed": own.least < 0}
+def _width(bounds: Interval) -> dict[str, Any]:
+    return {
+        "min": bounds.least,
+        "max": bounds.most,
+        "bits": bits_for(bounds.least, bounds.most),
+        "signed": bounds.least < 0,
+    }
 
 
 def _hex_lines(flat: Array, bits: int, at_once: int = 1 << 16) -> Iterator[bytes]:
@@ -154,11 +159,11 @@ def _onnx_tensors(program: Program) -> dict[Value, str]:
     for value in program.values:
         name = value.origin.tensor
         if name and value.origin.encoding and ops.data_of(value) is None:
-            held[name] = min(held.get(name, value), value, key=lambda own: _width(own.range)["bits"])
+            held[name] = min(held.get(name, value), value, key=lambda form: _width(form.range)["bits"])
     names: dict[Value, str] = {}
     taken: set[str] = set()
     for index, (name, value) in enumerate(held.items()):
-        own = _file_name(name)
-        names[value] = f"{own}~{index}" if own.lower() in taken else own
-        taken.add(own.lower())
+        stem = _file_name(name)
+        names[value] = f"{stem}~{index}" if stem.lower() in taken else stem
+        taken.add(stem.lower())
     return names

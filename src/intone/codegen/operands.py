@@ -96,11 +96,15 @@ class Operands:
         self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
-        return self._values.get(value) or self._values.setdefault(value, self._add(name, value.dtype, value))
+        return self._tensor(name, value, written=False)
 
     def write(self, value: Value) -> Operand:
-        known = self._values.get(value)
-        return known or self._values.setdefault(value, self._add("out", value.dtype, value, True))
+        return self._tensor("out", value, written=True)
+
+    def _tensor(self, name: str, value: Value, written: bool) -> Operand:
+        if value not in self._values:
+            self._values[value] = self._add(name, value.dtype, value, written)
+        return self._values[value]
 
     def constant(self, name: str, array: Array | Later) -> Operand:
         return self._add(name, array.dtype, array)

@@ -10,6 +10,7 @@ import numpy as np
 
 from intone.codegen.fusion import storage
 from intone.codegen.kernels import Kernel
+from intone.codegen.kernels.geometry import geometry
 from intone.core import dims
 from intone.core.channels import Array
 from intone.ir import Value, ops
@@ -52,11 +53,9 @@ def _first_read(value: Value, index: int, rows: int) -> Array | None:
         return None
     if isinstance(op, ops.Conv | ops.Pool) and index == 0:
         first = np.arange(dims.most(x.shape[0]))
-        sizes, positions = dims.fixed(x.shape[1:-1]), dims.fixed(value.shape[1:-1])
-        for size, n, stride, before in zip(
-            sizes, positions, op.window.strides, op.window.before, strict=True
-        ):
-            first = np.add.outer(first * size, np.clip(np.arange(n) * stride - before, 0, size - 1))
+        for axis in geometry(value).values():
+            starts = np.arange(axis.positions) * axis.stride - axis.before
+            first = np.add.outer(first * axis.size, np.clip(starts, 0, axis.size - 1))
         return first.ravel() * count
     by_rows = isinstance(op, ops.Elementwise | ops.Reduce) or (isinstance(op, ops.MatMul) and index == 0)
     return np.arange(rows) * count if by_rows and x.shape[:-1] == value.shape[:-1] else None

@@ -20,16 +20,16 @@ from intone.ir import Value, ops
 def depthwise_kernel(anchor: Value, conv: ops.Conv, build: Builder) -> Kernel | None:
     """None if no microkernel suits it."""
     x, axes, matrix, count = anchor.inputs[0], geometry(anchor), weight_matrix(anchor), conv.groups
-    lanewise = (kernel for kernel in build.target.isa.microkernels if kernel.is_lanewise and x.rank <= 4)
+    lanewise = (ukernel for ukernel in build.target.isa.microkernels if ukernel.is_lanewise and x.rank <= 4)
     if not (choice := next(exact_microkernels(anchor, lanewise, lambda _: matrix), None)):
         return None
-    (kernel, offset), down, across = choice, axes["y"], axes["x"]
-    vectors, steps = build.vectors(count), -(-across.kernel // kernel.depth)
-    taps = np.zeros((vectors * build.target.lanes, down.kernel, kernel.depth * steps), kernel.weight)
+    (ukernel, offset), down, across = choice, axes["y"], axes["x"]
+    vectors, steps = build.vectors(count), -(-across.kernel // ukernel.depth)
+    taps = np.zeros((vectors * build.target.lanes, down.kernel, ukernel.depth * steps), ukernel.weight)
     taps[:count, :, : across.kernel] = matrix.reshape(count, down.kernel, across.kernel)
     weights = taps.view(np.int32).reshape(vectors, build.target.lanes, -1).swapaxes(1, 2)
-    leap = kernel.depth * across.dilation  # from one step's first tap to the next one's
-    spacing = math.gcd(across.stride, leap * (steps > 1))  # of the pixels that start a lane
+    leap = ukernel.depth * across.dilation  # from one step's first tap to the next one's
+    spacing = math.gcd(across.stride, leap if steps > 1 else 0)  # of the pixels that start a lane
     width = (across.reach - across.span + (steps - 1) * leap) // spacing + 1
     first = min(-(-across.before // spacing), width)
     stop = (across.size + across.before - min(across.span, leap - across.dilation + 1)) // spacing + 1
@@ -41,9 +41,9 @@ def depthwise_kernel(anchor: Value, conv: ops.Conv, build: Builder) -> Kernel | 
         "weights": build.constant("weights", np.ascontiguousarray(weights).reshape(-1)),
         "ring": build.scratch("ring", "int32", down.span, vectors * width * build.target.lanes),
         "channels": count,
-        "kernel": kernel,
+        "ukernel": ukernel,
         "offset": offset,
-        "compensation": compensation(matrix, offset, kernel, build),
+        "compensation": compensation(matrix, offset, ukernel, build),
         "steps": steps,
         "spacing": spacing,
         "width": width,
@@ -52,7 +52,7 @@ def depthwise_kernel(anchor: Value, conv: ops.Conv, build: Builder) -> Kernel | 
         "epilogue": (epilogue := build.epilogue()),
         "interleaved": INTERLEAVED if epilogue.has_lookup and build.target.lanes > 1 else 1,
     }
-    products = down.kernel * steps * kernel.cycles
+    products = down.kernel * steps * ukernel.cycles
     cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + epilogue.cycles)
     threads = shares(cycles, dims.capacity(anchor.shape[:-2]))
-    return Kernel(f"depthwise {kernel.name}", "depthwise.c.j2", context, build, threads)
+    return Kernel(f"depthwise {ukernel.name}", "depthwise.c.j2", context, build, threads)

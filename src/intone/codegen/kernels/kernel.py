@@ -29,8 +29,8 @@ class Kernel:
         return [value for group in self.operands.chain for value in group.values]
 
     def text(self, name: str) -> str:
-        common = {"name": name, "operands": self.operands.all, "target": self.operands.target}
-        return render(f"kernels/{self.template}", **common, **self.context)
+        operands, target = self.operands.all, self.operands.target
+        return render(f"kernels/{self.template}", name=name, operands=operands, target=target, **self.context)
 
 
 class Builder(Operands):

@@ -18,16 +18,17 @@ def exact_microkernels(
     """Each with the offset to subtract from the activations, so that they fit its type."""
     op, (x, w) = product.op, product.inputs
     seen = op.window.seen(x, op.pad_value) if isinstance(op, ops.Conv) else x.range
-    for kernel in candidates:
-        limits = np.iinfo(kernel.activation)
-        offset = 0 if seen.fits(kernel.activation) else seen.least - limits.min
-        fits = w.range.fits(kernel.weight) and product.range.fits(f"int{kernel.width}")
-        if fits and seen.most - offset <= limits.max and kernel.is_exact(weights(kernel), seen.most - offset):
-            yield kernel, offset
+    for ukernel in candidates:
+        limits = np.iinfo(ukernel.activation)
+        offset = 0 if seen.fits(ukernel.activation) else seen.least - limits.min
+        largest, sums = seen.most - offset, f"int{ukernel.width}"
+        fits = largest <= limits.max and w.range.fits(ukernel.weight) and product.range.fits(sums)
+        if fits and ukernel.is_exact(weights(ukernel), largest):
+            yield ukernel, offset
 
 
-def compensation(weights: Array, offset: int, kernel: Microkernel, build: Builder) -> Operand | None:
+def compensation(weights: Array, offset: int, ukernel: Microkernel, build: Builder) -> Operand | None:
     """What each sum lacks for that offset. The weights are [outputs, reduction]."""
     if not offset:
         return None
-    return build.constant("compensation", wrapped(exact(weights.sum(1, np.int64)) * offset, kernel.width))
+    return build.constant("compensation", wrapped(exact(weights.sum(1, np.int64)) * offset, ukernel.width))

@@ -16,12 +16,10 @@ _MOST_UNROLLED_TAPS = 25
 def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Kernel:
     x = anchor.inputs[0]
     (count,) = dims.fixed(x.shape[-1:])
-    seen, taps = op.window.seen(x, op.pad_value), op.window.taps
-    width = width_of(anchor.range, seen)
+    width = width_of(anchor.range, op.window.seen(x, op.pad_value), *(w.range for w in anchor.inputs[1:]))
     source, weights, fields = build.read(x), None, None
     pad = channels.spread(op.pad_value if op.window.is_padded else np.zeros(1, int), count)
     if isinstance(op, ops.Conv):
-        width = max(width, width_of(anchor.inputs[1].range))
         by_tap = weight_matrix(anchor).T.astype(f"int{width}")
         if build.target.memory.packs_bits:
             by_tap, fields = _smallest(by_tap)
@@ -36,11 +34,11 @@ def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Ker
         "reducer": reducer("sum" if isinstance(op, ops.Conv) else op.kind, width),
         "width": width,
         "channels": count,
-        "unrolled": taps <= _MOST_UNROLLED_TAPS,
+        "unrolled": op.window.taps <= _MOST_UNROLLED_TAPS,
         "lines": build.size(anchor.shape[:-2]),
         "epilogue": (epilogue := build.epilogue(width)),
     }
-    cycles = dims.capacity(anchor.shape[:-1]) * build.vectors(count) * (taps + epilogue.cycles)
+    cycles = dims.capacity(anchor.shape[:-1]) * build.vectors(count) * (op.window.taps + epilogue.cycles)
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
     return Kernel(kind, "window.c.j2", context, build, shares(cycles, dims.capacity(anchor.shape[:-2])), 1)
 

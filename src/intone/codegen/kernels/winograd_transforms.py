@@ -118,20 +118,20 @@ def _schedule(transform: Transform, anchor: Value, target: Target) -> WinogradSc
     (height, width, outputs), depth = dims.fixed(anchor.shape[1:]), dims.most(anchor.inputs[0].shape[-1])
     grid = -(-height // transform.y.size), -(-width // transform.x.size)
     halves, points = transform.halves, transform.points
-    kernel = next(kernel for kernel in target.isa.microkernels if kernel.name == INT16.name)
+    ukernel = next(ukernel for ukernel in target.isa.microkernels if ukernel.name == INT16.name)
     patches, weight_bytes = dims.capacity([anchor.shape[0], *grid]), 2 * points * depth * outputs
     is_far, keeps_weights = weight_bytes > _CACHED_BYTES, weight_bytes <= _MOST_KEPT_BYTES
-    tile = choose_tile(patches, outputs, kernel, target, padded=True)
+    tile = choose_tile(patches, outputs, ukernel, target, padded=True)
     most = max(1, (_FAR_BYTES if is_far else _NEAR_BYTES) // (2 * halves * points * tile.rows * depth))
     blocks = -(-patches // (most * tile.rows))
     block = -(-patches // (blocks * tile.rows)) * tile.rows
 
     inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
-    step = halves * tile.work(patches, outputs, target, padded=True) * kernel.cycles
+    step = halves * tile.work(patches, outputs, target, padded=True) * ukernel.cycles
     if keeps_weights:
-        step = max(step, 2 * kernel.depth * outputs / _BYTES_PER_CYCLE)
+        step = max(step, 2 * ukernel.depth * outputs / _BYTES_PER_CYCLE)
     else:
         step += -(-patches // block) * sums * _WEIGHT_CYCLES * target.costs.transform
     ends = halves * patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES) * target.costs.transform
-    cycles = points * (step * -(-depth // kernel.depth) + ends)
+    cycles = points * (step * -(-depth // ukernel.depth) + ends)
     return WinogradSchedule(transform, grid, patches, block, tile, is_far, keeps_weights, cycles)

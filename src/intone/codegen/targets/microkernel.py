@@ -48,7 +48,7 @@ INT16_SUM64 = replace(
     name="int16_sum64",
     cycles=2,
     width=64,
-    is_exact=lambda weights, _: INT16.is_exact(weights, _) and weights.shape[1] <= 2 << 16,  # see join_halves
+    is_exact=lambda weights, x: INT16.is_exact(weights, x) and weights.shape[1] <= 2 << 16,  # see join_halves
     accumulator="halves",
     total="join_halves",
 )

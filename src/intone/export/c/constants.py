@@ -30,7 +30,7 @@ class Initializer:
 
     @property
     def nbytes(self) -> int:
-        return self.array.nbytes + self.is_string
+        return self.array.nbytes + 1 if self.is_string else self.array.nbytes  # a string ends with a zero
 
     def lines(self) -> Iterator[str]:
         flat = np.ascontiguousarray(self.array).reshape(-1)

@@ -73,6 +73,6 @@ def _draw(codes: Interval, part: int | None, seed: int) -> Draw:
     span = codes.most - codes.least
     if part is None:
         return Draw(seed, codes.least, span, 2)
-    own = -(-span // part)
-    step = own // _MOST_CHOICES + 1
-    return Draw(seed, codes.least + (span - own) // 2, step, own // step + 1)
+    covered = -(-span // part)
+    step = covered // _MOST_CHOICES + 1
+    return Draw(seed, codes.least + (span - covered) // 2, step, covered // step + 1)

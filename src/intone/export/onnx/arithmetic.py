@@ -25,7 +25,7 @@ _MIDDLE = 128  # the zero point of weights, which are stored unsigned
 
 def lanes(*ranges: Interval) -> np.dtype[Any]:
     """The type to compute in. Runtimes have few kernels for narrower ones."""
-    return INT32 if all(own.fits(INT32) for own in ranges) else INT64
+    return INT32 if all(bounds.fits(INT32) for bounds in ranges) else INT64
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,11 @@ class Arithmetic:
             return quotient
         return self.apply("Sub", quotient, self.holds("Less", a, self.apply("Mul", quotient, b)))
 
-    def clamp(self, x: Codes, own: Interval, low: Array, high: Array) -> Codes:
-        ends = [np.minimum(np.maximum(end, low), high) for end in (own.least, own.most)]
-        both = Interval.spanning(own.whole().low, own.whole().high, *ends).whole()
+    def clamp(self, x: Codes, bounds: Interval, low: Array, high: Array) -> Codes:
+        ends = [np.minimum(np.maximum(end, low), high) for end in (bounds.least, bounds.most)]
+        both = Interval.spanning(bounds.whole().low, bounds.whole().high, *ends).whole()
         x = self.at(x, lanes(both))
-        for op, limit, binds in (("Max", low, low > own.least), ("Min", high, high < own.most)):
+        for op, limit, binds in (("Max", low, low > bounds.least), ("Min", high, high < bounds.most)):
             if binds.any():
                 x = self.apply(op, x, np.clip(limit, both.least, both.most))
         return x
@@ -139,10 +139,10 @@ class Arithmetic:
         `sums` has the sum of each output's weights, laid out for the result. `multiply` takes the names of
         the codes, of the weights, and of the two zero points.
         """
-        terms = weights.size // sums.size
-        bits = min(_BYTE, (np.iinfo(INT32).max // (255 * terms) + 1).bit_length() - 1)
+        length = weights.size // sums.size
+        bits = min(_BYTE, (np.iinfo(INT32).max // (255 * length) + 1).bit_length() - 1)
         if bits < 1:
-            raise IntoneError(f"a sum of {terms:,} products is too long for ONNX's integer operators.")
+            raise IntoneError(f"a sum of {length:,} products is too long for ONNX's integer operators.")
         zero_points = [self.writer.constant(number, np.uint8) for number in (0, _MIDDLE)]
         pieces = [
             (multiply(digit.name, self.writer.constant(part, np.uint8), *zero_points), at + place)
@@ -150,7 +150,7 @@ class Arithmetic:
             for place, part in _weight_digits(weights)
             if at + place < 64
         ]
-        reach = max(seen.magnitude, seen.most - seen.least) * terms * Interval.of(weights).magnitude
+        reach = max(seen.magnitude, seen.most - seen.least) * length * Interval.of(weights).magnitude
         dtype = INT32 if len(pieces) == 1 and reach < 2**30 else INT64
         # Sums of digits may pass 64 bits on the way to a result that the proof shows to fit.
         powers = wrapped(exact([1 << shift for _, shift in pieces]), 64)

@@ -20,7 +20,8 @@ from intone.ir.interval import exact
 from intone.model import Model
 
 _DESCRIPTION = "One sample, from codes to codes. The metadata has the encodings and the inputs' ranges."
-_BINARY = {"add": "Add", "sum": "Add", "sub": "Sub", "mul": "Mul", "min": "Min", "max": "Max"}
+_BINARY = {ops.Add: "Add", ops.Sub: "Sub", ops.Mul: "Mul", ops.Min: "Min", ops.Max: "Max"}
+_POOLING = {"sum": "Add", "min": "Min", "max": "Max"}
 _EXACT_IN_FLOAT64 = 1 << 53
 
 
@@ -40,9 +41,9 @@ def write_integer_onnx(model: Model, path: Path, measure: Callable[[], Figures])
                 "scale": x.encoding.scale.ravel().tolist(),
                 "zero_point": x.encoding.zero_point.ravel().tolist(),
             }
-            for x in own
+            for x in side
         }
-        for kind, own in zip(("inputs", "outputs"), buffers(model), strict=True)
+        for kind, side in zip(("inputs", "outputs"), buffers(model), strict=True)
     }
     writer.save(path, _DESCRIPTION, {"intone.encodings": json.dumps(encodings)}, measure())
     return Written([str(path)])
@@ -78,7 +79,7 @@ class Translator(Arithmetic):
         a, *rest = (self.at(x, lanes(value.range, *ranges)) for x in inputs)
         match op:
             case ops.Add() | ops.Sub() | ops.Mul() | ops.Min() | ops.Max():
-                return self.apply(_BINARY[op.name], a, rest[0])
+                return self.apply(_BINARY[type(op)], a, rest[0])
             case ops.Div():
                 return self.floor_div(a, rest[0], ranges[0].least)
             case ops.Shift(direction):
@@ -154,14 +155,14 @@ class Translator(Arithmetic):
                 return top_k(self, self.at(inputs[0], lanes(source.range)), count)
             case ops.Nms():
                 return nms(self, op, value, inputs[0], self.at(inputs[1], lanes(value.inputs[1].range)))
-        x, *rest = (self.at(own, lanes(value.range, *(v.range for v in value.inputs))) for own in inputs)
+        x, *rest = (self.at(y, lanes(value.range, *(v.range for v in value.inputs))) for y in inputs)
         match op:
             case ops.Slice(starts, sizes, strides):
                 return Codes(writer.slice(x.name, starts, sizes, strides), x.dtype)
             case ops.Broadcast(shape):
                 return same("Expand", x, writer.sizes(shape))
             case ops.Concat(axis):
-                return same("Concat", x, *(own.name for own in rest), axis=axis)
+                return same("Concat", x, *(part.name for part in rest), axis=axis)
             case ops.Pad(before, after, fill):
                 return self._padded(x, source, before, after, fill)
             case ops.MatMul():
@@ -225,10 +226,10 @@ class Translator(Arithmetic):
                 ([at], [at + (count - 1) * stride + 1], [axis], [stride]) for at in range(0, size * gap, gap)
             ]
             taps = [
-                Codes(self.writer.node("Slice", x.name, *map(self.writer.constant, own)), x.dtype)
-                for own in lists
+                Codes(self.writer.node("Slice", x.name, *map(self.writer.constant, cut)), x.dtype)
+                for cut in lists
             ]
-            x = functools.reduce(functools.partial(self.apply, _BINARY[op.kind]), taps)
+            x = functools.reduce(functools.partial(self.apply, _POOLING[op.kind]), taps)
         return x
 
     def _weighted(self, value: Value, x: Codes, weights: Array) -> Codes:
@@ -240,8 +241,8 @@ class Translator(Arithmetic):
         there, window = ops.Transpose((0, value.rank - 1, *range(1, value.rank - 1))), op.window
 
         def convolve(codes: str, *rest: str) -> str:
-            own = {"strides": window.strides, "dilations": window.dilations, "group": op.groups}
-            sums = node("ConvInteger", node("Transpose", codes, perm=there.order), *rest, **own)
+            sliding = {"strides": window.strides, "dilations": window.dilations, "group": op.groups}
+            sums = node("ConvInteger", node("Transpose", codes, perm=there.order), *rest, **sliding)
             return node("Transpose", sums, perm=there.inverse)
 
         seen, x = window.seen(source, op.pad_value), self._under(op, x, source)

@@ -28,8 +28,8 @@ def nms(write: Arithmetic, op: ops.Nms, value: Value, boxes: Codes, scores: Code
         return moved("GatherElements", x, places.name, axis=2)
 
     def coordinate(index: int) -> Codes:
-        own = moved("Transpose", moved("Gather", boxes, writer.constant([index]), axis=2), perm=(0, 2, 1))
-        return at(moved("Expand", write.at(own, INT32), writer.sizes(shape)), order)
+        column = moved("Transpose", moved("Gather", boxes, writer.constant([index]), axis=2), perm=(0, 2, 1))
+        return at(moved("Expand", write.at(column, INT32), writer.sizes(shape)), order)
 
     def area(lows: Sequence[Codes], highs: Sequence[Codes]) -> Codes:
         height, width = (apply("Max", apply("Sub", *ends), 0) for ends in zip(highs, lows, strict=True))

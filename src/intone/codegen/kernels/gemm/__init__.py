@@ -17,18 +17,19 @@ from intone.ir.interval import exact
 
 def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
     op, x, gemm, tile = anchor.op, anchor.inputs[0], schedule.gemm, schedule.tile
-    kernel, lines, stride = gemm.microkernel, gemm.line_buffer, gemm.steps * gemm.microkernel.depth
+    ukernel, lines, stride = gemm.microkernel, gemm.line_buffer, gemm.steps * gemm.microkernel.depth
     source, (packed, fields) = build.read(x), _packed(anchor, schedule, build.target)
     weights = build.constant("weights", packed)
-    lacking = compensation(weights_of(anchor, lines, kernel), gemm.offset, kernel, build)
+    lacking = compensation(weights_of(anchor, lines, ukernel), gemm.offset, ukernel, build)
     window = pad = scratch = None
     if isinstance(op, ops.Conv) and not _is_pointwise(op):
         codes = wrapped(exact(channels.spread(op.pad_value, dims.most(x.shape[-1]))) - gemm.offset, 64)
-        window, pad = geometry(anchor), build.constant("pad", codes.astype(kernel.activation))
-    epilogue = build.epilogue(kernel.width)
-    if window or kernel.loads_tiles or gemm.offset or x.dtype != kernel.activation or gemm.reduction < stride:
-        size = lines.elements(schedule.block, gemm.rows) + kernel.depth if lines else schedule.block * stride
-        scratch = build.scratch("activations", kernel.activation, 1, size)
+        window, pad = geometry(anchor), build.constant("pad", codes.astype(ukernel.activation))
+    epilogue = build.epilogue(ukernel.width)
+    is_ready = not gemm.offset and x.dtype == ukernel.activation and gemm.reduction == stride
+    if window or ukernel.loads_tiles or not is_ready:
+        size = lines.elements(schedule.block, gemm.rows) + ukernel.depth if lines else schedule.block * stride
+        scratch = build.scratch("activations", ukernel.activation, 1, size)
     context = {
         "schedule": schedule,
         "input": source,
@@ -44,28 +45,25 @@ def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
     }
     cycles = schedule.cycles + gemm.rows * gemm.groups * schedule.panels * tile.vectors * epilogue.cycles
     threads = shares(cycles, schedule.panels if schedule.by_columns else -(-gemm.rows // tile.rows))
-    kind, in_order = f"{op.name} {kernel.name} {tile.rows}x{tile.columns}", gemm.groups == 1
+    kind, in_order = f"{op.name} {ukernel.name} {tile.rows}x{tile.columns}", gemm.groups == 1
     return Kernel(kind, "gemm/driver.c.j2", context, build, threads, schedule.block if in_order else 0)
 
 
 def _packed(anchor: Value, schedule: Schedule, target: Target) -> tuple[Array | Later, BitFields | None]:
     """The weights in the order of use."""
-    gemm, kernel, columns = schedule.gemm, schedule.gemm.microkernel, schedule.tile.columns
+    gemm, ukernel, columns = schedule.gemm, schedule.gemm.microkernel, schedule.tile.columns
     # Weights that only one tile uses take longer to fetch than to widen.
-    widens = kernel.weight == "int16" and gemm.rows <= schedule.tile.rows and target.lanes > 1
-    dtype = np.dtype("int8" if widens and anchor.inputs[1].range.fits("int8") else kernel.weight)
+    widens = ukernel.weight == "int16" and gemm.rows <= schedule.tile.rows and target.lanes > 1
+    dtype = np.dtype("int8" if widens and anchor.inputs[1].range.fits("int8") else ukernel.weight)
 
     def make() -> Array:
-        weights = weights_of(anchor, gemm.line_buffer, kernel).astype(dtype, copy=False)
-        return kernel.pack(weights.reshape(gemm.groups, gemm.outputs, -1), columns, kernel.depth)
+        weights = weights_of(anchor, gemm.line_buffer, ukernel).astype(dtype, copy=False)
+        return ukernel.pack(weights.reshape(gemm.groups, gemm.outputs, -1), columns, ukernel.depth)
 
-    later = Later(dtype, gemm.groups * schedule.panels * columns * gemm.steps * kernel.depth, make)
-    if not target.memory.packs_bits:
-        return later, None
-    fields = BitFields.of(ordered := made(later))
-    if fields.bits < min(8 * ordered.itemsize, 9):
-        return fields.pack(ordered, kernel.depth * columns), fields
-    return ordered, None
+    later = Later(dtype, gemm.groups * schedule.panels * columns * gemm.steps * ukernel.depth, make)
+    if target.memory.packs_bits and (fields := BitFields.of(made(later))).bits < min(8 * dtype.itemsize, 9):
+        return fields.pack(made(later), ukernel.depth * columns), fields
+    return later, None
 
 
 def _is_pointwise(conv: ops.Conv) -> bool:

@@ -44,35 +44,35 @@ class Schedule:
     cycles: float
 
 
-def weights_of(anchor: Value, line_buffer: LineBuffer | None, kernel: Microkernel) -> Array:
+def weights_of(anchor: Value, line_buffer: LineBuffer | None, ukernel: Microkernel) -> Array:
     matrix = weight_matrix(anchor)
-    return line_buffer.in_runs(matrix, kernel.depth) if line_buffer else matrix
+    return line_buffer.in_runs(matrix, ukernel.depth) if line_buffer else matrix
 
 
 def _gemm(anchor: Value, target: Target) -> Gemm:
-    def lines_for(kernel: Microkernel) -> LineBuffer | None:
-        return LineBuffer.of(anchor) if target.memory.line_buffers and not kernel.loads_tiles else None
+    def lines_for(ukernel: Microkernel) -> LineBuffer | None:
+        return LineBuffer.of(anchor) if target.memory.line_buffers and not ukernel.loads_tiles else None
 
     op, rows = anchor.op, dims.capacity(anchor.shape[:-1])
     filled = (k for k in target.isa.microkernels if not k.tiles or min(k.tiles)[0] <= rows)
-    kernel, offset = next(exact_microkernels(anchor, filled, lambda k: weights_of(anchor, lines_for(k), k)))
-    outputs, reduction = weights_of(anchor, lines_for(kernel), kernel).shape
-    groups, steps = op.groups if isinstance(op, ops.Conv) else 1, -(-reduction // kernel.depth)
-    return Gemm(kernel, offset, lines_for(kernel), groups, rows, outputs // groups, reduction, steps)
+    ukernel, offset = next(exact_microkernels(anchor, filled, lambda k: weights_of(anchor, lines_for(k), k)))
+    outputs, reduction = weights_of(anchor, lines_for(ukernel), ukernel).shape
+    groups, steps = op.groups if isinstance(op, ops.Conv) else 1, -(-reduction // ukernel.depth)
+    return Gemm(ukernel, offset, lines_for(ukernel), groups, rows, outputs // groups, reduction, steps)
 
 
 def choose_schedule(anchor: Value, build: Builder) -> Schedule:
     gemm, memory = _gemm(anchor, build.target), build.target.memory
-    kernel, rows, outputs = gemm.microkernel, gemm.rows, gemm.outputs
-    tile = choose_tile(rows, outputs, kernel, build.target)
+    ukernel, rows, outputs = gemm.microkernel, gemm.rows, gemm.outputs
+    tile = choose_tile(rows, outputs, ukernel, build.target)
     panels = -(-outputs // tile.columns)
-    step_bytes = tile.columns * kernel.depth * np.dtype(kernel.weight).itemsize
+    step_bytes = tile.columns * ukernel.depth * np.dtype(ukernel.weight).itemsize
     chunk = max(1, memory.chunk_bytes // (gemm.steps * step_bytes)) if memory.chunk_bytes else panels
     room = memory.far_bytes if chunk < panels else memory.near_bytes
-    row_bytes = gemm.steps * kernel.depth * np.dtype(kernel.activation).itemsize
+    row_bytes = gemm.steps * ukernel.depth * np.dtype(ukernel.activation).itemsize
     fitting = gemm.line_buffer.rows_in(room, row_bytes) if gemm.line_buffer else room // row_bytes
     tiles = max(1, min(fitting // tile.rows, -(-rows // tile.rows)))
     prefetch = -(-step_bytes // tiles) if chunk < panels and tiles > 1 else 0
     by_columns = gemm.groups == 1 and outputs > rows and panels > 1 and build.can_split(tile.columns)
-    cycles = gemm.groups * tile.work(rows, outputs, build.target) * gemm.steps * kernel.cycles
+    cycles = gemm.groups * tile.work(rows, outputs, build.target) * gemm.steps * ukernel.cycles
     return Schedule(gemm, tiles * tile.rows, chunk, tile, panels, prefetch, by_columns, cycles)

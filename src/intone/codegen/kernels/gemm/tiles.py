@@ -36,11 +36,11 @@ class Tile:
         return -(-outputs // self.columns) * (full * step(self.rows) + step(rest))
 
 
-def choose_tile(rows: int, outputs: int, kernel: Microkernel, target: Target, padded: bool = False) -> Tile:
+def choose_tile(rows: int, outputs: int, ukernel: Microkernel, target: Target, padded: bool = False) -> Tile:
     """The one with the least work."""
     registers = target.isa.accumulators
-    sums = registers * 32 // kernel.width
-    sizes = kernel.tiles or (
+    sums = registers * 32 // ukernel.width
+    sizes = ukernel.tiles or (
         (height, vectors)
         for vectors in range(1, sums + 1)
         for height in range(1, min(sums // vectors, _MOST_ROWS) + 1)
