@@ -10,7 +10,7 @@ import pytest
 from intone import IntoneError
 from intone.codegen import EXPORT_TARGETS
 from intone.codegen.toolchain import run_compiler
-from intone.core.dims import symbol
+from intone.core.dims import minimum, symbol
 from intone.export import export
 from intone.ir import Origin, Program, Value, ops
 from intone.runtime import runnable_targets
@@ -129,6 +129,12 @@ def test_errors_have_names_and_write_nothing(tmp_path):
         assert(net_run(x, &y, 2, (char *)arena + 1) == NET_ERROR_ARGUMENT && y == 77);
         assert(net_run(x, &y, 2, arena) == NET_OK && y == 3);"""
     call(tmp_path, body)
+
+
+def test_sizes_that_are_expressions_reach_the_self_test(tmp_path):
+    x = variable("x", [length := symbol("n", 9)])
+    export(model_of(Value(ops.Slice((0,), (minimum(length, 4),), (1,)), x)), "c", tmp_path)
+    assert re.fullmatch("net: passed.*\n", make(tmp_path, f"CC={need('clang', 'clang')}"))
 
 
 def test_the_callers_threads_share_large_kernels(tmp_path):

@@ -24,7 +24,7 @@ class Native:
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)
         emitted.write_constants(self.constants)
-        self.threads, self.shares = threads, min(threads, max(step.shares for step in emitted.calls))
+        self.threads, self.shares = threads, min(threads, max(call.shares for call in emitted.calls))
         self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 
