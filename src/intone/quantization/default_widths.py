@@ -11,15 +11,16 @@ from intone.quantization.calibration.visit import Visitor
 from intone.quantization.mixed_precision import Ladder, Promotion, Steps, search
 from intone.quantization.noise import NoiseSource, noise_sources
 from intone.quantization.plan import Plan
-from intone.quantization.planner import MOST_BITS, Planner, Widths
+from intone.quantization.planner import Planner, Widths
 from intone.quantization.sensitivity import sensitivity
 from intone.quantization.verification import FAILING, Measurement, Verifier
 
 log = logging.getLogger(__name__)
 
-_REPAIRED = 10**-2.3  # 23 dB: what a failing model is raised to
-_GOOD = 10**-3.0  # 30 dB: up to here, only what causes most of the noise gets more bits
+_REPAIRED = 10**-2.7  # 27 dB: what a failing model is raised to
+_GOOD = 10**-3.0  # 30 dB: up to here, only what is worth it gets more bits
 _FEW, _MOST = 2, 0.7  # sources, and their share of the noise
+_CHEAP, _NOTABLE = 0.025, 0.1  # of the cost at 8 bits, and of the noise
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,11 @@ class _Trials:
         trial, planner = self.of(steps), self._planner
 
         def widths(source: NoiseSource) -> list[int]:
-            is_open = planner.is_free(source.subject) and trial.widths.get(source.subject) != MOST_BITS
-            return [wider for wider, below in ((16, 15), (MOST_BITS, 24)) if is_open and source.bits < below]
+            return [
+                x
+                for x in planner.widths(source.subject, source.bits)
+                if x > trial.widths.get(source.subject, 0)
+            ]
 
         sources, hardest = noise_sources(trial.plan, planner.points), self._verifier.hardest(trial.measured)
         ladder = Ladder.of(sensitivity(trial.plan, sources, self._visitor, hardest, centred=True), widths)
@@ -90,9 +94,9 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
             log.warning(
                 "with these options, %s. Give it more bits, or let `intone tune` find them.", best.measured
             )
-    elif best.noise > _GOOD and (more := _dominant(trials.ladder(steps), best.noise)):
+    elif best.noise > _GOOD and (more := _worthwhile(trials.ladder(steps), best.noise)):
         wider = trials.of(steps + more)
-        best = wider if wider.noise < 0.8 * best.noise else best
+        best = wider if wider.noise < best.noise else best
     raised = (x for x in noise_sources(best.plan, planner.points) if x.subject in best.widths)
     names = tuple(dict.fromkeys(f"{source}: {source.bits} bits" for source in raised))
     for name in names:
@@ -100,12 +104,13 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
     return dataclasses.replace(best, plan=dataclasses.replace(best.plan, widened=names))
 
 
-def _dominant(ladder: Ladder, noise: float) -> Steps:
-    """The few steps that remove most of the noise, and then the few that remove most of the rest."""
+def _worthwhile(ladder: Ladder, noise: float) -> Steps:
+    """Steps that cost next to nothing. Or the few that remove most of the noise, then most of the rest."""
     ranked, left, chosen = sorted(ladder.steps, key=lambda step: -step.gain), ladder.total, list[Promotion]()
     while noise * left > _GOOD * ladder.total:
         firsts = (ranked[len(chosen) :][: count + 1] for count in range(_FEW))
         if not (few := next((x for x in firsts if sum(step.gain for step in x) >= _MOST * left), None)):
             break
         chosen, left = chosen + few, left - sum(step.gain for step in few)
-    return tuple(chosen)
+    cheap = (x for x in ladder.steps if x.cost < _CHEAP and x.gain > _NOTABLE * ladder.total)
+    return tuple(sorted(dict.fromkeys([*chosen, *cheap]), key=lambda step: step.bits))

@@ -23,7 +23,7 @@ class Promotion:
     source: NoiseSource
     bits: int
     gain: float  # the noise that it is expected to remove
-    cost: float
+    cost: float  # as a share of the whole at 8 bits
 
 
 Steps = tuple[Promotion, ...]
@@ -40,7 +40,7 @@ class Ladder:
         costs, steps = _costs([effect.source for effect in effects]), []
         for effect in effects:
             for bits, wider in itertools.pairwise([effect.source.bits, *widths(effect.source)]):
-                gain, cost = effect.at(bits) - effect.at(wider), costs[effect.source] * (wider - bits)
+                gain, cost = effect.at(bits) - effect.at(wider), costs[effect.source] * (wider - bits) / 8
                 if gain > _NO_NOISE:
                     steps.append(Promotion(effect.source, wider, gain, cost))
         ranked = sorted(steps, key=lambda step: -step.gain / step.cost)
@@ -98,9 +98,12 @@ def pruned(failing: Steps, passing: Steps, passes: Callable[[Steps], bool]) -> S
 
 
 def _costs(sources: Sequence[NoiseSource]) -> dict[NoiseSource, float]:
-    """Of a bit: a source's share of all weights or of all activations, plus that of all the work."""
+    """A source's share of all weights or of all activations, plus that of all the work. None is free."""
     work = {node: node.work for source in sources for node in source.nodes}
     sizes, whole = Counter[str](), sum(work.values())
     for source in sources:
         sizes[source.kind] += source.size
-    return {x: x.size / sizes[x.kind] + sum(map(work.__getitem__, x.nodes)) / whole for x in sources}
+    return {
+        x: x.size / sizes[x.kind] + sum(map(work.__getitem__, x.nodes)) / whole + 0.1 / len(sources)
+        for x in sources
+    }

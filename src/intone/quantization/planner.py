@@ -46,7 +46,17 @@ class Planner:
     samples: SampleSet
     options: Options
 
-    def is_free(self, subject: Tensor | AnyNode) -> bool:
+    def widths(self, subject: Tensor | AnyNode, bits: int) -> list[int]:
+        """Those to which it may rise. GEMMs first get 12 bits, whose products still have 32-bit sums."""
+        if isinstance(subject, Node):
+            is_factor = isinstance(subject.op, ops.Gemm)
+        else:
+            point = self.points.get(subject)
+            is_factor = bool(point and point.uses and not point.per_token) and subject not in self._inputs
+        limits = {12: 12 if is_factor else 0, 16: 15, MOST_BITS: _FLOAT_BITS}
+        return [wider for wider, limit in limits.items() if bits < limit] if self._is_free(subject) else []
+
+    def _is_free(self, subject: Tensor | AnyNode) -> bool:
         """Whether it may get more bits."""
         if isinstance(subject, Node):
             bits = self.options.for_layer(subject.names).weight_bits
@@ -61,7 +71,7 @@ class Planner:
     def widest(self) -> Widths:
         """The outputs stand for what only lowering rounds."""
         subjects: list[Tensor | AnyNode] = [*self.points, *self.graph.nodes]
-        free = filter(self.is_free, subjects)
+        free = filter(self._is_free, subjects)
         return dict.fromkeys((*free, *(self.graph.results - self.points.keys())), MOST_BITS)
 
     def plan(self, widths: Widths, earlier: tuple[Widths, Plan] | None = None) -> Plan:

@@ -50,7 +50,7 @@ class Compared:
 class Measurement:
     """Of the worst output, on the worst group of samples."""
 
-    noise: float  # as a share of the variance, with a margin for chance
+    noise: float  # as a share of the variance
     output: str
     shares: Mapping[int, float] = field(repr=False)  # of each sample of that group, by its position
     compared: list[Compared] = field(repr=False)  # the samples that it was not fitted to, if there are any
@@ -119,6 +119,8 @@ class Verifier:
 
     def _worst(self, model: Model, compared: Mapping[int, Compared]) -> tuple[float, str, dict[int, float]]:
         found = [(0.0, model.outputs[0].name, dict.fromkeys(self._given.tolist(), 1.0))]
+        # A small group counts with what is left of its noise after so many standard errors.
+        groups = [(self._given, 0), (self._unseen, 2), *((band, 1) for band in self._bands)]
         for y, port in zip(self._graph.outputs, model.outputs, strict=True):
             if port.is_count:
                 continue
@@ -127,15 +129,17 @@ class Verifier:
                 for at, x in compared.items()
             }
             usual = _variance([pairs[at][0] for at in self._given.tolist()])
-            for group in (x.tolist() for x in (self._given, self._unseen, *self._bands) if len(x)):
+            for group, doubt in ((x.tolist(), doubt) for x, doubt in groups if len(x)):
                 # A sum grows with the length, and a deviation from the mean is 0 for a single token.
                 is_band = group[0] >= self._samples.given
                 signal = max(_variance([pairs[at][0] for at in group]), usual / 100) if is_band else usual
-                noise, shares = self._noise(y, [pairs[at] for at in group], signal)
+                noise, shares = self._noise(y, [pairs[at] for at in group], signal, doubt)
                 found.append((noise, y.name, dict(zip(group, shares.tolist(), strict=True))))
         return max(found, key=lambda entry: entry[0])
 
-    def _noise(self, y: Terminal, pairs: list[tuple[Array, Array]], signal: float) -> tuple[float, Array]:
+    def _noise(
+        self, y: Terminal, pairs: list[tuple[Array, Array]], signal: float, doubt: int
+    ) -> tuple[float, Array]:
         """Of some samples together, and each one's part in it."""
         size = max(sum(max(expected.size, actual.size) for expected, actual in pairs), 1)
         if y.tensor in self._picks or y.dtype == "bool":
@@ -149,7 +153,7 @@ class Verifier:
             self._graph.is_quantized
         ):  # a value within float32's rounding of a tie spoils a sample now and then
             return float(np.median(shares)) * len(shares), shares
-        return float(shares.sum() + 2 * shares.std() * math.sqrt(len(shares))), shares
+        return float(shares.sum() - doubt * shares.std() * math.sqrt(len(shares))), shares
 
     @cached_property
     def _picks(self) -> dict[Tensor, bool]:
