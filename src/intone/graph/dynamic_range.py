@@ -62,11 +62,15 @@ def is_filter_bank(node: AnyNode) -> bool:
 
 
 def with_exact_magnitudes(graph: Graph) -> Graph:
-    """Powers and absolute values of such tensors leave their even tables, which lose the small."""
+    """Powers and absolute values of such tensors leave their even tables, which lose the small.
+
+    So do the squares of a model that came quantized, where a table's error would tip later codes.
+    """
     hdr = find_hdr(graph)
 
     def rule(build: Builder, node: AnyNode) -> Operand | None:
-        match node.op if node.output in hdr else None:
+        is_exact = node.output in hdr or (graph.is_quantized and node.op == ops.WholePower(2))
+        match node.op if is_exact else None:
             case ops.WholePower(exponent):
                 x = operand(node.inputs[0])
                 return build.multiply(x, x) if exponent == 2 else build.emit(ops.Power(exponent), x)

@@ -42,6 +42,11 @@ class ThresholdChain:
                 )
         return x
 
+    def has_ties(self, reals: Array) -> bool:
+        """Whether float32's own rounding decides a code, as where an odd number of half steps is added."""
+        x, last = ThresholdChain(self.nodes[:-1]).codes(reals), ThresholdChain(self.nodes[-1:])
+        return bool((last.codes(x * (1 - 2**-20)) != last.codes(x * (1 + 2**-20))).any())
+
 
 def threshold_chains(graph: Graph, quantizer: AnyNode, stops: Container[Tensor]) -> list[ThresholdChain]:
     """Ever longer ones that end in this node. None reaches back past a tensor among `stops`."""

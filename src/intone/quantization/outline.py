@@ -9,7 +9,8 @@ from intone.quantization.embeddings import round_table, table_bits
 from intone.quantization.options import Options
 from intone.quantization.plan import Plan, QParams
 from intone.quantization.points import QuantPoint
-from intone.quantization.prequantized import find_prequantized
+from intone.quantization.prequantized import find_prequantized, quantizers_of
+from intone.quantization.prequantized_inputs import saturating_reach
 from intone.quantization.qconfig import output_mode, qconfig_for
 from intone.quantization.real_weights import round_real_weights
 
@@ -43,7 +44,9 @@ def outline(
             )
     exact = find_prequantized(graph).known
     modes = {x: "wide" if x.output in exact else output_mode(graph, x.output, options) for x in graph.nodes}
-    return Plan(graph, qparams, {}, {}, code_axes, modes, {}, embeddings, real_weights, exact)
+    results = ((node.output, quantizers_of(graph, node.output)) for node in graph.of(ops.Singular))
+    reaches = {y: max(map(saturating_reach, paths)) for y, paths in results if paths}
+    return Plan(graph, qparams, {}, {}, code_axes, modes, {}, embeddings, real_weights, exact, reaches)
 
 
 def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> Plan:

@@ -134,7 +134,9 @@ class Plan:
     # These multiply reals, since only lowering finds the codes that the node reads.
     real_weights: Mapping[AnyNode, Weights] = field(default_factory=dict)
     prequantized: Collection[Tensor] = ()  # what follows from a model's own quantizers, and is kept exact
-    reaches: Mapping[Tensor, float] = field(default_factory=dict)  # of recurrent states, with headroom
+    reaches: Mapping[Tensor, float] = field(
+        default_factory=dict
+    )  # where states and singular functions saturate
     constant_bits: int = 16  # of any other constant, such as an elementwise factor
     calibrated: Mapping[str, tuple[int, int]] = field(
         default_factory=dict

@@ -98,7 +98,7 @@ class Planner:
             indices={
                 x: self._index(x, qparams, widths) for x in graph.of(ops.Function) if x.inputs[0] in qparams
             },
-            reaches=state_reaches(observed),
+            reaches={**plan.reaches, **state_reaches(graph, observed)},
             constant_bits=_FLOAT_BITS if is_precise else plan.constant_bits,
             calibrated=io_encodings.calibrated(graph, qparams, observed, self.options),
         )

@@ -20,7 +20,7 @@ def quantized_input(paths: Sequence[Sequence[AnyNode]]) -> QParams:
     first, *others = map(_own_codes, paths)
     if first and all(other and _is_same(first, other) for other in others):
         return first
-    reach = max(map(_reach, paths))
+    reach = max(map(saturating_reach, paths))
     return QParams(Encoding(binary_scale(reach, 0) / _FINE), -_FINE, _FINE)
 
 
@@ -83,7 +83,7 @@ def _own_codes(path: Sequence[AnyNode]) -> QParams | None:
     )
 
 
-def _reach(path: Sequence[AnyNode]) -> float:
+def saturating_reach(path: Sequence[AnyNode]) -> float:
     """A magnitude beyond which no input changes a code."""
     quantizer, constants = (
         _quantizer(path),

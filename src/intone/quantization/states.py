@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from intone.core.encoding import Encoding
-from intone.graph import Tensor
+from intone.graph import Graph, Tensor, ops
 from intone.quantization.calibration.statistics import Observed
 from intone.quantization.calibration.streams import Pairs
 from intone.quantization.plan import QParams
@@ -25,7 +25,8 @@ def state_qparams(
     return qparams
 
 
-def state_reaches(observed: Mapping[Tensor, Observed]) -> dict[Tensor, float]:
+def state_reaches(graph: Graph, observed: Mapping[Tensor, Observed]) -> dict[Tensor, float]:
     """A hidden state that the samples keep within 1 is taken to be bounded so. Any other gets headroom."""
-    seen = {x: float(max(-own.low.min(), own.high.max())) for x, own in observed.items()}
+    states = (x for node in graph.of(ops.Recurrent) for x in (node.inputs[4], node.output) if x in observed)
+    seen = {x: float(max(-observed[x].low.min(), observed[x].high.max())) for x in states}
     return {x: reach * (1 if reach <= 1 else 2) or 1.0 for x, reach in seen.items()}

@@ -15,7 +15,7 @@ from intone.lowering.rescale import Rescaling
 from intone.lowering.thresholds import ThresholdChain, first_reaching, threshold_chains
 
 _FEW_CODES = 16
-_MOST_ENTRIES = 1 << 16
+_MOST_ENTRIES, _BYTE_CODES = 1 << 16, 1 << 8
 # How each mode rounds below zero and above it: what is added before rounding down, and whether a hair less.
 _FLOOR, _CEIL, _HALF_UP, _HALF_DOWN = (0.0, False), (1.0, True), (0.5, False), (0.5, True)
 _SIDES = {
@@ -35,38 +35,47 @@ def quantize(build: Builder, node: Node[real.Quantize], x: Quantized) -> Quantiz
     Only lowering those nodes tells their encodings. What is taken in is then unused, and a pass drops it.
     """
     found, quantizer = threshold_chains(build.graph, node, build.plan.qparams), node.op
-    found = [own for own in found if len(_axes(own, build.lowered[own.source])) <= 1] or found[:1]
+    found = [chain for chain in found if len(_axes(chain, build.lowered[chain.source])) <= 1] or found[:1]
     if quantizer.high - quantizer.low < _FEW_CODES or quantizer.mode == COUNT:
-        own = next(own for own in reversed(found) if own.is_monotone)
-        return Quantized(_compared(build, own, _aligned(build, own)), Encoding(1.0))
-    own, source = found[-1], build.lowered[found[-1].source]
-    is_short = source.codes.range.most - source.codes.range.least < _MOST_ENTRIES
-    if is_short and not _axes(own, source) and any(isinstance(step.op, real.Function) for step in own.nodes):
-        return Quantized(_looked_up(build, own, source), Encoding(1.0))
-    own = next(own for own in reversed(found) if _only_clips(own))
-    return Quantized(_requantized(build, own, _aligned(build, own)), Encoding(1.0))
+        chain = next(chain for chain in reversed(found) if chain.is_monotone)
+        return Quantized(_compared(build, chain, _aligned(build, chain)), Encoding(1.0))
+    chain, source = found[-1], build.lowered[found[-1].source]
+    if _needs_table(chain, source):
+        return Quantized(_looked_up(build, chain, source), Encoding(1.0))
+    chain = next(chain for chain in reversed(found) if _only_clips(chain))
+    return Quantized(_requantized(build, chain, _aligned(build, chain)), Encoding(1.0))
 
 
-def _axes(own: ThresholdChain, x: Quantized) -> list[int]:
-    return channels.long_axes(*own.constants, x.scale, x.zero_point)
+def _needs_table(chain: ThresholdChain, x: Quantized) -> bool:
+    least, most = x.codes.range.least, x.codes.range.most
+    if most - least >= _MOST_ENTRIES or _axes(chain, x):
+        return False
+    if any(isinstance(step.op, real.Function) for step in chain.nodes):
+        return True
+    is_computed = len(chain.nodes) > 1 and most - least < _BYTE_CODES
+    return is_computed and chain.has_ties(x.encoding.decode(np.arange(least, most + 1)))
 
 
-def _aligned(build: Builder, own: ThresholdChain) -> Quantized:
-    x = build.lowered[own.source]
-    return x if len(_axes(own, x)) <= 1 else build.one_scale(x)
+def _axes(chain: ThresholdChain, x: Quantized) -> list[int]:
+    return channels.long_axes(*chain.constants, x.scale, x.zero_point)
 
 
-def _only_clips(own: ThresholdChain) -> bool:
-    clips = all(isinstance(node.op, real.Clip) for node in own.nodes[:-1])
-    return len(own.nodes) == 1 or (clips and not channels.long_axes(*own.constants))
+def _aligned(build: Builder, chain: ThresholdChain) -> Quantized:
+    x = build.lowered[chain.source]
+    return x if len(_axes(chain, x)) <= 1 else build.one_scale(x)
 
 
-def _compared(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
-    """Bisection on the chain itself, so falling and constant channels need no case of their own."""
-    axis = next(iter(_axes(own, x)), None)
+def _only_clips(chain: ThresholdChain) -> bool:
+    clips = all(isinstance(node.op, real.Clip) for node in chain.nodes[:-1])
+    return len(chain.nodes) == 1 or (clips and not channels.long_axes(*chain.constants))
+
+
+def _compared(build: Builder, chain: ThresholdChain, x: Quantized) -> Value:
+    """Bisection on the chain itself, so falling and constant channels need no case of their chain."""
+    axis = next(iter(_axes(chain, x)), None)
 
     def codes(at: Array) -> Array:
-        return own.codes(x.encoding.decode(at)).astype(np.int64)
+        return chain.codes(x.encoding.decode(at)).astype(np.int64)
 
     proven = x.codes.range.on(axis)
     shape = codes(proven.low.astype(np.int64) + 0 * proven.high.astype(np.int64)).shape
@@ -86,21 +95,21 @@ def _compared(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
     return build.apply(ops.Threshold(limits, channels.compact(start), direction), x.codes)
 
 
-def _looked_up(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
+def _looked_up(build: Builder, chain: ThresholdChain, x: Quantized) -> Value:
     least, most = x.codes.range.least, x.codes.range.most
-    table = own.codes(x.encoding.decode(np.arange(least, most + 1))).astype(np.int64)
+    table = chain.codes(x.encoding.decode(np.arange(least, most + 1))).astype(np.int64)
     return build.apply(ops.Lookup(table), build.arithmetic(ops.Sub(), x.codes, least) if least else x.codes)
 
 
-def _requantized(build: Builder, own: ThresholdChain, x: Quantized) -> Value:
-    quantizer = own.quantizer
-    scale, zero_point = (channels.compact(c.constant).astype(np.float64) for c in own.nodes[-1].inputs[1:])
+def _requantized(build: Builder, chain: ThresholdChain, x: Quantized) -> Value:
+    quantizer = chain.quantizer
+    scale, zero_point = (channels.compact(c.constant).astype(np.float64) for c in chain.nodes[-1].inputs[1:])
     if scale.min() < 0:
         signs = np.sign(scale)
         x = Quantized(build.arithmetic(ops.Mul(), x.codes, signs), Encoding(x.scale, x.zero_point * signs))
     low, high = quantizer.low, quantizer.high
-    if len(own.nodes) > 1:  # clips only narrow the codes
-        ends = own.codes(np.array([-np.inf, np.inf]))
+    if len(chain.nodes) > 1:  # clips only narrow the codes
+        ends = chain.codes(np.array([-np.inf, np.inf]))
         low, high = max(low, int(ends.min())), min(high, int(ends.max()))
     target = Encoding(np.abs(scale), zero_point)
     if x.encoding.is_close(target):

@@ -6,7 +6,7 @@ A table is indexed as a floating-point number would be: by its input's bit lengt
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.encoding import Encoding
+from intone.core.encoding import Encoding, binary_scale
 from intone.graph import AnyNode, Node
 from intone.graph import ops as real
 from intone.ir import Value, ops
@@ -21,6 +21,7 @@ _RESULT_BITS = 28
 _MOST_ENTRY_BITS = 46
 _SMALL_BITS = 12  # that a small addend or floor gets, if there is room
 _MOST_BITS = 60
+_FEW_CODES = 4096
 _DIVISOR_BITS = 40  # which leaves a quotient 22 of the 62
 _HEADROOM = 8  # beyond the range that the plan has for the result
 
@@ -38,6 +39,8 @@ def logarithm(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
 @lowers(real.Power)
 def power(build: Builder, node: Node[real.Power], x: Quantized) -> Quantized:
     """(scale * code)^p = scale^p * code^p. It works in logarithms, since either factor can overflow."""
+    if build.is_prequantized and (exact := _power_of_few_codes(build, node, x)):
+        return exact
     exponent, x = node.op.exponent, _about_zero(build, node, x, _MOST_BITS)
     sign = _sign(build, x.codes) if exponent % 1 == 0 and x.codes.range.least < 0 else None
     index, points = _floating_index(build, build.apply(ops.Mul(), x.codes, sign) if sign else x.codes)
@@ -51,6 +54,20 @@ def power(build: Builder, node: Node[real.Power], x: Quantized) -> Quantized:
     codes = build.apply(ops.Lookup(table, _INTERPOLATED_BITS), index)
     codes = build.apply(ops.Mul(), codes, sign) if sign and exponent % 2 else codes
     return Quantized(codes, Encoding(2 ** (gains + unit)))
+
+
+def _power_of_few_codes(build: Builder, node: AnyNode, x: Quantized) -> Quantized | None:
+    """With an entry for each. Interpolating would tip codes of the model's next quantizer."""
+    least, most = x.codes.range.least, x.codes.range.most
+    if x.encoding.axis is not None or most - least >= _FEW_CODES:
+        return None
+    with np.errstate(all="ignore"):
+        reals = node.op.evaluate(x.encoding.decode(np.arange(least, most + 1)).astype(np.float64))
+    if np.isinf(reals).any():
+        return None
+    scale = binary_scale(reals := np.nan_to_num(reals), _RESULT_BITS + 2)
+    lookup = ops.Lookup(np.rint(reals / scale).astype(np.int64))
+    return Quantized(build.apply(lookup, build.arithmetic(ops.Sub(), x.codes, least)), Encoding(scale))
 
 
 @lowers(real.Div)
@@ -121,15 +138,15 @@ def _floating_index(build: Builder, x: Value) -> tuple[Value, Array]:
 
 
 def _result_bits(build: Builder, node: AnyNode) -> int:
-    """More where another steep function follows."""
-    own = build.plan.qparams.get(node.output)
-    return _MOST_ENTRY_BITS if own and own.bits > _RESULT_BITS - 8 else _RESULT_BITS
+    """More where another singular function follows."""
+    result = build.plan.qparams.get(node.output)
+    return _MOST_ENTRY_BITS if result and result.bits > _RESULT_BITS - 8 else _RESULT_BITS
 
 
 def _planned_reach(build: Builder, node: AnyNode) -> float | None:
-    """A magnitude beyond which results may saturate. A model that came quantized has none."""
-    own = build.plan.qparams.get(node.output)
-    if own is None:
-        return None
-    ends = (np.abs(own.encoding.decode(np.array([end]))).max() for end in (own.low, own.high))
+    """A magnitude beyond which results may saturate."""
+    result = build.plan.qparams.get(node.output)
+    if result is None:
+        return build.plan.reaches.get(node.output)
+    ends = (np.abs(result.encoding.decode(np.array([end]))).max() for end in (result.low, result.high))
     return float(max(ends)) * _HEADROOM
