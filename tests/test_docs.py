@@ -1,10 +1,12 @@
 """The manual: its examples run, its links lead somewhere, and its generated pages are current."""
 
 import importlib.util
+import os
 import re
 import runpy
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from intone.ir import Program, Value, interpret, ops
 
 from support.commands import cli
 from support.machines import need, run
-from support.manual import PAGES, ROOT, blocks, commands, prose, variables, write_stand_ins
+from support.manual import PAGES, ROOT, blocks, commands, prose, transcript, variables, write_stand_ins
 from support.programs import variable
 
 # These set the project up, or are this very run.
@@ -23,25 +25,21 @@ NOT_RUN = ("pip install", "make lint", "make test", "make demo", ".ci/run")
 # The first two have tests of their own, and the figures of the last need large models.
 APART = ("tutorial", "CONTRIBUTING", "performance")
 TOOLS = {"make": "make", "cc": "gcc"}  # with the packages that have them
+FIGURE = r"-?\d+(?:\.\d+)?"
 
 
 def follow(capsys, examples, names):
-    """Run them in order in the current folder, as a reader would. Gives what each step printed."""
-    printed = []
+    """Run them in order in the current folder, as a reader would."""
     for language, text in examples:
         if language == "python":
             exec(text, names)
-            printed.append(capsys.readouterr().out)
-        elif language == "c":
-            Path("main.c").write_text(text)
         elif language == "toml":
             Path("example.toml").write_text(text)
             cli(capsys, "quantize", "model.onnx", "--data", "photos", "--config", "example.toml")
         elif language in ("sh", "console"):
-            printed += [
-                shell(capsys, line) for line in commands(language, text) if not line.startswith(NOT_RUN)
-            ]
-    return printed
+            for line in commands(language, text):
+                if not line.startswith(NOT_RUN):
+                    shell(capsys, line)
 
 
 def shell(capsys, line):
@@ -66,16 +64,48 @@ def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch, capsys):
     follow(capsys, blocks(page), variables())
 
 
+def in_a_fresh_process(language, text):
+    if language == "python":
+        return run(sys.executable, "-c", text)
+    program, *words = shlex.split(text)
+    if program in TOOLS:
+        need(program, TOOLS[program])
+    return run(sys.executable, "-m", "intone", *words) if program == "intone" else run("sh", "-c", text)
+
+
+def words_and_figures(lines):
+    text = " ".join(" ".join(lines).replace(",", "").replace("[ ", "[").split())
+    return re.sub(FIGURE, "#", text), [float(figure) for figure in re.findall(FIGURE, text)]
+
+
 @pytest.mark.parametrize("trains", [False, True], ids=["the bundled model", "PyTorch"])
-def test_the_tutorial_ends_with_the_same_numbers_in_c(trains, tmp_path, monkeypatch, capsys):
-    if trains and not importlib.util.find_spec("torch"):
-        pytest.skip("needs PyTorch, which intone does not depend on (pip install torch)")
+def test_each_step_of_the_tutorial_runs_alone_and_prints_what_it_shows(trains, tmp_path, monkeypatch):
+    if (
+        trains
+        and not os.environ.get("CI")
+        and not all(map(importlib.util.find_spec, ("torch", "onnxscript")))
+    ):
+        pytest.skip("needs PyTorch, which intone does not depend on (pip install torch onnxscript)")
     monkeypatch.chdir(tmp_path)
-    names, examples = {}, [own for own in blocks("tutorial") if trains or "import torch" not in own[1]]
-    digits, scores = np.loadtxt(follow(capsys, examples, names)[-1].splitlines(), np.int64).T
-    np.testing.assert_array_equal(scores, names["session"].run_integer(names["codes"])["scores"].max(1))
-    assert (digits == names["labels"][350:360]).sum() >= 9
+    outputs = []
+    for language, text, shown in transcript("tutorial"):
+        if language == "c":
+            Path("main.c").write_text(text)
+        elif trains or "import torch" not in text:
+            printed = in_a_fresh_process(language, text).splitlines()
+            if shown:
+                outputs.append(printed)
+                count = shown.index("...") if "..." in shown else None
+                (words, figures), expected = (words_and_figures(lines[:count]) for lines in (printed, shown))
+                assert words == expected[0]
+                # Quantizing is float work, so its figures differ a little from one machine to the next.
+                assert trains or figures == pytest.approx(expected[1], rel=0.05)
     assert Path("digits.onnx.data").exists() == trains
+
+    (from_python,) = (lines for lines in outputs if lines[0].startswith("["))
+    digits, scores = np.loadtxt(outputs[-1], np.int64).T
+    assert [*digits, *scores] == words_and_figures(from_python)[1]
+    np.testing.assert_array_equal(digits, np.load("test.npz")["labels"][:4])
 
 
 def test_the_reader_and_the_pass_of_contributing_work(net, capsys, monkeypatch):
@@ -92,10 +122,25 @@ def test_the_reader_and_the_pass_of_contributing_work(net, capsys, monkeypatch):
     np.testing.assert_equal(interpret(program, {"x": np.array([0, 9])}), {"0": [0, 9], "1": [1, 9]})
 
 
-@pytest.mark.parametrize("script", ["operator_docs.py", "reference_docs.py"])
+@pytest.mark.parametrize("script", ["operator_docs.py", "reference_docs.py", "peers_picture.py"])
 def test_a_generated_page_is_current(script):
     names = runpy.run_path(str(ROOT / "scripts" / script))
     assert names["PAGE"].read_text() == names["page"](), f"run python scripts/{script}"
+
+
+def test_the_picture_reads_each_kind_of_cell():
+    names = runpy.run_path(str(ROOT / "scripts" / "peers_picture.py"))
+    table = f"""{names["HEADER"]} ms, 2 threads | ratio |
+|---|---|---|---|---|---|---|---|
+| A | 26.1, 97.8 | **30.5, 99.0** | 15.5, 95.4 | 7.46 | **0.97** | 4.43 | 1.34 |
+| B, 64 tokens | 37.2 | 2.4 | fails | 0.0275 | 4.24 | 0.025 | 4.89 |
+| *models that came quantized* | | | | | | | |
+| C | exact | exact | exact | 0.0835 | 21.1 | 0.0528 | 19.2 |
+"""
+    assert list(names["rows"](table)) == [
+        ("A", {"intone": 26.1, "ONNX Runtime": 30.5, "OpenVINO": 15.5}, 0.97),
+        ("B, 64 tokens", {"intone": 37.2, "ONNX Runtime": 2.4}, 4.24),
+    ]
 
 
 def anchors(path):
@@ -104,7 +149,7 @@ def anchors(path):
 
 
 def links(path):
-    return [own for own in re.findall(r"\]\(([^)\s]+)\)", prose(path)) if "://" not in own]
+    return [link for link in re.findall(r"\]\(([^)\s]+)\)", prose(path)) if "://" not in link]
 
 
 def test_every_link_leads_somewhere():
@@ -113,7 +158,8 @@ def test_every_link_leads_somewhere():
         target = page.parent / name if name else page
         return not target.exists() or (anchor and anchor not in anchors(target))
 
-    assert [(page.name, own) for page in PAGES.values() for own in links(page) if is_broken(page, own)] == []
+    broken = [(page.name, link) for page in PAGES.values() for link in links(page) if is_broken(page, link)]
+    assert broken == []
 
 
 def test_the_readme_links_to_every_page():
@@ -132,4 +178,4 @@ def test_every_flag_beside_a_command_is_one_of_its_own():
         for flag in re.findall(r"--[a-z][a-z-]*", rest)
     ]
     assert len(named) > 50
-    assert [own for own in named if own[2] not in flags[own[1]]] == []
+    assert [(page, command, flag) for page, command, flag in named if flag not in flags[command]] == []

@@ -35,6 +35,21 @@ def commands(language, text):
     return [line for line in lines if line.strip() and not line.startswith("#")]
 
 
+def transcript(page):
+    """Each script, command and C file, with the lines that the page shows as its output."""
+    steps = []
+    for language, text in blocks(page):
+        if language == "text":
+            steps[-1][2].extend(text.splitlines())
+        elif language == "console":
+            for session in re.split(r"^\$ ", text, flags=re.M)[1:]:
+                command, *shown = session.splitlines()
+                steps.append(("sh", command, shown))
+        else:
+            steps += [(language, x, []) for x in (commands(language, text) if language == "sh" else [text])]
+    return steps
+
+
 def _classifier(path):
     net = Net(path)
     x = net.Relu(net.conv(net.input(["batch", 3, _SIZE, _SIZE], "image"), 3, 8, name="stem"))
