@@ -1,4 +1,4 @@
-"""Write docs/operators.md from the readers, and from the list of ONNX's node tests that are left out.
+"""Write docs/operators.md from the importers, and from the list of ONNX's node tests that are left out.
 
 Run it after changing either: python scripts/operator_docs.py
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-import intone.importers.onnx.operators  # noqa: F401  (registers the readers)
+import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
 from intone.importers.onnx.node import IMPORTERS, MICROSOFT, Importer
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -19,11 +19,11 @@ INTEGERS = {"none": "", "wide": "32 or 64 bits", "any": "any"}
 INTRODUCTION = """\
 # Operators
 
-<!-- Written by scripts/operator_docs.py. Edit the readers in src/intone/frontend/readers/, not this page. -->
+<!-- Written by scripts/operator_docs.py. Edit src/intone/importers/onnx/operators/, not this page. -->
 
 intone reads opsets 7 and later. Tensors are float16, float32, float64, `bool`, or integers other than uint32
-and uint64. Whatever the constants and the input shapes decide is folded first, whichever operators spell it:
-Shape, Range and ConstantOfShape, for example. Any other operator that is not listed here is named, with its
+and uint64. Whatever the constants decide is folded first, whichever operators spell it.
+Any other operator that is not listed here is named, with its
 nodes, in one error before calibration starts. Nothing falls back to float.
 
 The column *integers* says which integer variables an operator takes besides floats. Arithmetic on narrower
@@ -34,8 +34,8 @@ TESTS = """\
 ## ONNX's node tests
 
 `tests/lowering/test_onnx_nodes.py` runs the single-node tests of the `onnx` package for every operator above,
-in 16 bits and with weights made constant. A result may err by what encoding the inputs causes, by one code of
-the output, and by 2^-13 of its largest value for each rounding in the program.
+in 16 bits and with weights made constant. A result may err by what encoding the inputs causes, and by 2^-11
+of its largest value.
 
 A case is left out if a variable or a result is empty, holds NaN or infinity, or has another type than those
 above, since no code stands for it. So are these, which the test checks are refused:
@@ -44,22 +44,22 @@ above, since no code stands for it. So are these, which the test checks are refu
 |---|---|"""
 
 
-def table(title: str, readers: dict[str, Importer]) -> Iterator[str]:
+def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
     yield from (f"## {title}", "", "| operator | integers | limits |", "|---|---|---|")
-    for name, reader in sorted(readers.items()):
-        yield f"| {name} | {INTEGERS[reader.integers]} | {reader.limits} |".replace("|  ", "| ")
+    for name, importer in sorted(importers.items()):
+        yield f"| {name} | {INTEGERS[importer.integers]} | {importer.limits} |".replace("|  ", "| ")
     yield ""
 
 
 def page() -> str:
-    plain = {op: reader for (domain, op), reader in IMPORTERS.items() if not domain}
-    microsoft = {op: reader for (domain, op), reader in IMPORTERS.items() if domain == MICROSOFT}
+    plain = {op: importer for (domain, op), importer in IMPORTERS.items() if not domain}
+    microsoft = {op: importer for (domain, op), importer in IMPORTERS.items() if domain == MICROSOFT}
     lists = tomllib.loads((ROOT / "tests" / "lowering" / "left_out.toml").read_text())
     lines = [
         INTRODUCTION,
-        *table("ONNX", {op: reader for op, reader in plain.items() if onnx.defs.has(op)}),
+        *table("ONNX", {op: importer for op, importer in plain.items() if onnx.defs.has(op)}),
         *table(f"ONNX Runtime's domain `{MICROSOFT}`", microsoft),
-        *table("QONNX", {op: reader for op, reader in plain.items() if not onnx.defs.has(op)}),
+        *table("QONNX", {op: importer for op, importer in plain.items() if not onnx.defs.has(op)}),
         TESTS,
         *(
             f"| {', '.join(f'`{name}`' for name in own['names'])} | {own['reason']} |"

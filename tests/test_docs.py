@@ -80,12 +80,8 @@ def words_and_figures(lines):
 
 @pytest.mark.parametrize("trains", [False, True], ids=["the bundled model", "PyTorch"])
 def test_each_step_of_the_tutorial_runs_alone_and_prints_what_it_shows(trains, tmp_path, monkeypatch):
-    if (
-        trains
-        and not os.environ.get("CI")
-        and not all(map(importlib.util.find_spec, ("torch", "onnxscript")))
-    ):
-        pytest.skip("needs PyTorch, which intone does not depend on (pip install torch onnxscript)")
+    if trains and not os.environ.get("CI") and not importlib.util.find_spec("torch"):
+        pytest.skip("needs PyTorch, which intone does not depend on (pip install torch)")
     monkeypatch.chdir(tmp_path)
     outputs = []
     for language, text, shown in transcript("tutorial"):

@@ -9,6 +9,7 @@ from intone import IntoneError
 from intone.importers.onnx.runtime import float_session
 
 from support.commands import cli, command_line
+from support.transformers import encoder, padded, sentences
 
 
 def picker(net):
@@ -112,3 +113,25 @@ def test_wrong_cuts_are_explained_before_any_file_is_written(net, tmp_path):
         with pytest.raises(IntoneError, match=message):
             intone.quantize(net.path, None, **options)
     assert list(tmp_path.iterdir()) == [net.path]
+
+
+def test_a_tail_is_judged_without_padding(net, tmp_path):
+    """This tail only passes the tokens on, so it must have the body's figure."""
+    y = net.Neg(body := encoder(net))
+    samples = [padded(sentence, 16) for sentence in sentences([3, 4, 5, 6] * 4)]
+    model = net.quantize(y, samples=samples, cut=[body], tail=tmp_path / "tail.onnx")
+    joined = intone.evaluate(model, net.path, samples, tail=tmp_path / "tail.onnx")
+    assert joined.sqnr[y] == pytest.approx(intone.evaluate(model, net.path, samples).sqnr[body])
+
+
+def test_a_map_of_probabilities_goes_to_the_tail(net, tmp_path):
+    shares = net.Softmax(net.MatMul(net.input(["batch", 4]), net.normal(4, 2)))
+    model = onnx.load(net.save(net.ZipMap(shares, domain="ai.onnx.ml", classlabels_int64s=[0, 1])))
+    row = onnx.helper.make_map_type_proto(onnx.TensorProto.INT64, onnx.helper.make_tensor_type_proto(1, None))
+    model.graph.output[0].type.CopyFrom(onnx.helper.make_sequence_type_proto(row))
+    onnx.save(model, net.path)
+    with pytest.raises(IntoneError, match=f"(?s)ZipMap: the operator is not supported.*--cut {shares} "):
+        intone.quantize(net.path, net.samples())
+    intone.quantize(net.path, net.samples(), cut=[shares], tail=tmp_path / "tail.onnx")
+    tail = float_session(tmp_path / "tail.onnx", "the tail", 1)
+    assert tail.run(None, {shares: np.float32([[0.25, 0.75]])}) == [[{0: 0.25, 1: 0.75}]]

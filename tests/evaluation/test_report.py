@@ -91,7 +91,7 @@ def test_clipping_and_the_worst_sample_are_found(net):
     found = diagnose(model, net.path, x)
     assert found.inside.histograms[0].clipped == pytest.approx(60 / x.size, abs=0.002)
     assert found.worst[0].position == 7
-    assert "is clipped" in advise(model, found)[0].reason
+    assert "is clipped" in advise(found)[0].reason
     (own,) = found.inside.sums
     weights, codes = model.program.constants[0].op.data.astype(int), model.encode({"x": x})["x"].astype(int)
     assert own.observed == ((codes @ weights).min(), (codes @ weights).max())

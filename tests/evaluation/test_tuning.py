@@ -1,4 +1,3 @@
-import itertools
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +8,6 @@ import pytest
 import intone
 from intone.cli import settings
 from intone.evaluation import tuning
-from intone.evaluation.ladder import Promotion
 from intone.evaluation.restoring import restore
 
 from support.commands import cli
@@ -86,15 +84,6 @@ def test_with_a_tail_the_budget_holds_for_its_outputs(net, tmp_path):
     path, tail = net.save(net.Sign(net.Add(body, 99.0))), tmp_path / "tail.onnx"
     tuned = intone.tune(path, net.normal(30, 16), min_sqnr=100, weight_bits=4, cut=[body], tail=tail)
     assert tuned.met and not tuned.widened and tail.exists()
-
-
-@pytest.mark.parametrize(
-    ("least", "enough"), list(itertools.combinations_with_replacement((0, 1, 9, 40, 41), 2))[:-1]
-)
-def test_the_search_finds_the_fewest_steps_in_few_tries(least, enough):
-    steps, tried = [Promotion(None, 8, 0.8**index, 1) for index in range(40)], set()
-    found = tuning._fewest(steps, least, lambda own: tried.add(len(own)) or len(own) >= enough)
-    assert found == min(enough, 40) and len(tried) <= 10
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from intone.core.encoding import Encoding
 from intone.export import export
 from intone.ir import Program, Value, ops
 from intone.model import Port
-from intone.model.ports import Trim
+from intone.model.ports import Masked, Trim
 
 from support.commands import cli
 from support.machines import MACHINES, flat, under_node
@@ -92,3 +92,15 @@ def test_codes_of_64_bits_everywhere(tmp_path, capsys):
     codes["x"].tofile(tmp_path / "in")
     cli(capsys, "run", tmp_path / "m.intone", "--raw", tmp_path / "in", "-o", tmp_path / "out")
     np.testing.assert_array_equal(np.fromfile(tmp_path / "out", "<i8"), 2 * codes["x"])
+
+
+def test_it_gives_a_mask_its_number(tmp_path):
+    x, unit = variable("x", (3,), -9, 4), Encoding(1.0)
+    output = Port("y", "float32", (3,), None, Encoding(0.5), masked=Masked(-9, -1e9))
+    model = Model(
+        Program.computing({"y": Value(ops.Max(), x, x)}, [x]),
+        (Port("x", "int8", (3,), None, unit),),
+        (output,),
+    )
+    export(model, "wasm", tmp_path / "m.wasm")
+    assert under_node(tmp_path / "m.mjs", [("run", {"x": np.array([-9, -8, 4])})]) == [{"y": [-1e9, -4, 2]}]

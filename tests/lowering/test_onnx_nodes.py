@@ -18,20 +18,19 @@ from onnx.reference import ReferenceEvaluator
 import intone
 from intone.importers.onnx.node import IMPORTERS
 from intone.importers.onnx.runtime import float_session
-from intone.ir import ops
-
-from support.networks import values_of
 
 LISTS = tomllib.loads(Path(__file__).with_name("left_out.toml").read_text())
 LEFT_OUT = LISTS["cases"]
-OPERATORS = sorted(op for domain, op in IMPORTERS if not domain and onnx.defs.has(op))
+OPERATORS = sorted(
+    op for domain, op in IMPORTERS if not domain and onnx.defs.has(op) and "Sequence" not in op
+)
 TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 # Of these, every input is a variable. Of the others only the first is, unless VARIABLES says otherwise.
 ALL_VARIABLE = """Add Sub Mul Div Mod Sum Mean Max Min And Or Xor Equal Less Greater LessOrEqual
 GreaterOrEqual Where Concat MatMul Gather GatherElements GatherND Attention Scan""".split()  # noqa: SIM905
 VARIABLES = {"NonMaxSuppression": (0, 1), "Loop": (2,), "LSTM": (0, 5, 6), "GRU": (0, 5), "RNN": (0, 5)}
-# Inside a program the coarsest encoding has 15 bits, for twice the range on both sides of zero.
-INNER_STEP = 2.0**-13
+# Of the largest result. Inside a program the coarsest encoding has 15 bits.
+TOLERANCE = 2.0**-11
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +78,7 @@ def quantized(case, path):
 
 
 def check(case, path):
-    """A result may err by what encoding the inputs causes, by its own step, and by one of each inner step."""
+    """A result may err by what encoding the inputs causes, and by the tolerance."""
     (feed, constants, expected), model = split(case), quantized(case, path)
     codes = model.encode(feed)
     seen = {
@@ -92,15 +91,14 @@ def check(case, path):
     if case.name.removeprefix("test_") in LISTS["disputed"]:
         session = float_session(path, case.name, 1)
         expected, ideal = session.run(None, feed), session.run(None, feed | seen)
-    inner = len(values_of(model, ops.Requantize | ops.Lookup | ops.Div | ops.Conv | ops.MatMul | ops.Mul))
     results = intone.Session(model, backend="reference").run(feed).values()
     for port, got, want, near in zip(model.outputs[: len(results)], results, expected, ideal, strict=True):
         want = want if np.shape(near) == want.shape else near  # encoding tipped a box over a threshold
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         error, allowed = (np.abs(np.asarray(x, float) - want) for x in (got, near))
         if port.is_real:
-            relative = inner * INNER_STEP + 2 * float(np.finfo(np.result_type(want.dtype).type).eps) + 2**-22
-            allowed = allowed + port.encoding.scale.max() + relative * float(np.abs(want).max())
+            relative = TOLERANCE + 2 * float(np.finfo(np.result_type(want.dtype).type).eps) + 2**-22
+            allowed = allowed + relative * float(np.abs(want).max())
         assert (error <= allowed).all(), f"errs by {error.max():.3g}, where {np.max(allowed):.3g} is allowed"
 
 

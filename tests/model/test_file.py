@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import subprocess
@@ -88,6 +89,12 @@ def test_every_truncation_and_every_altered_byte_is_refused(saved):
             intone.load(saved)
 
 
+def tangled(count):
+    """A size whose product has 2**count terms."""
+    factors = (["+", {"symbol": f"n{index}", "bound": 2}, 1] for index in range(count))
+    return functools.reduce(lambda a, b: ["*", a, b], factors)
+
+
 def step(document, op):
     return next(value for value in document["values"] if value["op"] == op)
 
@@ -111,6 +118,8 @@ def step(document, op):
         (lambda d: step(d, "matmul").update(op="exec"), "unknown operator"),
         (lambda d: d["outputs"][0].update(shape=[1, 99]), "does not match"),
         (lambda d: d["outputs"][0]["encoding"].update(scale=0.0), "encoding"),
+        (lambda d: d.update(guards=[{"condition": ["//", 1, 0], "text": ""}]), "may not be positive"),
+        (lambda d: step(d, "input")["attributes"].update(dims=[1, tangled(14)]), "too"),
         (lambda d: d.update(version=99), "Upgrade intone"),
     ],
 )

@@ -16,10 +16,11 @@ def feeds(rows):
     return [{"x": row[None].astype(np.float32)} for row in rows]
 
 
-def gain(net, y, better, worse, samples=None, test=None):
+def gain(net, y, better, worse, samples=None, test=None, saturate=False):
     samples = samples or net.samples(64)
     first, second = (
-        net.sqnr(net.quantize(y, samples=samples, **EIGHT | own), test) for own in (better, worse)
+        net.sqnr(net.quantize(y, samples=samples, **EIGHT | own), test, saturate=saturate)
+        for own in (better, worse)
     )
     return first - second
 
@@ -67,7 +68,7 @@ def test_iterative_bias_correction_also_removes_the_inputs_own_shift(net):
         feeds(net.rng.random((100, 64)) ** 0.1),
     )
     clipped = {"inputs": {"x": {"range": (0, 0.85)}}}
-    assert gain(net, y, clipped, clipped | {"bias_correction": "regular"}, samples) > 12
+    assert gain(net, y, clipped, clipped | {"bias_correction": "regular"}, samples, saturate=True) > 12
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def fragile_network(net, offset=60):
 def test_only_what_fails_is_widened(net):
     path, samples = net.save(fragile_network(net)), net.samples(100)
     outcome = quantize_file(path, samples, {})
-    assert 'tensor "t2_0", read by "cancels"' in outcome.widened
+    assert 'the input of "cancels": 16 bits' in outcome.widened
     assert not any(name in " ".join(outcome.widened) for name in ("first", "last"))
     assert [value.inputs[0].dtype.itemsize for value in products(outcome.model)] == [1, 1, 2, 1]
     assert net.sqnr(outcome.model, samples, backend="native") > 28

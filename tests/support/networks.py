@@ -76,10 +76,10 @@ class Net:
         self.calibration = samples or self.samples()
         return intone.quantize(self.save(*outputs), iter(self.calibration), **options)
 
-    def sqnr(self, model, samples=None, backend="reference"):
+    def sqnr(self, model, samples=None, backend="reference", saturate=False):
         """Of the worst output, in dB. By default on the calibration samples, so that nothing is clipped."""
         session, original = (
-            intone.Session(model, backend=backend),
+            intone.Session(model, backend=backend, saturate=saturate),
             float_session(self.path, "the test's model", 1),
         )
         power = np.zeros((len(model.outputs), 2))

@@ -160,7 +160,8 @@ def summary(made: "Summary") -> Iterator[str]:
         ),
         *_fidelity_rows(made.fidelity),
         *([("fixed shapes", fixed)] if fixed else []),
-        *(("any length", f"{name}, from 1 to {bound}") for name, bound in made.open_dimensions.items()),
+        *(("any length", f"{name}, up to {bound}") for name, bound in made.open_dimensions.items()),
+        *(("runs only if", text) for text in made.guards),
         *(("more bits", name) for name in made.widened),
     ]
     yield from _table(rows)

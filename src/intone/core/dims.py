@@ -142,6 +142,10 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
     if (quotient := exact_quotient(a, b)) is not None:
         return quotient
     if isinstance(b, Expr):
+        for factor in (_sum([((part,), 1)]) for part in b.terms[0][0]):
+            top, bottom = exact_quotient(a, factor), exact_quotient(b, factor)
+            if top is not None and bottom is not None and least(factor) > 0 and least(bottom) > 0:
+                return _floor_divide(top, bottom)
         times = min(least(a) // least(b), 0)
         return _call("//", a - b * times, b) + times
     whole, rest = (

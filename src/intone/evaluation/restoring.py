@@ -30,6 +30,7 @@ from intone.quantization.noise import NoiseSource, simulation_of
 from intone.quantization.options import matches
 from intone.quantization.plan import Plan
 from intone.quantization.simulate import Simulation, Sweep
+from intone.quantization.weights import with_corrected_bias
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +88,10 @@ def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[AnyNode]:
 def _with_biases_for(simulated: Simulated, kept: Sequence[NoiseSource], probes: Sequence[Sample]) -> Plan:
     """A corrected bias makes up for the mean of all the noise before it, so it must follow a change."""
     plan, weights = simulated.plan, dict(simulated.plan.weights)
-    nodes = {source.node for source in kept if source.kind == "weights"} & plan.corrected
+    changed = {source.tensor for source in set(simulated.sources).difference(kept)}
+    for step in plan.graph.nodes:
+        changed |= set() if changed.isdisjoint(step.variables) else {step.output}
+    nodes = {x.node for x in kept if x.kind == "weights" and x.tensor in changed} & plan.corrected
     with simulated.visitor(probes) as visitor, ExitStack() as stack:
         sweeps = [
             stack.enter_context(
@@ -95,15 +99,13 @@ def _with_biases_for(simulated: Simulated, kept: Sequence[NoiseSource], probes: 
                     Sweep(plan.graph, simulation_of(plan, sources), visitor.samples, np.arange(len(probes)))
                 )
             )
-            for sources in (simulated.sources, kept)
+            for sources in ((), kept)
         ]
         for node in track([x for x in plan.graph.of(ops.Gemm) if x in nodes], "Correcting biases"):
-            before, after = (
+            exact, actual = (
                 sum((Total.of(node, x) for x in sweep.inputs_of(node)), NOTHING) for sweep in sweeps
             )
-            reals = weights[node].per_code() / weights[node].input_scale
-            shift = (reals * (before.mean - after.mean).reshape(len(reals), 1, *reals.shape[2:])).sum((2, 3))
-            weights[node] = dataclasses.replace(weights[node], bias=weights[node].bias + shift.ravel())
+            weights[node] = with_corrected_bias(node, weights[node], exact.mean, actual.mean)
             sweeps[1].replace(node, weights[node])
     return dataclasses.replace(plan, weights=weights)
 

@@ -121,7 +121,7 @@ def _answers(
     """The top class of the first samples in each subfolder."""
     from intone.evaluation.float_tail import Tail  # it imports ONNX, which `run` does without
 
-    session = Session(model)
+    session = Session(model, saturate=True)
     for name in folders:
         samples, tops = data.split(_items(model, source / name), _slots(model)), []
         for sample in itertools.islice(samples, max(_PROBES // len(folders), 1)):

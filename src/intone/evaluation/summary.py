@@ -18,6 +18,7 @@ class Summary:
     fidelity: Fidelity  # of the integer program, on some of those
     fixed_shapes: dict[str, tuple[int, ...]]
     open_dimensions: dict[str, int]  # the bound of each
+    guards: list[str]  # what a run needs of those
     widened: list[str]
 
 
@@ -29,6 +30,16 @@ def summarize(outcome: Outcome, saved: Path) -> Summary:
     size = saved.stat().st_size
     fixed = {name: tuple(map(dims.most, shape)) for name, shape in outcome.fixed.items()}
     bounds = outcome.model.program.symbols
+    least = [f"{x.name} is at least {x.least}" for x in outcome.model.program.lengths if x.least > 1]
+    guards = least + [guard.text for guard in outcome.model.program.guards]
     return Summary(
-        str(saved), outcome.float_bytes, size, outcome.samples, fidelity, fixed, bounds, outcome.widened
+        str(saved),
+        outcome.float_bytes,
+        size,
+        outcome.samples,
+        fidelity,
+        fixed,
+        bounds,
+        guards,
+        outcome.widened,
     )

@@ -161,6 +161,9 @@ class Builder:
         if rounding.mode == "shift":
             x = self._within_a_shift_of(x, target)
         rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
+        if (excess := rescaling.excess_bits()).any():
+            x = self._coarser(x, excess)
+            rescaling = Rescaling.between(x.codes.range, x.encoding, target, low, high)
         op = rescaling.by_shift() if rounding.mode == "shift" else None
         if rounding.mode == "narrow":
             op = rescaling.narrow(x.codes.range) or rescaling.upper_half()
@@ -187,6 +190,11 @@ class Builder:
             return x
         codes = self.arithmetic(ops.Shift("left"), x.codes, bits)
         return Quantized(codes, Encoding(x.scale / 2.0**bits, x.zero_point * 2.0**bits))
+
+    def _coarser(self, x: Quantized, bits: Array) -> Quantized:
+        """Shifting rounds down, by half a code on average."""
+        codes, unit = self.arithmetic(ops.Shift("right"), x.codes, bits), 2.0**bits
+        return Quantized(codes, Encoding(x.scale * unit, (x.zero_point - (unit - 1) / 2) / unit))
 
     def refined(self, x: Quantized) -> Quantized:
         """The same reals with codes so fine that a constant can be rounded to them."""

@@ -11,7 +11,8 @@ from intone.ir import Interval, ops
 from intone.ir.interval import exact
 
 _NARROW_ERROR = 0.25  # of a code
-_MOST_MULTIPLIER_BITS = 31
+_LEAST_MULTIPLIER_BITS, _MOST_MULTIPLIER_BITS = 16, 31
+_LONG_BITS = 38  # of an input that leaves a multiplier 24
 
 
 def _integers(reals: Array) -> Array:
@@ -101,6 +102,14 @@ class Rescaling:
     def wide(self) -> ops.Requantize:
         """With the longest multiplier, up to 31 bits, whose product fits 64."""
         return self._at(np.maximum(self._longest_shift(63), 0))
+
+    def excess_bits(self) -> Array:
+        """How many `x` must lose for its product to have room for a precise multiplier."""
+        multiplier = self.ratio * 2.0 ** np.maximum(self._longest_shift(63), 0)
+        is_rough = (
+            (multiplier % 1 > 0) & (multiplier < 2**_LEAST_MULTIPLIER_BITS) & (self.reach > 2**_LONG_BITS)
+        )
+        return np.where(is_rough, np.ceil(np.log2(np.maximum(self.reach, 1))) - _LONG_BITS, 0)
 
     def _exact(self) -> ops.Requantize | None:
         """With the shortest shift at which no constant is rounded, if any. Only then is a tie sure."""

@@ -34,8 +34,8 @@ class ThresholdChain:
 
     def codes(self, reals: Array) -> Array:
         """In float32, as the model computes them. The constants broadcast against `reals`."""
-        x = reals.astype(np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
+            x = reals.astype(np.float32)
             for node in self.nodes:
                 x = node.op.evaluate(
                     x, *(channels.compact(c.constant).astype(np.float32) for c in node.inputs[1:])
@@ -45,7 +45,8 @@ class ThresholdChain:
     def has_ties(self, reals: Array) -> bool:
         """Whether float32's own rounding decides a code, as where an odd number of half steps is added."""
         x, last = ThresholdChain(self.nodes[:-1]).codes(reals), ThresholdChain(self.nodes[-1:])
-        return bool((last.codes(x * (1 - 2**-20)) != last.codes(x * (1 + 2**-20))).any())
+        below, above = (last.codes(x.astype(np.float64) * (1 + side * 2**-20)) for side in (-1, 1))
+        return bool((below != above).any())
 
 
 def threshold_chains(graph: Graph, quantizer: AnyNode, stops: Container[Tensor]) -> list[ThresholdChain]:

@@ -76,14 +76,11 @@ class Model:
                 .reshape(array.shape)
                 .astype(port.dtype)
             )
-        return self.finished(outputs)
-
-    def finished(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        """What is left of decoding, once each code is a real."""
-        return self.trimmed({port.name: port.with_masks(outputs[port.name]) for port in self.outputs})
+        return self.trimmed(outputs)
 
     def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """Decoded outputs without their spare rows, and without the counts that tell those."""
+        outputs = {y.name: y.with_masks(outputs[y.name]) for y in self.outputs if y.name in outputs}
         return {
             port.name: outputs[port.name][*[slice(None)] * port.trim.axis, : outputs[port.trim.count].item()]
             if port.trim

@@ -72,8 +72,7 @@ class Port:
         return np.where(reals == stand_in, reals.dtype.type(self.masked.real), reals)
 
     def unmasked(self, reals: Array) -> Array:
-        """In float64, and with 0 where a mask's number would drown the others."""
-        reals = reals.astype(np.float64)
+        """With 0 where a mask's number would drown the others."""
         return np.where(np.abs(reals) >= abs(self.masked.real) / 2, 0, reals) if self.masked else reals
 
     def as_codes(self) -> "Port":
@@ -150,7 +149,7 @@ class Port:
         return array
 
     def describe(self) -> str:
-        sizes = [str(dim) for dim in self.shape]
+        sizes = [str(dims.length_of(dim) or dim) for dim in self.shape]
         if self.batch_axis is not None:
             sizes[self.batch_axis] = (
                 "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"

@@ -69,7 +69,7 @@ class _Trials:
 
         sources, hardest = noise_sources(trial.plan, planner.points), self._verifier.hardest(trial.measured)
         ladder = Ladder.of(sensitivity(trial.plan, sources, self._visitor, hardest, centred=True), widths)
-        self.is_the_users = planner.options.sets_precision and ladder.removable < ladder.total / 4
+        self.is_the_users = planner.options.sets_widths and ladder.removable < ladder.total / 4
         return Ladder((), ladder.total) if self.is_the_users else ladder
 
 
@@ -87,13 +87,10 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
     if best.noise > FAILING:
         best = best if trials.is_the_users else trials.at(planner.widest())
         if best.noise > FAILING:
-            if not planner.options.sets_precision:
+            if not planner.options.sets_widths:
                 raise IntoneError(verifier.explain(best.model, best.measured))
             least = min(noises.values())
             best = trials.of(next(steps for steps, noise in noises.items() if noise <= 1.25 * least))
-            log.warning(
-                "with these options, %s. Give it more bits, or let `intone tune` find them.", best.measured
-            )
     elif best.noise > _GOOD and (more := _worthwhile(trials.ladder(steps), best.noise)):
         wider = trials.of(steps + more)
         best = wider if wider.noise < best.noise else best
@@ -107,10 +104,11 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
 def _worthwhile(ladder: Ladder, noise: float) -> Steps:
     """Steps that cost next to nothing. Or the few that remove most of the noise, then most of the rest."""
     ranked, left, chosen = sorted(ladder.steps, key=lambda step: -step.gain), ladder.total, list[Promotion]()
-    while noise * left > _GOOD * ladder.total:
+    while left > (goal := ladder.total * _GOOD / noise):
         firsts = (ranked[len(chosen) :][: count + 1] for count in range(_FEW))
         if not (few := next((x for x in firsts if sum(step.gain for step in x) >= _MOST * left), None)):
             break
         chosen, left = chosen + few, left - sum(step.gain for step in few)
+    chosen = chosen[:-1] if chosen and left + chosen[-1].gain <= goal else chosen
     cheap = (x for x in ladder.steps if x.cost < _CHEAP and x.gain > _NOTABLE * ladder.total)
     return tuple(sorted(dict.fromkeys([*chosen, *cheap]), key=lambda step: step.bits))

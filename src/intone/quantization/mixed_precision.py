@@ -55,7 +55,8 @@ class Ladder:
         floor = max(self.total - self.removable, 0)
         left = list(itertools.accumulate((step.gain for step in reversed(self.steps)), initial=0.0))
         allowed = max(self.total / factor - floor, floor / 100)
-        return self.steps[: len(left) - bisect.bisect(left, allowed)]
+        others = bisect.bisect(left, allowed) - 1
+        return _without_idle(self.steps[: len(self.steps) - others], allowed - left[others])
 
 
 def option_widths(source: NoiseSource) -> list[int]:
@@ -88,13 +89,16 @@ def pruned(failing: Steps, passing: Steps, passes: Callable[[Steps], bool]) -> S
     """The fewest of a search's last steps that still pass."""
     counts = range(len(failing) + 1, len(passing))
     steps = passing[: len(failing) + 1 + bisect.bisect(counts, False, key=lambda n: passes(passing[:n]))]
-    # The last step may gain far more than was lacking. Then cheap ones before it were not needed.
-    others = {step.source.node.name: step for step in steps[:-1]}
-    others.pop(steps[-1].source.node.name, None)
-    ranked = sorted(others.values(), key=lambda step: step.gain)
-    idle = ranked[: bisect.bisect(list(itertools.accumulate(x.gain for x in ranked)), steps[-1].gain / 2)]
-    fewer = tuple(step for step in steps if step not in idle)
+    fewer = _without_idle(steps, steps[-1].gain / 2)
     return fewer if passes(fewer) else steps
+
+
+def _without_idle(steps: Steps, spare: float) -> Steps:
+    """The last step may gain more than was lacking. Then cheap ones before it were not needed."""
+    tops = {step.source: step for step in steps}
+    ranked = sorted((step for step in tops.values() if step is not steps[-1]), key=lambda step: step.gain)
+    idle = set(ranked[: bisect.bisect(list(itertools.accumulate(step.gain for step in ranked)), spare)])
+    return tuple(step for step in steps if step not in idle)
 
 
 def _costs(sources: Sequence[NoiseSource]) -> dict[NoiseSource, float]:

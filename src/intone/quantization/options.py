@@ -162,10 +162,11 @@ class Options:
         )
 
     @property
-    def sets_precision(self) -> bool:
-        """Whether the user chose something that can cost accuracy."""
-        limits = any(x.dtype or x.range for x in self.inputs.values()) or self.output_bits in (8, 16)
-        return limits or bool(self.layers) or self.everywhere != LayerOptions()
+    def sets_widths(self) -> bool:
+        """Whether the user chose bits, or the codes of an input."""
+        tables = (vars(self.everywhere), *self.layers.values())
+        chosen = any(table.get(name) for table in tables for name in ("weight_bits", "activation_bits"))
+        return chosen or self.output_bits in (8, 16) or any(x.dtype or x.range for x in self.inputs.values())
 
     def overrides(self, names: Sequence[str]) -> dict[str, Any]:
         """What `layers` sets for a layer that goes by these names. A later pattern wins."""

@@ -38,7 +38,7 @@ from intone.quantization.planner import Planner
 from intone.quantization.points import QuantPoint, find_points
 from intone.quantization.saved_plan import saved
 from intone.quantization.unused_options import warn_of_unused_options
-from intone.quantization.verification import Compared, Verifier
+from intone.quantization.verification import FAILING, Compared, Verifier
 
 log = logging.getLogger(__name__)
 
@@ -98,6 +98,11 @@ def quantize_file(
             picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
             samples = stack.enter_context(closing(SampleSet(graph, picked)))
             trial = _calibrated(source, Visitor(graph, samples, executor), points, options, build)
+            if trial.noise > FAILING and calibrates is None:  # a search reports its own tries
+                log.warning(
+                    "with these widths, %s. Give it more bits, or let `intone tune` find them.",
+                    trial.measured,
+                )
             plan, model, count, compared = trial.plan, trial.model, samples.given, trial.measured.compared
         elif options.state:
             raise IntoneError("state needs samples: the frames of a stream, in their order.")

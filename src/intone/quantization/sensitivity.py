@@ -130,8 +130,12 @@ class _Tape:
 
     def _round(self, tensor: Tensor, chunk: Array) -> None:
         self.noisy[tensor] = self._simulation.rounded({tensor: chunk})[tensor]
-        if tensor in self._simulation.qparams:
-            self.errors[tensor] = self.noisy[tensor] - chunk
+        if qparams := self._simulation.qparams.get(tensor):
+            error = self.noisy[tensor] - chunk
+            # Where earlier noise has pushed a value out of range, the range is not to blame.
+            if (is_clipped := np.abs(error) > qparams.encoding.scale.astype(np.float32)).any():
+                error = np.where(is_clipped, qparams.apply(self.exact[tensor]) - self.exact[tensor], error)
+            self.errors[tensor] = error
 
     def _noisy_result(self, node: AnyNode) -> Array:
         simulation, extent, result = self._simulation, self._part.extent, self.exact[node.output]

@@ -32,6 +32,7 @@ FAILING = 10**-2.0  # of an output's variance: 20 dB
 
 _SAMPLES = 16, 128  # the least and the most that are measured
 _WORK, _ELEMENTS = 2e11, 1 << 25  # in between: multiply-accumulates, and values of the outputs
+_PER_NODE = 3e6  # of the work, so that thousands of tiny nodes count too
 _INTERPRETED = 3e9  # operations, which take as long as compiling would
 _BANDS = 8  # of lengths
 _NEAR = 0.2  # of an output's standard deviation: a value that was selected counts as the same
@@ -64,13 +65,14 @@ class Verifier:
     def __init__(self, source: OnnxModel, graph: Graph, samples: SampleSet, statistics: Statistics) -> None:
         self._source, self._graph, self._samples = source, graph, samples
         size = sum(math.prod(y.tensor.largest) for y in graph.outputs)
-        afforded = min(_WORK / (sum(node.work for node in graph.nodes) or 1), _ELEMENTS / size)
+        afforded = min(_WORK / (sum(node.work + _PER_NODE for node in graph.nodes) or 1), _ELEMENTS / size)
         count, typical = int(np.clip(afforded, *_SAMPLES)), statistics.typical
         given, spliced = typical[typical < samples.given], np.arange(samples.given, samples.count)
         self._unseen = evenly(np.setdiff1d(given, statistics.swept), count * 3 // 4)
         self._given = np.union1d(
             self._unseen, evenly(np.intersect1d(given, statistics.swept), count - len(self._unseen))
         )
+        spliced = np.intersect1d(spliced, samples.held_out) if len(samples.held_out) else spliced
         self._bands = np.array_split(spliced, _BANDS) if len(spliced) else []
         self._positions: list[int] = np.append(self._given, spliced).tolist()
         self._original: Original | None = None
@@ -147,7 +149,7 @@ class Verifier:
             wrong = np.array([_wrong(*pair, near, self._picks.get(y.tensor, False)) for pair in pairs])
             # The share of decisions that tip is about the noise's amplitude. One sample may hold a tie.
             return float((wrong.sum() - wrong.max() * (len(wrong) > 1)) / size) ** 2, wrong
-        errors = np.array([np.square(expected - actual).sum() for expected, actual in pairs])
+        errors = np.array([np.square(expected.astype(float) - actual).sum() for expected, actual in pairs])
         shares = np.nan_to_num(errors / (size * signal or np.inf), nan=1.0, posinf=1.0)
         if (
             self._graph.is_quantized
@@ -222,14 +224,18 @@ def beside_float(
 
 def _variance(arrays: list[Array] | tuple[Array, ...]) -> float:
     """Or the power, where all values are alike."""
-    values = np.concatenate([x.ravel() for x in arrays])
-    values = values[np.isfinite(values)]
-    power, variance = (float(np.square(values).mean()), float(values.var())) if values.size else (0.0, 0.0)
+    count, total, squares = 0, 0.0, 0.0
+    for array in arrays:
+        values = array[np.isfinite(array)].astype(float)
+        count, total, squares = count + values.size, total + values.sum(), squares + float(values @ values)
+    power = squares / max(count, 1)
+    variance = power - (total / max(count, 1)) ** 2
     return variance if variance > 1e-7 * power else power
 
 
 def _wrong(expected: Array, actual: Array, near: float, is_unordered: bool) -> int:
     """How many values have no counterpart."""
+    expected, actual = expected.astype(float), actual.astype(float)
     if not is_unordered and expected.shape == actual.shape:
         return int((np.abs(expected - actual) > near).sum())
 

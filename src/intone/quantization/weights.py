@@ -1,5 +1,6 @@
 """One product's weights: their scales, their codes and their corrected bias."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from intone.quantization.plan import QParams, Weights, by_channel, input_scale
 # The weights' scale is at least 2^-bits of the bias and of the output's range, so that both fit the
 # accumulator: 32 bits wide for 8-bit operands, and 64 otherwise.
 _ROOM_BITS = {False: 26, True: 44}
+_MOST_ROOM_BITS = 58  # for operands that are longer than 44 bits together
 _SMALLEST_SCALE = 1e-200
 _PAIR_TOLERANCE = 0.12  # half a decibel: the growth of a layer's own noise that faster products are worth
 _ROW_PAIR_TOLERANCE = 1.0  # with row scales: three decibels, in layers whose noise is far lower to begin with
@@ -46,7 +48,7 @@ class Layer:
 def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> Weights:
     """`float_mean` is the mean patch in the float model; `moments` are those of the quantized one."""
     matrix, width = weight_matrix(layer.node) * layer.input_scale, layer.width
-    groups, outputs, taps, depth = matrix.shape
+    groups, _, taps, depth = matrix.shape
     scales, low, high = _ranges(layer, matrix)
     usable = _usable_scales(layer, matrix.shape[:2])
     if layer.bits < 8:
@@ -63,13 +65,19 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
     rounded = Weights(layer.reads, codes, scales, width, bias, layer.bits)
     if layer.options.bias_correction == "none":
         return rounded
-    expected = float_mean.reshape(groups, 1, taps, depth) / layer.input_scale
-    actual = expected
+    actual = float_mean
     if moments and layer.options.bias_correction == "iterative":
-        actual = moments.mean.reshape(expected.shape)
-        actual = actual / _gain(matrix, expected, actual) if layer.is_rectified else actual
-    lost = (matrix * expected - rounded.per_code() * actual).sum((2, 3))
-    return Weights(layer.reads, codes, scales, width, bias + lost.reshape(groups * outputs), layer.bits)
+        expected, seen = (x.reshape(groups, 1, taps, depth) for x in (float_mean, moments.mean))
+        gain = _gain(matrix, expected / layer.input_scale, seen) if layer.is_rectified else 1
+        actual = seen * layer.input_scale / gain
+    return with_corrected_bias(layer.node, rounded, float_mean, actual)
+
+
+def with_corrected_bias(node: GemmNode, weights: Weights, exact: Array, actual: Array) -> Weights:
+    """So that the mean patch `actual` gives what the mean patch `exact` gives in float."""
+    exact, actual = (x.reshape(len(weights.codes), 1, *weights.codes.shape[2:]) for x in (exact, actual))
+    lost = (weight_matrix(node) * exact - weights.per_code() / weights.input_scale * actual).sum((2, 3))
+    return dataclasses.replace(weights, bias=node.inputs[2].constant + lost.ravel())
 
 
 def _gain(matrix: Array, expected: Array, actual: Array) -> float:
@@ -112,7 +120,8 @@ def _usable_scales(layer: Layer, shape: tuple[int, ...]) -> Callable[[Array], Ar
     extent = np.maximum(
         np.abs(layer.node.inputs[2].constant).reshape(step.shape), step * 2 ** (writes.bits if writes else 0)
     )
-    floor = np.maximum(extent / 2 ** _ROOM_BITS[is_wide], _SMALLEST_SCALE)
+    room = min(max(_ROOM_BITS[is_wide], layer.reads.bits + layer.bits), _MOST_ROOM_BITS)
+    floor = np.maximum(extent / 2**room, _SMALLEST_SCALE)
     shared = layer.options.granularity == "tensor"
     floor = floor.max() if shared else floor
 

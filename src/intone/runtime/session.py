@@ -62,7 +62,7 @@ class Session:
             self._on_codes = Runner(model, native, reals=False)
             if any(port.is_count or port.masked for port in model.outputs):
                 whole = self._on_reals
-                self._on_reals = lambda inputs: model.finished(whole(inputs))
+                self._on_reals = lambda inputs: model.trimmed(whole(inputs))
         elif target:
             raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:

@@ -106,7 +106,7 @@ def test_an_index_sets_the_least_length(net):
     model = net.quantize(net.Gather(net.input(["batch", "n", 4]), 2, axis=1), samples=rows(net, [4, 6] * 8))
     assert net.sqnr(model, rows(net, [3, 8])) > 30
     with pytest.raises(IntoneError, match="3 to 8"):
-        net.sqnr(model, rows(net, [2]))
+        model.encode(rows(net, [2])[0])
 
 
 def test_a_length_that_cannot_stay_open_is_refused(net):
@@ -178,3 +178,22 @@ def test_a_range_beyond_the_table_is_refused(net):
     y = net.Gather(net.normal(10, 4), net.input([1, 3], "ids", np.int64))
     with pytest.raises(IntoneError, match="within 0 to 9"):
         intone.quantize(net.save(y), [np.array([[1, 2, 3]])], inputs={"ids": {"range": (0, 10)}})
+
+
+def test_a_reshape_can_ask_for_a_multiple(net, tmp_path):
+    x = net.input(["batch", "n", 4])
+    y = net.Reshape(dense(net, x, 4, 4), net.Concat(size(net, x, 0), [-1, 4, 4], axis=0))
+    net.quantize(y, samples=rows(net, [4, 12] * 8)).save(tmp_path / "m.intone")
+    model = intone.load(tmp_path / "m.intone")
+    assert net.sqnr(model, [{"x": net.normal(3, 8, 4).astype("f4")}]) > 30
+    with pytest.raises(IntoneError, match="only where n is a multiple of 4, but n is 6"):
+        model.encode(rows(net, [6])[0])
+
+
+def test_a_result_that_depends_on_the_batch_fixes_it(net, caplog):
+    x = net.input(["batch", 4])
+    model = net.quantize(net.Div(x, net.Cast(size(net, x, 0), to=1)))
+    assert "depends on the whole batch" in caplog.text
+    assert net.sqnr(model) > 60
+    with pytest.raises(IntoneError, match=r"takes \[1, 4\]"):
+        model.encode({"x": np.zeros((2, 4))})

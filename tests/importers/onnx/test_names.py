@@ -17,5 +17,5 @@ def test_a_model_in_another_form_is_told_the_missing_step(net):
     module = type("Module", (), {"state_dict": None})()
     with pytest.raises(intone.IntoneError, match=r"torch\.onnx\.export"):
         intone.quantize(module, net.samples())
-    with pytest.raises(intone.IntoneError, match="Make one from ONNX"):
+    with pytest.raises(intone.IntoneError, match="Make one from an ONNX model"):
         intone.load(net.save(net.Relu(net.input([1]))))

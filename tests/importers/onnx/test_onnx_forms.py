@@ -235,3 +235,14 @@ def test_a_quantized_mask_needs_no_samples(net, constant):
     model = imported(net, net.Softmax(qdq(net, logits, float(scale), np.uint8(255))))
     feed = {"x": np.array([[0, -99, 5, 0, 9, 1]], np.float32), "mask": np.array([[1, 1, 1, 0, 0, 1]])}
     np.testing.assert_allclose(run(model, feed), as_written(net.path, feed), atol=1e-6)
+
+
+def test_a_quantized_normalisation_and_its_ties_come_out_as_in_float32(net):
+    """A variance may be 0, which makes the proven quotient huge. And 1 is an odd number of half steps."""
+    x = qdq(net, net.input([1, 200, 16]), 0.03, np.uint8(128))
+    deviation = net.Sub(x, net.ReduceMean(x, axes=[2]))
+    variance = qdq(net, net.ReduceMean(net.Pow(deviation, 2.0), axes=[2]), 0.013, np.uint8(0))
+    root = net.Sqrt(qdq(net, net.Add(variance, 1e-12), 0.013, np.uint8(0)))
+    gate = qdq(net, net.Erf(qdq(net, net.Div(deviation, root), 0.031, np.uint8(128))), 2 / 255, np.uint8(127))
+    model, x = imported(net, qdq(net, net.Add(gate, 1.0), 2 / 255, np.uint8(0))), net.samples(1)[0]
+    assert (np.abs(run(model, x) - as_written(net.path, x)) > 1e-4).sum() <= 1

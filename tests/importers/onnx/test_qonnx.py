@@ -230,3 +230,31 @@ def test_the_peers_are_timed_on_the_same_function(net, bits, signed, zero_point)
     model = imported(net, quant(net, net.input(RAMP.shape), 0.5, bits, zero_point, signed))
     standard = in_standard_operators(onnx.load(net.path)).SerializeToString()
     np.testing.assert_array_equal(as_written(standard, {"x": RAMP}), run(model, RAMP))
+
+
+FORMS = {
+    **{mode: lambda net, x, mode=mode: quant(net, x, 0.5, 4, 1.0, rounding_mode=mode) for mode in ROUNDINGS},
+    "first Trunc": lambda net, x: net.Trunc(x, 0.25, 0.0, 8.0, 6.0, domain=QONNX),
+    "second Trunc": lambda net, x: net.Trunc(x, 0.25, 4.0, 8.0, 1.0, 3.0, domain=QONNX, rounding_mode="CEIL"),
+    "channels first": lambda net, x: thresholds(
+        net, net.Reshape(x, [1, 2, -1]), out_scale=2.0, out_bias=-1.0
+    ),
+    "channels last": lambda net, x: thresholds(net, net.Reshape(x, [1, -1, 2])),
+    "NHWC": lambda net, x: thresholds(net, net.Reshape(x, [1, 2, -1, 2]), data_layout="NHWC"),
+}
+
+
+def thresholds(net, x, **attributes):
+    return net.MultiThreshold(x, np.array([[-1.0, 0.5, 2], [-3, -2, 0]]), domain=QONNX, **attributes)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_onnx_runtime_runs_every_form_for_eval(net, form):
+    x = np.arange(-32, 32, dtype=np.float32)[None] / 8
+    model = imported(net, y := FORMS[form](net, quant(net, net.input(x.shape), 0.125, 8)))
+    assert intone.evaluate(model, net.path, x).sqnr[y] == 150
+
+
+def test_thresholds_that_fit_either_axis_are_refused(net):
+    with pytest.raises(IntoneError, match="data_layout"):
+        imported(net, thresholds(net, quant(net, net.input([1, 2, 2]), 0.125, 8)))

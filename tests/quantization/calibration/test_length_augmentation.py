@@ -10,7 +10,10 @@ from intone.quantization.calibration.length_augmentation import splices
 def test_splices_span_the_lengths_and_keep_the_ends():
     ids, texts = Tensor((1, symbol("tokens", 100))), [[1, 5, 6, 2], [1, 7, 2], [1, 8, 8, 9, 2]]
     graph = Graph((Terminal("ids", "int64", ids),), (), ())
-    made = [(at["tokens"], x) for at, x in splices(graph, 3, lambda at: {ids: np.array([texts[at]])})]
+    made = [
+        (at["tokens"], x)
+        for at, x in splices(graph, 48, np.arange(3), lambda at: {ids: np.array([texts[at]])})
+    ]
     assert {length for length, _ in made} >= {1, 2, 3, 100}
     for length, pieces in made:
         (row,) = pieces[ids].tolist()

@@ -11,7 +11,7 @@ from intone.core.encoding import Encoding
 from intone.errors import IntoneError, suggestion
 from intone.ir import Value
 from intone.model import Model
-from intone.model.ports import Trim
+from intone.model.ports import Masked, Trim
 
 DEFAULT_NAME = "net"
 _LONGEST_NAME = 40
@@ -48,6 +48,7 @@ class Buffer:
     encoding: Encoding
     is_real: bool  # else it holds whole numbers, which are their own codes
     trim: Trim | None
+    masked: Masked | None
     symbols: tuple[str, ...]
 
     @property
@@ -95,6 +96,7 @@ def buffers(model: Model) -> tuple[list[Buffer], list[Buffer]]:
                 port.as_codes().encoding,
                 port.is_real,
                 port.trim,
+                port.masked,
                 (*program.symbols,),
             )
             for i, port in enumerate(ports)

@@ -76,6 +76,8 @@ def _described(buffer: Buffer) -> dict[str, Any]:
         "max": value.range.most,
         "isReal": buffer.is_real,
         "trim": buffer.trim and {"axis": buffer.trim.axis, "count": buffer.trim.count},
+        "masked": buffer.masked
+        and {"code": buffer.masked.code, "real": str(buffer.masked.real).replace("inf", "Infinity")},
         "axis": encoding.axis,
         "scale": encoding.scale.ravel().tolist(),
         "zeroPoint": encoding.zero_point.ravel().tolist(),

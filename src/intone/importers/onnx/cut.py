@@ -158,7 +158,12 @@ def _typed_copy(source: OnnxModel) -> onnx_ir.Model:
         model = source.model.clone()
         for value in (y for node in model.graph for y in node.outputs if not y.is_graph_output()):
             value.shape = None
+        maps = [node for node in model.graph if node.op_type == "ZipMap"]
+        for node in maps:  # onnx-ir could not hold the type that would be inferred
+            node.op_type = "Unknown"
         common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+        for node in maps:
+            node.op_type = "ZipMap"
     return model
 
 

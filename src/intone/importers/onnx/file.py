@@ -53,8 +53,7 @@ _HASH = re.compile("[0-9a-f]{64}")
 
 Tensor = onnx_ir.TensorProtocol
 
-for _library in ("onnxscript", "onnx_ir"):  # they log what they cannot infer
-    logging.getLogger(_library).setLevel(logging.CRITICAL)
+logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)  # it logs what it cannot infer
 
 
 def read_onnx(path: Path) -> tuple[onnx_ir.Model, set[Path]]:
@@ -113,6 +112,9 @@ def _parsed(path: Path) -> onnx.ModelProto:
     for opset in (x for holder in (proto, *proto.functions) for x in holder.opset_import):
         if opset.domain == "ai.onnx":  # onnx-ir renames it in nodes alone
             opset.domain = ""
+    for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        if any(kind.HasField("map_type") for kind in (value.type, value.type.sequence_type.elem_type)):
+            value.ClearField("type")  # onnx-ir has none for a map, such as scikit-learn's probabilities
     return proto
 
 
@@ -186,6 +188,10 @@ def _located(path: Path, tensor: Tensor) -> Tensor:
         )
     if not file.is_file():
         raise IntoneError(f"{path} keeps its weights in {file}, which is missing. Put it beside the model.")
+    if real.stat().st_nlink > 1:
+        raise IntoneError(
+            f"{path} keeps its weights in {file}, which is a hard link and is not read. Copy the file."
+        )
     if file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise IntoneError(f'{file} ends before the weights "{tensor.name}" of {path} do. Copy it again.')
     place = real.name, tensor.offset, tensor.length, tensor.dtype

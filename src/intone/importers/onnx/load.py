@@ -45,6 +45,13 @@ def load_graph(model: OnnxModel, declared: Declared, seen: Seen) -> Graph:
     graph, found, shapes, refusals = attempt(batches)
     if graph is None and batches:  # its samples mix, so the batch is a dimension like the others
         graph, found, shapes, refusals = attempt({})
+        name, axis = next(iter(batches.items()))
+        if graph and isinstance(size := shapes[name][axis], int) and isinstance(stated[name][axis], str):
+            log.warning(
+                "the model's result depends on the whole batch, so a batch of %d counts as one sample, and "
+                "no other size will run. To allow others, give that axis a bound with the option shapes.",
+                size,
+            )
     if graph is None:
         raise _refused(model, shapes, found, refusals)
     for axes in found:

@@ -32,6 +32,8 @@ def multiply(build: Builder, node: AnyNode, a: Quantized, b: Quantized | None = 
     if b is None:
         a, reals = _expanded(build, a, node), channels.compact(node.inputs[1].constant)
         signs = np.sign(reals)
+        if signs.min() <= 0 and len(channels.long_axes(signs, a.scale, a.zero_point)) > 1:
+            a = build.centred(a)  # or the zero point would vary along two axes
         encoding = a.encoding.times(np.where(signs, np.abs(reals), 1))
         if encoding and not node.inputs[1].varies_with_length:
             # A constant for each channel only changes the scale, apart from its sign.

@@ -14,27 +14,29 @@ from intone.core.channels import Array
 from intone.core.guards import nearest_lengths
 from intone.graph import Graph, Tensor
 
-_COUNT = 48
 _MOST_ELEMENTS = 1 << 24  # of a tensor. Attention's memory grows with the square of the length.
 
 Pieces = Mapping[Tensor, Array]
 
 
 def splices(
-    graph: Graph, count: int, take: Callable[[int], Pieces]
+    graph: Graph, count: int, sources: Array, take: Callable[[int], Pieces]
 ) -> Iterator[tuple[dict[str, int], Pieces]]:
-    """Each with its lengths. It keeps one sample's first and last element, which mark the ends of a text."""
+    """So many, each with its lengths, from the samples at these positions.
+
+    Each keeps one sample's first and last element, which mark the ends of a text.
+    """
     rng = np.random.default_rng(0)
-    for lengths in _spread_lengths(graph, rng):
-        frame = take(int(rng.integers(count)))
+    for lengths in _spread_lengths(graph, count, rng):
+        frame = take(int(rng.choice(sources)))
         for name in lengths:
             # Several samples can be joined only along one axis, and only if they agree in the others.
-            other = (lambda: take(int(rng.integers(count)))) if _is_one_axis(graph) else None
+            other = (lambda: take(int(rng.choice(sources)))) if _is_one_axis(graph) else None
             frame = _spliced(frame, _axes(graph, name), lengths[name], other)
         yield lengths, frame
 
 
-def _spread_lengths(graph: Graph, rng: np.random.Generator) -> Iterator[dict[str, int]]:
+def _spread_lengths(graph: Graph, count: int, rng: np.random.Generator) -> Iterator[dict[str, int]]:
     """From the least to the greatest that memory allows. In between, each symbol goes its own way."""
     symbols, shapes = graph.symbols, {x.shape for x in graph.users}
     longest = {x.name: x.bound for x in symbols}
@@ -43,7 +45,7 @@ def _spread_lengths(graph: Graph, rng: np.random.Generator) -> Iterator[dict[str
         if shorter == longest:
             break
         longest = shorter
-    columns = [np.rint(np.geomspace(x.least, longest[x.name], _COUNT)).astype(int) for x in symbols]
+    columns = [np.rint(np.geomspace(x.least, longest[x.name], count)).astype(int) for x in symbols]
     for column in columns[1:]:
         rng.shuffle(column[1:-1])
     for row in zip(*columns, strict=True):

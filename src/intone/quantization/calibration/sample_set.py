@@ -22,7 +22,8 @@ _CHUNK_ELEMENTS = 1 << 20  # of the largest tensor
 _MOST_CHUNK_SAMPLES = 32
 _SWEEP_SAMPLES = 128, 512  # the least and the most that a sweep wants
 _SWEEP_ELEMENTS = 1 << 25  # of the largest tensor, up to which it takes more than the least
-_HELD_OUT, _ENOUGH_TO_HOLD_OUT = 1 / 8, 32
+_HELD_OUT, _ENOUGH_TO_HOLD_OUT = 1 / 8, 32  # these count for ranges, and check the rest
+_SPLICES, _HELD_OUT_SPLICES = 48, 32
 _GOLDEN = (5**0.5 - 1) / 2
 _PROBE_SAMPLES = 8, 128  # on which each layer is measured
 _PROBE_ELEMENTS = 1 << 22
@@ -51,9 +52,13 @@ class SampleSet:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
             self.given = len(self.names)  # the others are spliced from these
             longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
-            for lengths, pieces in splices(graph, self.given, self._without_padding) if augments else ():
-                name = f"a splice of the length {' by '.join(map(str, lengths.values()))}"
-                self._append(name, {tensor: x[None] for tensor, x in pieces.items()}, lengths)
+            given = np.arange(self.given)
+            self.held_out = given[(scattered(given) < _HELD_OUT) & (self.given >= _ENOUGH_TO_HOLD_OUT)]
+            if augments:
+                self._splice(graph, _SPLICES, np.setdiff1d(given, self.held_out))
+                self.held_out = np.append(
+                    self.held_out, self._splice(graph, _HELD_OUT_SPLICES, self.held_out)
+                )
         except BaseException:
             self.close()
             raise
@@ -70,6 +75,14 @@ class SampleSet:
         self._lengths.append(lengths)
         self._reals.append(self._real.of(chunk, lengths))
 
+    def _splice(self, graph: Graph, count: int, sources: Array) -> Array:
+        """Appends them, and gives their positions."""
+        first = len(self.names)
+        for lengths, pieces in splices(graph, count, sources, self._without_padding) if len(sources) else ():
+            name = f"a splice of the length {' by '.join(map(str, lengths.values()))}"
+            self._append(name, {tensor: x[None] for tensor, x in pieces.items()}, lengths)
+        return np.arange(first, len(self.names))
+
     def _without_padding(self, position: int) -> dict[Tensor, Array]:
         part = self.part([position])
         whole = {tensor: x[0] for tensor, x in self.take(part).items()}
@@ -78,10 +91,9 @@ class SampleSet:
         return real if all(cut) else whole
 
     def for_sweep(self, positions: Array) -> Array:
-        """Those that weights and biases are fitted to: every splice, and never all of many samples."""
+        """Those of them that weights and biases are fitted to."""
+        positions = np.setdiff1d(positions, self.held_out)
         given, spliced = positions[positions < self.given], positions[positions >= self.given]
-        if len(given) >= _ENOUGH_TO_HOLD_OUT:
-            given = given[scattered(np.arange(len(given))) >= _HELD_OUT]
         return np.append(
             evenly(given, int(np.clip(_SWEEP_ELEMENTS // self._largest, *_SWEEP_SAMPLES))), spliced
         )
