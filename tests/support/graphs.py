@@ -24,7 +24,7 @@ KINDS = {
     "move": "Transpose Slice Split Concat Tile Expand Pad Pad Trilu Squeeze DepthToSpace SpaceToDepth",
     "gather": "Gather GatherElements GatherND",
     "logic": "Equal Less Greater LessOrEqual GreaterOrEqual Not And Or Xor IsNaN",
-    "whole": "Floor Ceil Round Sign Mod Div ArgMax ArgMin CastLike ThresholdedRelu",
+    "whole": "Floor Ceil Round Sign Mod Div ArgMax ArgMin CastLike ThresholdedRelu Shrink",
     "recurrent": "LSTM GRU RNN",
 }
 STEPS = [(kind, op) for kind, names in KINDS.items() for op in names.split()]

@@ -148,6 +148,18 @@ class Hide(Elementwise):
         return lambda gradient: [None, summed_to(gradient * exact[0], exact[1])]
 
 
+@dataclass(frozen=True)
+class Shrink(Elementwise):
+    """0 within `lambd` of zero, and beyond that `bias` nearer to it."""
+
+    lambd: float = 0.5
+    bias: float = 0.0
+
+    def evaluate(self, *chunks: Array) -> Array:
+        (x,) = chunks
+        return np.where(x < -self.lambd, x + self.bias, np.where(x > self.lambd, x - self.bias, 0))
+
+
 class Comparison(Elementwise):
     """1 where it holds, and 0 elsewhere."""
 

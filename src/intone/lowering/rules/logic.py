@@ -73,3 +73,14 @@ def hide(build: Builder, node: Node[real.Hide], *variables: Quantized) -> Quanti
     return Quantized(
         build.apply(ops.Select(), condition(build, node.inputs[0], keep), x.codes, beyond), x.encoding
     )
+
+
+@lowers(real.Shrink)
+def shrink(build: Builder, node: Node[real.Shrink], x: Quantized) -> Quantized:
+    x = build.centred(build.refined(x))
+    limit, bias = np.floor(node.op.lambd / x.scale + _SLACK), node.op.bias / x.scale
+    is_below = build.arithmetic(ops.Compare("less"), x.codes, -limit)
+    is_within = build.arithmetic(ops.Compare("less"), x.codes, limit + 1)
+    raised, lowered = (build.arithmetic(op, x.codes, bias) for op in (ops.Add(), ops.Sub()))
+    rest = build.apply(ops.Select(), is_within, build.integers(0, x.codes.rank), lowered)
+    return Quantized(build.apply(ops.Select(), is_below, raised, rest), x.encoding)
