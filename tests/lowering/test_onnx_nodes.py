@@ -16,6 +16,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import intone
+import intone.importers.onnx.operators  # registers them
 from intone.importers.onnx.node import IMPORTERS
 from intone.importers.onnx.runtime import float_session
 
