@@ -104,11 +104,11 @@ def test_each_step_of_the_tutorial_runs_alone_and_prints_what_it_shows(trains, t
     np.testing.assert_array_equal(digits, np.load("test.npz")["labels"][:4])
 
 
-def test_the_reader_and_the_pass_of_contributing_work(net, capsys, monkeypatch):
-    monkeypatch.setitem(IMPORTERS, ("", "Shrink"), None)  # so that it is taken out again
+def test_the_importer_and_the_pass_of_contributing_work(net, capsys, monkeypatch):
+    monkeypatch.setitem(IMPORTERS, ("", "Tan"), None)  # so that it is taken out again
     follow(capsys, blocks("CONTRIBUTING"), names := {})
     x = np.array([[-3, -0.9, 0, 0.9, 2]], np.float32)
-    y = net.Shrink(net.input(x.shape), lambd=1.0, bias=0.25)
+    y = net.Tan(net.input(x.shape))
     assert net.sqnr(net.quantize(y, samples=[{"x": x}])) > 60
 
     codes = variable("x", [2])

@@ -76,8 +76,8 @@ def benchmark(
         # Engines take turns, so that a busy moment hurts all alike, and each keeps its best round.
         best = dict.fromkeys(engines, float("inf"))
         for _, name in track(list(itertools.product(range(_ROUNDS), engines)), "Timing"):
-            engine, own, batch = engines[name]
-            best[name] = min(best[name], _median_milliseconds(engine, own) / batch)
+            engine, inputs, batch = engines[name]
+            best[name] = min(best[name], _median_milliseconds(engine, inputs) / batch)
     repeats = max(5, min(int(1000 / best["intone"]), 1000))
     times = _kernel_times(model, samples[0], lengths, session.threads, repeats) if kernels else []
     return Benchmark(session.target, session.threads, best, times, lengths)
@@ -92,7 +92,7 @@ def _typical(model: Model, source: Any) -> tuple[list[dict[str, Array]], dict[st
     for sample in samples:
         saturation.add(sample.arrays)
     saturation.warn()
-    lengths = sorted((sample.lengths for sample in samples), key=lambda own: math.prod(own.values()))
+    lengths = sorted((sample.lengths for sample in samples), key=lambda lengths: math.prod(lengths.values()))
     median = dict(lengths[len(lengths) // 2])
     return [sample.arrays for sample in samples if sample.lengths == median], median
 

@@ -42,8 +42,8 @@ def advise(found: Diagnosis) -> list[Advice]:
 
 def _flags(layers: Mapping[str, Mapping[str, Any]]) -> str:
     entries = (
-        f"{glob.escape(name)}:{','.join(f'{option}={value}' for option, value in own.items())}"
-        for name, own in layers.items()
+        f"{glob.escape(name)}:{','.join(f'{option}={value}' for option, value in options.items())}"
+        for name, options in layers.items()
     )
     return " ".join(f"--layers {shlex.quote(entry)}" for entry in entries)
 
@@ -63,17 +63,17 @@ def _outputs(found: Diagnosis, total: float) -> Iterator[Advice]:
 
 def _clipping(found: Diagnosis, total: float) -> Iterator[Advice]:
     noise = {effect.source: effect.noise for effect in found.effects}
-    for own in found.inside.histograms:
-        source = own.source
+    for histogram in found.inside.histograms:
+        source = histogram.source
         if (
             source.kind == "input"
             and source.bits >= 8
-            and own.clipped > _CLIPPED
+            and histogram.clipped > _CLIPPED
             and noise[source] > _NOTABLE * total
         ):
             yield Advice(
-                f'{own.clipped:.1%} of what "{source.node.name}" reads is clipped. Calibrate on samples like '
-                "these, and let the range cover all that they show.",
+                f'{histogram.clipped:.1%} of what "{source.node.name}" reads is clipped. Calibrate '
+                "on samples like these, and let the range cover all that they show.",
                 _flags({node.name: {"calibrator": "minmax"} for node in source.nodes}),
             )
 
@@ -87,7 +87,8 @@ def _wider(found: Diagnosis, steps: Sequence[Promotion], total: float) -> Iterat
         reason = f'"{first.node}" causes {first.share:.0f}% of the noise. Give it more bits.'
     else:
         for step in sorted(steps, key=lambda step: -step.gain)[:_MOST_STEPS]:
-            chosen += [step] * (sum(own.gain for own in chosen) < total / 2)
+            if sum(earlier.gain for earlier in chosen) < total / 2:
+                chosen.append(step)
         reason = "No layer causes most of the noise. To gain accuracy, give the noisiest more bits."
     if chosen:
         yield Advice(

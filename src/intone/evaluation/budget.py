@@ -62,31 +62,31 @@ class Tally:
         self._expected: list[dict[str, Array]] = []
         self._actual: list[dict[str, Array]] = []
 
-    def add(self, position: int, own: Compared) -> None:
-        self._meter.add(own.expected, own.actual, own.sample.label)
+    def add(self, position: int, compared: Compared) -> None:
+        self._meter.add(compared.expected, compared.actual, compared.sample.label)
         if self._budget.metric:
             self._positions.append(position)
-            self._expected.append(own.expected)
-            self._actual.append(own.actual)
+            self._expected.append(compared.expected)
+            self._actual.append(compared.actual)
 
     def score(self) -> Score:
-        own, metric = self._meter.result(), self._budget.metric
-        if not own.samples:
+        fidelity, metric = self._meter.result(), self._budget.metric
+        if not fidelity.samples:
             raise IntoneError("tune holds a third of the samples back, and has too few. Give some hundreds.")
-        sqnr = min(own.sqnr.values(), default=-math.inf)
+        sqnr = min(fidelity.sqnr.values(), default=-math.inf)
         if metric:
             before, after = (_applied(metric, x, self._positions) for x in (self._expected, self._actual))
-            return Score(own.samples, sqnr, before - after, "metric")
-        if own.accuracy is not None and own.float_accuracy is not None:
-            return Score(own.samples, sqnr, own.float_accuracy - own.accuracy, "accuracy")
-        if own.agreement is not None:
-            return Score(own.samples, sqnr, 100 - own.agreement, "agreement")
+            return Score(fidelity.samples, sqnr, before - after, "metric")
+        if fidelity.accuracy is not None and fidelity.float_accuracy is not None:
+            return Score(fidelity.samples, sqnr, fidelity.float_accuracy - fidelity.accuracy, "accuracy")
+        if fidelity.agreement is not None:
+            return Score(fidelity.samples, sqnr, 100 - fidelity.agreement, "agreement")
         if self._budget.max_drop is not None:
             raise IntoneError(
                 "max_drop is about classes, and the model's first output is no list of scores. "
                 "Give min_sqnr (--min-sqnr), or your own metric from Python."
             )
-        return Score(own.samples, sqnr, None, None)
+        return Score(fidelity.samples, sqnr, None, None)
 
 
 def _applied(metric: Metric, outputs: list[dict[str, Array]], positions: Sequence[int]) -> float:

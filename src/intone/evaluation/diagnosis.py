@@ -61,14 +61,14 @@ class Diagnosis:
 
     def by_node(self) -> dict[str, dict[str, str]]:
         """As metadata for an exported file."""
-        notes = {name: {"sqnr": f"{own:.1f}"} for name, own in self.inside.sqnr.items()}
+        notes = {name: {"sqnr": f"{sqnr:.1f}"} for name, sqnr in self.inside.sqnr.items()}
         for layer in self.layers:
             notes.setdefault(layer.node, {}).update(
                 own_sqnr=f"{layer.own_sqnr:.1f}",
                 output_sqnr=f"{layer.output_sqnr:.1f}",
                 noise_share=f"{layer.share:.1f}%",
             )
-        return {name: {"metric": "SQNR in dB", **own} for name, own in notes.items()}
+        return {name: {"metric": "SQNR in dB", **figures} for name, figures in notes.items()}
 
 
 def diagnose(
@@ -92,13 +92,15 @@ def diagnose(
 
 def _noting_the_worst(model: Model, compared: Iterable[Compared], worst: list[Hard]) -> Iterator[Compared]:
     first = model.outputs[0].name
-    for position, own in enumerate(compared):
-        alone = fidelity_of(model, [own])
-        classes = tuple(int(x[first].argmax()) for x in (own.expected, own.actual) if class_count(model))
+    for position, result in enumerate(compared):
+        alone = fidelity_of(model, [result])
+        classes = tuple(
+            int(x[first].argmax()) for x in (result.expected, result.actual) if class_count(model)
+        )
         sqnr = decibels(0, 1) if alone.other_counts else min(alone.sqnr.values())
-        hard = Hard(sqnr, position, own.sample.name, own.sample.label, classes)
+        hard = Hard(sqnr, position, result.sample.name, result.sample.label, classes)
         worst[:] = heapq.nsmallest(_WORST_SAMPLES, [*worst, hard])
-        yield own
+        yield result
 
 
 def _layers(effects: Sequence[Effect], inside: Inside) -> list[Layer]:
@@ -106,15 +108,15 @@ def _layers(effects: Sequence[Effect], inside: Inside) -> list[Layer]:
     for effect in effects:
         by_name.setdefault(effect.source.node.name, []).append(effect)
     layers = []
-    for name, own in by_name.items():
-        kinds = {x.source.kind: [y for y in own if y.source.kind == x.source.kind] for x in own}
+    for name, of_node in by_name.items():
+        kinds = {x.source.kind: [y for y in of_node if y.source.kind == x.source.kind] for x in of_node}
         layers.append(
             Layer(
                 name,
-                own[0].source.node.source_op,
+                of_node[0].source.node.source_op,
                 {kind: min(x.source.bits for x in some) for kind, some in kinds.items()},
-                decibels(1, sum(x.local for x in own)),
-                decibels(1, sum(x.noise for x in own)),
+                decibels(1, sum(x.local for x in of_node)),
+                decibels(1, sum(x.noise for x in of_node)),
                 {kind: 100 * sum(x.noise for x in some) / total for kind, some in kinds.items()},
                 inside.sqnr.get(name),
             )

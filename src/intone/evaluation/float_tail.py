@@ -66,7 +66,7 @@ class Tail:
         where = f'the output "{name}" of {self._source.path}'
         if not isinstance(value.type, onnx_ir.TensorType) or value.type.dtype == onnx_ir.DataType.STRING:
             raise IntoneError(f"{where} is no tensor of numbers. Run the tail with ONNX Runtime yourself.")
-        sizes, others = (list(own.shape) if own.shape is not None else [None] for own in (value, shorter))
+        sizes, others = (list(y.shape) if y.shape is not None else [None] for y in (value, shorter))
         varying = [i for i, n in enumerate(sizes) if not isinstance(n, int) or [n] != others[i : i + 1]]
         has_batch = any(port.batch_axis is not None for port in self._inputs)
         is_batched = has_batch and sizes[:1] == [self._batch] and 0 not in varying
@@ -74,7 +74,7 @@ class Tail:
             raise IntoneError(
                 f"{where} mixes a fixed batch of {self._batch}. Export the model with a batch of one."
             )
-        shape = [1] * is_batched + [n if isinstance(n, int) else 1 for n in sizes[is_batched:]]
+        shape = [n if isinstance(n, int) and (i or not is_batched) else 1 for i, n in enumerate(sizes)]
         trim = Trim(varying[0], f"{name}.count") if varying else None
         dtype: Any = np.dtype(value.type.dtype.numpy()).name
         return Port(name, dtype, tuple(shape), 0 if is_batched else None, Encoding(1.0), trim=trim)

@@ -66,8 +66,8 @@ def look_inside(
     values, best = model.program.values, dict[str, float]()
     for position in seen[0].powers:
         # A tensor can be held several times, each rounded for one of its readers.
-        name, own = values[position].origin.tensor, decibels(*np.sum([x.powers[position] for x in seen], 0))
-        best[name] = max(own, best.get(name, own))
+        name, sqnr = values[position].origin.tensor, decibels(*np.sum([x.powers[position] for x in seen], 0))
+        best[name] = max(sqnr, best.get(name, sqnr))
     sums = []
     for position in seen[0].ends:
         value, (lows, highs) = values[position], zip(*(x.ends[position] for x in seen), strict=True)

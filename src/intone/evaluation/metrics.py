@@ -73,8 +73,8 @@ class Meter:
 
 def fidelity_of(model: Described, compared: Iterable[Compared]) -> Fidelity:
     meter = Meter(model)
-    for own in compared:
-        meter.add(own.expected, own.actual, own.sample.label)
+    for result in compared:
+        meter.add(result.expected, result.actual, result.sample.label)
     return meter.result()
 
 

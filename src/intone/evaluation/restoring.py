@@ -54,34 +54,37 @@ def restore(
     """A restored node has its float weights, and what it reads is not rounded, for any of its readers."""
     simulated = Simulated.of(model, against)
     nodes = _matching(simulated, patterns)
-    kept = [own for own in simulated.sources if nodes.isdisjoint(own.nodes)]
-    restored, source = [x for own in simulated.sources for x in own.nodes if x in nodes], rereadable(source)
+    kept = [source for source in simulated.sources if nodes.isdisjoint(source.nodes)]
+    restored, source = (
+        [x for source in simulated.sources for x in source.nodes if x in nodes],
+        rereadable(source),
+    )
     plan = _with_biases_for(simulated, kept, pick(samples_of(model, source), probe_count(model, simulated)))
     first, second = itertools.tee(samples_of(model, source))
     results = in_parallel(_Both(simulated, Simulated(plan, kept)), second, executor)
     meters = [Meter(model) for _ in range(3)]
-    for own, both in zip(compare(model, against, first, threads, executor), results, strict=True):
-        finished = (_finished(model, outputs, own.expected) for outputs in both)
-        for meter, actual in zip(meters, (own.actual, *finished), strict=True):
-            meter.add(own.expected, actual, own.sample.label)
+    for result, both in zip(compare(model, against, first, threads, executor), results, strict=True):
+        finished = (_finished(model, outputs, result.expected) for outputs in both)
+        for meter, actual in zip(meters, (result.actual, *finished), strict=True):
+            meter.add(result.expected, actual, result.sample.label)
     program, before, after = (meter.result() for meter in meters)
     return Restoration(program, before, after, list(dict.fromkeys(node.name for node in restored)))
 
 
 def _matching(simulated: Simulated, patterns: Sequence[str]) -> set[AnyNode]:
-    nodes, rounding = set[AnyNode](), {node for own in simulated.sources for node in own.nodes}
+    nodes, rounding = set[AnyNode](), {node for source in simulated.sources for node in source.nodes}
     for pattern in patterns:
-        own = {node for node in simulated.graph.nodes if matches(pattern, node.names)}
-        if not own:
-            names = list(dict.fromkeys(x for own in simulated.sources for x in own.node.names))
+        matched = {node for node in simulated.graph.nodes if matches(pattern, node.names)}
+        if not matched:
+            names = list(dict.fromkeys(x for source in simulated.sources for x in source.node.names))
             raise IntoneError(
                 f'restore: "{pattern}" matches no node or operator.{suggestion(pattern, names)}'
             )
-        if own.isdisjoint(rounding):
+        if matched.isdisjoint(rounding):
             log.warning(
                 'restoring "%s" changes nothing: no such node has weights or decides a rounding', pattern
             )
-        nodes |= own
+        nodes |= matched
     return nodes
 
 
@@ -134,6 +137,7 @@ class _Both:
         inputs = chunk_of(graph, sample)
         outputs = {y.name: y.tensor for y in graph.outputs if y.tensor.data is None}
         results = (
-            own.forward(graph.nodes, part, own.rounded(inputs), outputs.values()) for own in self._simulations
+            simulation.forward(graph.nodes, part, simulation.rounded(inputs), outputs.values())
+            for simulation in self._simulations
         )
-        return [{name: part.real(y, own[y])[0] for name, y in outputs.items()} for own in results]
+        return [{name: part.real(y, reals[y])[0] for name, y in outputs.items()} for reals in results]

@@ -98,8 +98,10 @@ class _Tries:
             tail = Tail.of(model, read_model(self._path)) if self.options.tail else None
             searched, held_back = (Tally(tail or model, self._budget) for _ in range(2))
             samples = samples_of(model, self._source, tail)
-            for position, own in enumerate(compare(model, self._path, samples, None, self._executor, tail)):
-                (searched if _is_searched(position) else held_back).add(position, own)
+            for position, compared in enumerate(
+                compare(model, self._path, samples, None, self._executor, tail)
+            ):
+                (searched if _is_searched(position) else held_back).add(position, compared)
             self.done[key] = _Try(key, outcome, searched.score(), held_back.score())
             log.info(
                 "%d steps wider: %s; held back: %s",
@@ -155,7 +157,7 @@ def tune(
             best = min(tries.done.values(), key=lambda found: (shortfall(found), len(found.steps)))
         elif best.steps:
             best = tries.of(pruned(tried[-2], tried[-1], lambda steps: not excess(steps)))
-    options = {name: own for name, own in given.items() if name not in ("statistics", "layers")}
+    options = {name: value for name, value in given.items() if name not in ("statistics", "layers")}
     options |= {"layers": layers} if (layers := _as_layers(tries.options, best.steps)) else {}
     plan, widths = best.outcome.model.plan, by_node(best.steps)
     assert plan is not None

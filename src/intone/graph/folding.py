@@ -67,8 +67,8 @@ def _constant(op: ops.Op, inputs: Sequence[Tensor], shape: Shape) -> Tensor | No
         return None
 
     def filled(i: int, data: Array) -> Array:
-        own = [sizes[axes.kept(i, axis)] if (i, axis) in places else n for axis, n in enumerate(data.shape)]
-        return np.broadcast_to(data.astype(np.int64) if data.dtype.kind != "f" and not moves else data, own)[
+        full = [sizes[axes.kept(i, axis)] if (i, axis) in places else n for axis, n in enumerate(data.shape)]
+        return np.broadcast_to(data.astype(np.int64) if data.dtype.kind != "f" and not moves else data, full)[
             None
         ]
 

@@ -53,7 +53,7 @@ def find_paddings(graph: Graph) -> list[Padding]:
                 reached.add(place)
                 axes[place[0]].append(place[1])
                 waiting += neighbours[place]
-        paddings.append(Padding(keep, axis, {x: own for x, own in axes.items() if x not in masks}))
+        paddings.append(Padding(keep, axis, {x: places for x, places in axes.items() if x not in masks}))
     return paddings
 
 

@@ -95,8 +95,8 @@ class Interval:
 
     def including(self, values: ArrayLike) -> "Interval":
         points = exact(values)
-        own = self if points.size == 1 else self.on(channels.axis_of(points))
-        return Interval.spanning(own.low, own.high, points)
+        limits = self if points.size == 1 else self.on(channels.axis_of(points))
+        return Interval.spanning(limits.low, limits.high, points)
 
     def checked(self, what: str) -> "Interval":
         if not self.fits("int64"):

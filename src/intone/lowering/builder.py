@@ -55,8 +55,8 @@ class Quantized:
 
     def ends(self) -> tuple[Array, Array]:
         """The least and the greatest code that the proof allows, for each channel of the encoding."""
-        own = self.codes.range.on(self.encoding.axis)
-        return own.low, own.high
+        proven = self.codes.range.on(self.encoding.axis)
+        return proven.low, proven.high
 
     def extent(self) -> Array:
         """The largest real magnitude that the proof allows, for each channel of the encoding."""
@@ -101,7 +101,7 @@ class Builder:
 
     def cut(self, constant: Value, shape: Shape) -> Value:
         """A constant that was made at the bounds of a shape, at its length on each axis that it has."""
-        sizes = tuple(1 if own == 1 else dim for own, dim in zip(constant.shape, shape, strict=True))
+        sizes = tuple(1 if size == 1 else dim for size, dim in zip(constant.shape, shape, strict=True))
         whole = ops.Slice((0,) * len(sizes), sizes, (1,) * len(sizes))
         return constant if dims.is_fixed(sizes) else self.apply(whole, constant)
 
@@ -232,8 +232,8 @@ class Builder:
         return self.one_scale(x) if x.encoding.axis is not None and x.encoding.axis in axes else x
 
     def move(self, op: ops.Movement, x: Quantized, *indices: Value) -> Quantized:
-        def follow(own: Quantized) -> Encoding | None:
-            return own.encoding.moved(lambda array: op.forward(array, [own.codes, *indices]))
+        def follow(operand: Quantized) -> Encoding | None:
+            return operand.encoding.moved(lambda array: op.forward(array, [operand.codes, *indices]))
 
         x = x if follow(x) else self.one_scale(x)
         return Quantized(self.apply(op, x.codes, *indices), follow(x) or x.encoding)

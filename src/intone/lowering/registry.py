@@ -34,4 +34,4 @@ def by_position(node: AnyNode, variables: Sequence[Quantized]) -> list[Quantized
 def operands(build: Builder, node: AnyNode, variables: Sequence[Quantized]) -> list[Quantized]:
     """All of a node's inputs, its constants quantized."""
     pairs = zip(by_position(node, variables), node.inputs, strict=True)
-    return [own or build.constant(x) for own, x in pairs]
+    return [given or build.constant(x) for given, x in pairs]

@@ -67,10 +67,10 @@ def _builder(plan: Plan, node: AnyNode, lowered: Mapping[Tensor, Quantized]) -> 
 def _labelled(y: Quantized, node: AnyNode, earlier: list[Quantized]) -> Quantized:
     """Record what a new value stands for."""
     if any(y.codes is x.codes for x in earlier):
-        own = y.codes.origin
-        if own.encoding and not own.tensor and not isinstance(y.codes.op, ops.Transpose):
+        before = y.codes.origin
+        if before.encoding and not before.tensor and not isinstance(y.codes.op, ops.Transpose):
             # A quantizer's codes have no name in the original, but the reals that they stand for have.
-            y.codes.origin = dataclasses.replace(own, tensor=node.output.name, encoding=y.encoding)
+            y.codes.origin = dataclasses.replace(before, tensor=node.output.name, encoding=y.encoding)
         return y
     origin = Origin(node.name, node.source_op, node.output.name, None, y.encoding)
     op, sources = y.codes.op, y.codes.inputs

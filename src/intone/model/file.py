@@ -102,11 +102,13 @@ def _listed(values: Sequence[Value]) -> tuple[wire.Value, ...]:
     for value in values:
         op, sources = value.op, tuple(index[source] for source in value.inputs)
         packed = pack(op.data) if isinstance(op, ops.Constant) else None
-        own = (
+        attributes = (
             wire.Scan(_listed(op.body), op.results, op.reverse) if isinstance(op, ops.Scan) else _written(op)
         )
         records.append(
-            wire.Value(op.name, {} if packed else own, _written(value.origin), sources, _written(packed))
+            wire.Value(
+                op.name, {} if packed else attributes, _written(value.origin), sources, _written(packed)
+            )
         )
     return tuple(records)
 
@@ -149,13 +151,15 @@ def read(path: PathLike) -> Contents:
     )
     document = _parsed(wire.Document, migration.upgraded(raw), tensors)
     scans = (
-        _parsed(wire.Scan, own.attributes, tensors) for own in document.values if own.op == ops.Scan.name
+        _parsed(wire.Scan, record.attributes, tensors)
+        for record in document.values
+        if record.op == ops.Scan.name
     )
-    inner = [own for scan in scans for own in scan.values]
-    require(all(own.op != ops.Scan.name for own in inner), "a scan lies within another")
+    inner = [record for scan in scans for record in scan.values]
+    require(all(record.op != ops.Scan.name for record in inner), "a scan lies within another")
     every = [*document.values, *inner]
     require(len(every) <= MOST_VALUES, f"it must list 1 to {MOST_VALUES} values")
-    packed = sum(abs(math.prod(own.packed.shape)) for own in every if own.packed)
+    packed = sum(abs(math.prod(record.packed.shape)) for record in every if record.packed)
     require(packed <= MOST_PACKED_ELEMENTS, f"its packed constants have over {MOST_PACKED_ELEMENTS} elements")
     values = _values(document.values, tensors, document.version)
     require(len(document.results) == len(document.outputs), "its outputs do not match its program")
@@ -200,18 +204,18 @@ def invalid(path: PathLike, error: Exception) -> IntoneError:
 
 def _values(records: Sequence[wire.Value], tensors: Mapping[str, Array], version: int) -> list[Value]:
     values: list[Value] = []
-    for own in records:
-        require(own.op in ops.OPERATORS, f"it uses the unknown operator {own.op!r}")
-        if own.packed:
-            require(own.op == ops.Constant.name, "only a constant can be packed")
-            op: Any = ops.Constant(_restored(own.packed).unpack())
-        elif isinstance(record := _parsed(wire.ATTRIBUTES[own.op], own.attributes, tensors), wire.Scan):
+    for entry in records:
+        require(entry.op in ops.OPERATORS, f"it uses the unknown operator {entry.op!r}")
+        if entry.packed:
+            require(entry.op == ops.Constant.name, "only a constant can be packed")
+            op: Any = ops.Constant(_restored(entry.packed).unpack())
+        elif isinstance(record := _parsed(wire.ATTRIBUTES[entry.op], entry.attributes, tensors), wire.Scan):
             op = ops.Scan(tuple(_values(record.values, tensors, version)), record.results, record.reverse)
         else:
             op = _restored(record)
-        inputs = _pick(values, own.inputs)
+        inputs = _pick(values, entry.inputs)
         op = migration.upgraded_operator(op, inputs, version)
-        values.append(value := Value(op, *inputs, origin=_restored(own.origin)))
+        values.append(value := Value(op, *inputs, origin=_restored(entry.origin)))
         encoding, axes = value.origin.encoding, value.origin.axes
         described = encoding is None or encoding.describes(value.shape)
         require(

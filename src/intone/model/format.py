@@ -34,7 +34,9 @@ class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
 def _record(name: str, /, **fields: Any) -> type[Record]:
     """A field is its type, or its type and its default."""
-    listed: list[Any] = [(key, *own) if isinstance(own, tuple) else (key, own) for key, own in fields.items()]
+    listed: list[Any] = [
+        (key, *field) if isinstance(field, tuple) else (key, field) for key, field in fields.items()
+    ]
     return msgspec.defstruct(name, listed, bases=(Record,), module=__name__)  # type: ignore[return-value]
 
 

@@ -32,10 +32,10 @@ class Model:
     plan: Plan | None = None
 
     def __post_init__(self) -> None:
-        for own, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
-            require([port.name for port in own] == list(values), "its ports do not match its program")
-            for port in own:
-                port.check(values[port.name], is_input=own is self.inputs)
+        for side, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
+            require([port.name for port in side] == list(values), "its ports do not match its program")
+            for port in side:
+                port.check(values[port.name], is_input=side is self.inputs)
         counts = {
             p.name
             for p in self.outputs
@@ -105,7 +105,7 @@ class Model:
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{p.name}: {p.describe()}" for p in own) for own in (self.inputs, self.outputs)
+            ", ".join(f"{p.name}: {p.describe()}" for p in side) for side in (self.inputs, self.outputs)
         )
         return f"<intone.Model ({inputs}) -> ({outputs})>"
 
@@ -121,7 +121,7 @@ def load(path: PathLike, max_cost: float | None = None) -> Model:
     with reading(path, (VerificationError, RecursionError), lambda error: file.invalid(path, error)):
         model = Model(*file.read(as_path(path)))
     if max_cost is not None and (worst := model.cost().operations) > max_cost:
-        advice = ", or quantize it with a lower bound in the option shapes" * bool(model.program.symbols)
+        advice = ", or quantize it with a lower bound in the option shapes" if model.program.symbols else ""
         raise IntoneError(
             f"{path} can take {worst:,} operations for one sample, but max_cost is {int(max_cost):,}. "
             f"Raise max_cost{advice}."

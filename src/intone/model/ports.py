@@ -183,7 +183,9 @@ class Batch:
                 elif (symbol := dims.length_of(dim)) and len(shape) == len(port.shape):
                     dims.check_length(f'input "{port.name}"', symbol, size)
                     lengths.setdefault(symbol.name, size)
-        known = (own for own in guards if all(x.name in lengths for x in dims.symbols_in([own.condition])))
+        known = (
+            guard for guard in guards if all(x.name in lengths for x in dims.symbols_in([guard.condition]))
+        )
         check_guards(known, lengths)
         batch = Batch(counts[0] if counts else 1, lengths)
         for port, shape in zip(ports, shapes, strict=True):
@@ -191,11 +193,12 @@ class Batch:
             if not bound or batch.shape(port) != shape:
                 agree = ", with the same sizes as the other inputs" if len(ports) > 1 else ""
                 is_bare = port.batch_axis is not None and len(shape) == len(port.shape) - 1
+                advice = (
+                    f" Add the batch axis, with numpy.expand_dims(x, {port.batch_axis})." if is_bare else ""
+                )
                 raise IntoneError(
                     f'input "{port.name}" has the shape {list(shape)}, '
-                    f"but the model takes {port.describe()}{agree}."
-                    + f" Add the batch axis, with numpy.expand_dims(x, {port.batch_axis})."
-                    * is_bare
+                    f"but the model takes {port.describe()}{agree}.{advice}"
                 )
         return batch
 

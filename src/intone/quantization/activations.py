@@ -56,8 +56,8 @@ def point_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconfig: 
     def grid(recipe: _Recipe, left_out: int) -> tuple[Array, Array]:
         """Each channel's scale and zero point."""
         low, high = (
-            own + recipe.pull * (whole - own)
-            for own, whole in ((lows[left_out], lows.min()), (highs[left_out], highs.max()))
+            end + recipe.pull * (whole - end)
+            for end, whole in ((lows[left_out], lows.min()), (highs[left_out], highs.max()))
         )
         low, high = (
             np.where(low == high, whole, end) for end, whole in ((low, lows.min()), (high, highs.max()))

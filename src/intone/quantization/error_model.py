@@ -23,9 +23,11 @@ class Noise:
         for use in point.uses:
             if use.gemm and (arriving := use.channels(point.tensor, point.axis)):
                 matrix = weight_matrix(use.gemm)
-                own, gain = (x.reshape(len(matrix), 1, -1) for x in arriving)
-                np.add.at(reach, own, np.square(matrix).sum((1, 2), np.float64)[:, None] * gain**2)
-                self._rows.append((own, (np.abs(matrix).max(2) * gain).astype(np.float32), matrix.shape[2]))
+                channel, gain = (x.reshape(len(matrix), 1, -1) for x in arriving)
+                np.add.at(reach, channel, np.square(matrix).sum((1, 2), np.float64)[:, None] * gain**2)
+                self._rows.append(
+                    (channel, (np.abs(matrix).max(2) * gain).astype(np.float32), matrix.shape[2])
+                )
         reach = reach if reach.any() else np.ones(count)
         # A skip connection passes on every channel, also one that these products ignore.
         has_others = len(graph.users[point.tensor]) > len(point.uses)
@@ -49,8 +51,8 @@ class Noise:
     def of_weights(self, step: Array) -> float:
         """A finer step for a channel makes its weights smaller beside the rest of their row: coarser."""
         relative, total = (step / step.max()).astype(np.float32), 0.0
-        for own, peaks, taps in self._rows:
-            row_scales = (peaks * relative[own]).max(2).astype(np.float64) / self._weight_levels
-            codes = (self._spread[own] / relative[own].astype(np.float64) ** 2).sum(2) * taps
+        for channel, peaks, taps in self._rows:
+            row_scales = (peaks * relative[channel]).max(2).astype(np.float64) / self._weight_levels
+            codes = (self._spread[channel] / relative[channel].astype(np.float64) ** 2).sum(2) * taps
             total += float((row_scales**2 / 12 * codes).sum())
         return total * _FEEDBACK_GAIN

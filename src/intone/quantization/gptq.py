@@ -12,7 +12,6 @@ import numpy as np
 from intone.core.channels import Array
 from intone.quantization.moments import Moments
 
-PAIR_LIMIT = 128  # 255 * 128 fits 16 bits, so AVX2's fast products cannot saturate
 _DAMPING = 0.01  # of the mean variance
 _SHRINKAGE = 0.5  # of correlations, where there are far fewer rows than terms
 _BLOCK = 48
@@ -35,8 +34,8 @@ def gptq(weights: Array, grid: Grid, moments: Moments) -> tuple[Array, Array]:
     for covariance in moments.blocks:
         order = _by_variance(covariance)
         upper, cost = _factors(covariance[:, order[:, None], order], moments.rows)
-        own, left = _round(weights, arrays, grid.pair_limit, start + order, upper)
-        codes[:, start + order] = own
+        block_codes, left = _round(weights, arrays, grid.pair_limit, start + order, upper)
+        codes[:, start + order] = block_codes
         errors += np.einsum("gk,gko->go", cost, np.square(left, dtype=np.float64))
         start += len(order)
     return codes, errors

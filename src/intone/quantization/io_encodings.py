@@ -194,12 +194,12 @@ def _integers(
 def _given_encoding(terminal: Terminal, point: QuantPoint, given: InputOptions) -> Encoding:
     numbers = given.scale or (), given.zero_point or (0.0,)
     count = 1 if point.axis is None else terminal.tensor.largest[point.axis]
-    if any(len(own) not in (1, count) for own in numbers):
-        several = f", or one for each of its {count} channels" * (count > 1)
+    if any(len(listed) not in (1, count) for listed in numbers):
+        several = f", or one for each of its {count} channels" if count > 1 else ""
         raise IntoneError(
             f'inputs: the scale and the zero_point of "{terminal.name}" need one number{several}.'
         )
-    return Encoding(*(channels.along(own, point.axis or 0, terminal.tensor.rank) for own in numbers))
+    return Encoding(*(channels.along(listed, point.axis or 0, terminal.tensor.rank) for listed in numbers))
 
 
 def _from_preparation(
@@ -237,6 +237,6 @@ def output_qparams(graph: Graph, terminal: Terminal, observed: Observed, options
     """One scale, over all that the samples showed: the largest scores are the ones that matter."""
     assert options.output_bits is not None
     calibrator = "mse" if options.output_bits == 16 else "minmax"  # for its headroom
-    own = dataclasses.replace(options.everywhere, calibrator=calibrator, granularity="tensor")  # type: ignore[arg-type]
-    qconfig = QConfig(own, options.output_bits, True, output_mode(graph, terminal.tensor, options))
+    chosen = dataclasses.replace(options.everywhere, calibrator=calibrator, granularity="tensor")  # type: ignore[arg-type]
+    qconfig = QConfig(chosen, options.output_bits, True, output_mode(graph, terminal.tensor, options))
     return point_qparams(graph, QuantPoint(terminal.tensor, None), observed, qconfig)

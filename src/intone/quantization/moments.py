@@ -49,8 +49,8 @@ def measure(node: GemmNode, chunks: Iterable[Array], count: int, covariance: boo
         batch -= near
         rows, sums = rows + batch.shape[1], sums + batch.sum(1, np.float64)
         for block, span in zip(blocks, spans, strict=True):
-            for own, x in zip(block, batch[..., span], strict=True):
-                own += x.T @ x
+            for matrix, x in zip(block, batch[..., span], strict=True):
+                matrix += x.T @ x
     mean = total.mean
     for block, span in zip(blocks, spans, strict=True):
         block /= max(rows, 1)

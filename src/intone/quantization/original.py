@@ -29,12 +29,12 @@ def source_of(model: Model, path: Path) -> OnnxModel:
 
 
 def _check_names(model: Model, source: OnnxModel) -> None:
-    own = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
+    ours = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
     theirs = set(source.shapes), set(source.outputs)
-    if own != theirs:
+    if ours != theirs:
         raise IntoneError(
             f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "
-            f"{sorted(theirs[1])}, not {sorted(own[0])} and {sorted(own[1])}."
+            f"{sorted(theirs[1])}, not {sorted(ours[0])} and {sorted(ours[1])}."
         )
 
 

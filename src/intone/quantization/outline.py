@@ -53,16 +53,16 @@ def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], opti
     qparams = {}
     for terminal in graph.inputs:
         point = points[terminal.tensor]
-        if own := io_encodings.declared_input(
+        if declared := io_encodings.declared_input(
             graph, terminal, point, qconfig_for(graph, point, options), options
         ):
-            qparams[terminal.tensor] = own
+            qparams[terminal.tensor] = declared
     needed = [x for x in points if x not in qparams]
     needed += [
         y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.dtype.startswith("float")
     ]
     if names := [f'"{x.name or graph.producers[x].name}"' for x in needed]:
-        more = f" and {len(names) - _MOST_NAMES_LISTED} more" * (len(names) > _MOST_NAMES_LISTED)
+        more = f" and {len(names) - _MOST_NAMES_LISTED} more" if len(names) > _MOST_NAMES_LISTED else ""
         listed = ", ".join(names[:_MOST_NAMES_LISTED])
         raise IntoneError(
             f"the model is only partly quantized: nothing gives the range of {listed}{more}. "

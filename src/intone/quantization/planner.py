@@ -176,26 +176,26 @@ class Planner:
             for use, node in (
                 (use, use.gemm) for use in point.uses if use.gemm and not has_prequantized_weights([use])
             ):
-                encoding, own = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
+                encoding, chosen = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
                 reads = dataclasses.replace(qparams[tensor], encoding=encoding)
-                bits = widths.get(node) or own.weight_bits or (16 if point.is_hdr else 8)
+                bits = widths.get(node) or chosen.weight_bits or (16 if point.is_hdr else 8)
                 if bits == MOST_BITS:
                     terms = math.prod(weight_matrix(node).shape[2:])
                     bits = int(np.clip(62 - reads.bits - terms.bit_length(), 16, _FLOAT_BITS))
-                    if own.bias_correction == "iterative":  # it would correct for float32's rounding
-                        own = dataclasses.replace(own, bias_correction="regular")
+                    if chosen.bias_correction == "iterative":  # it would correct for float32's rounding
+                        chosen = dataclasses.replace(chosen, bias_correction="regular")
                 if point.is_hdr:  # a correction for the loud terms would drown the quiet ones
-                    own = dataclasses.replace(own, rounding="nearest", bias_correction="none")
+                    chosen = dataclasses.replace(chosen, rounding="nearest", bias_correction="none")
                 if point.keeps_zero and not node.inputs[2].constant.any():
-                    own = dataclasses.replace(own, bias_correction="none")
+                    chosen = dataclasses.replace(chosen, bias_correction="none")
                 chain = self._fused(use.node, results)
                 writes = results.get(chain[-1].output)
                 writes = writes if writes and writes.encoding.axis in (None, channel_axis(node)) else None
                 is_rectified = any(isinstance(node.op, ops.Clip) for node in chain) or any(
                     isinstance(node.op, ops.Function) for node in self.graph.users[chain[-1].output]
                 )
-                layers[use.node] = Layer(node, own, bits, reads, writes, is_rectified)
+                layers[use.node] = Layer(node, chosen, bits, reads, writes, is_rectified)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
     def _fused(self, product: AnyNode, qparams: Mapping[Tensor, QParams]) -> list[AnyNode]:
@@ -222,8 +222,8 @@ class Planner:
         simulation = Simulation(qparams, {layer.node: layer.reads for layer in layers})
         with closing(Sweep(self.graph, simulation, self.samples, self.statistics.swept)) as sweep:
             done: dict[AnyNode, Weights | Embedding] = {**kept, **unsampled}
-            for node, own in done.items():
-                sweep.replace(node, own)
+            for node, rounded in done.items():
+                sweep.replace(node, rounded)
             for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
                 measured, moments = _measured(layer, sweep)
                 weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)

@@ -91,17 +91,19 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
         # The proof gives what a singular function returns no useful range.
         is_kept = is_read or is_stored or (producer is not None and is_singular(graph, producer))
         if tensor in uses or (is_kept and tensor not in prequantized.known):
-            own = tuple(uses.get(tensor, ()))
+            readings = tuple(uses.get(tensor, ()))
             per_token = (
                 tensor in tokens
-                and {type(use.node.op) for use in own} == {ops.Dense}
-                and not has_prequantized_weights(own)
+                and {type(use.node.op) for use in readings} == {ops.Dense}
+                and not has_prequantized_weights(readings)
             )
-            is_hdr = tensor in hdr and all(x.node.output in hdr and is_filter_bank(x.node) for x in own)
+            is_hdr = tensor in hdr and all(x.node.output in hdr and is_filter_bank(x.node) for x in readings)
             points[tensor] = (
-                QuantPoint(tensor, None, own, is_hdr=True)
+                QuantPoint(tensor, None, readings, is_hdr=True)
                 if is_hdr
-                else QuantPoint(tensor, _axis(tensor, own), own, per_token, keeps_zero=tensor in zeros)
+                else QuantPoint(
+                    tensor, _axis(tensor, readings), readings, per_token, keeps_zero=tensor in zeros
+                )
             )
         if tensor in points or follows:
             narrow.add(tensor)

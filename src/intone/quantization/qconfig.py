@@ -34,9 +34,9 @@ def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
     def rank(names: tuple[str, ...]) -> tuple[int, bool]:
         return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
 
-    own = options.for_layer(max((node.names for node in readers(graph, point)), key=rank, default=()))
-    own = dataclasses.replace(own, balance=False) if has_prequantized_weights(point.uses) else own
-    given = own.activation_bits
+    chosen = options.for_layer(max((node.names for node in readers(graph, point)), key=rank, default=()))
+    chosen = dataclasses.replace(chosen, balance=False) if has_prequantized_weights(point.uses) else chosen
+    given = chosen.activation_bits
     # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
     bits = (given or 8) if point.uses else max(given or _STORED_BITS, 8)
     of_variables = [use.node for use in point.uses if not isinstance(use.node.op, ops.Gemm)]
@@ -44,9 +44,9 @@ def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
         isinstance(node.op, ops.Normalize) for node in graph.users[point.tensor]
     )
     if is_normalized or (of_variables and not given):
-        own = dataclasses.replace(own, activation_scheme="symmetric")
+        chosen = dataclasses.replace(chosen, activation_scheme="symmetric")
         bits = _STREAM_BITS if is_normalized else min(map(_operand_bits, of_variables))
-    return QConfig(own, bits, given is not None and given < 16, output_mode(graph, point.tensor, options))
+    return QConfig(chosen, bits, given is not None and given < 16, output_mode(graph, point.tensor, options))
 
 
 def _operand_bits(node: AnyNode) -> int:

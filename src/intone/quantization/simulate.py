@@ -38,7 +38,7 @@ class Simulation:
     replaced: dict[AnyNode, AnyNode] = field(default_factory=dict)
 
     def rounded(self, chunk: Chunk) -> dict[Tensor, Array]:
-        return {x: self.qparams[x].apply(own) if x in self.qparams else own for x, own in chunk.items()}
+        return {x: self.qparams[x].apply(array) if x in self.qparams else array for x, array in chunk.items()}
 
     def forward(
         self, nodes: Sequence[AnyNode], part: Part, live: Chunk, keep: Collection[Tensor]
@@ -94,7 +94,7 @@ class Sweep:
         new = {step.output: Spool() for step in stretch if step.output in wanted}
         self._live |= new
         work = ((part, {x: self._live[x][i] for x in read}) for i, part in enumerate(self._parts))
-        for results in in_parallel(lambda own: self._simulation.forward(stretch, *own, new), work):
+        for results in in_parallel(lambda item: self._simulation.forward(stretch, *item, new), work):
             for tensor, chunk in results.items():
                 new[tensor].append(chunk)
         for step in stretch:

@@ -20,7 +20,10 @@ def state_qparams(
     qparams = {}
     for y, x in pairs:
         limit, headroom = _MULTIPLIED if points[x.tensor].uses else _WIDE
-        reach = max(max(-observed[own.tensor].low.min(), observed[own.tensor].high.max()) for own in (x, y))
+        reach = max(
+            max(-observed[terminal.tensor].low.min(), observed[terminal.tensor].high.max())
+            for terminal in (x, y)
+        )
         qparams[x.tensor] = QParams(Encoding((reach or 1.0) * headroom / limit), -limit, limit, "wide")
     return qparams
 

@@ -17,13 +17,15 @@ _PARAMETERS = {"percentile": "percentile", "sigma_lambda": "sigma", "momentum": 
 def warn_of_unused_options(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> None:
     everyone = [options.for_layer(node.names) for node in graph.nodes]
     for parameter, calibrator in _PARAMETERS.items():
-        setting = [own for own in everyone if getattr(own, parameter) != getattr(LayerOptions(), parameter)]
-        if setting and all(own.calibrator != calibrator for own in setting):
+        setting = [
+            chosen for chosen in everyone if getattr(chosen, parameter) != getattr(LayerOptions(), parameter)
+        ]
+        if setting and all(chosen.calibrator != calibrator for chosen in setting):
             log.warning('%s has no effect without calibrator="%s"', parameter, calibrator)
     products = [node for node in graph.nodes if isinstance(node.op, ops.Gemm | ops.Embedding)]
     reading = [node for point in points.values() for node in readers(graph, point)]
-    for pattern, own in options.layers.items():
-        for name in sorted(own.keys() - {"requantize"}):
+    for pattern, table in options.layers.items():
+        for name in sorted(table.keys() - {"requantize"}):
             nodes, lack = (
                 (products, "has weights") if name in _OF_WEIGHTS else (reading, "decides a rounding")
             )

@@ -8,9 +8,10 @@ import numpy as np
 
 from intone.core import channels
 from intone.core.channels import Array
+from intone.core.weight_pairs import PAIR_LIMIT
 from intone.quantization.activations import power_of_two
 from intone.quantization.calibration.im2col import GemmNode, weight_matrix
-from intone.quantization.gptq import PAIR_LIMIT, Grid, gptq
+from intone.quantization.gptq import Grid, gptq
 from intone.quantization.moments import Moments
 from intone.quantization.options import LayerOptions
 from intone.quantization.plan import QParams, Weights, by_channel, input_scale
@@ -174,7 +175,7 @@ def _by_gptq(
         (usable(scales * factor), np.inf) for factor in ((1, 1.1, 1.25) if layer.bits < 8 else (1,))
     ]
     free = len(candidates)
-    candidates += [(usable(own), PAIR_LIMIT) for own in _scales_for_pairs(layer, matrix, scales)]
+    candidates += [(usable(scale), PAIR_LIMIT) for scale in _scales_for_pairs(layer, matrix, scales)]
 
     # Each output is normalised to its largest scale, which keeps float32 in range.
     unit = candidates[0][0].max(-1, keepdims=True)
@@ -190,7 +191,7 @@ def _by_gptq(
     count = len(candidates)
     pair_limit = np.repeat([limit for _, limit in candidates], outputs).astype(np.float32)
     low, high = (expanded([limit] * count) for limit in limits)
-    grid = Grid(expanded([own / unit for own, _ in candidates]), low, high, pair_limit)
+    grid = Grid(expanded([scale / unit for scale, _ in candidates]), low, high, pair_limit)
     codes, errors = gptq(side_by_side([matrix / unit[..., None]] * count), grid, moments)
     errors = errors.reshape(groups, count, outputs) * unit.mT**2
     if layer.options.granularity == "tensor":
@@ -200,7 +201,7 @@ def _by_gptq(
     if count > free and _pairs_pay(layer, matrix, errors[:, :free], errors[:, free:]):
         best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
-    chosen = np.take_along_axis(np.array([own for own, _ in candidates]), best[None, :, :, None], 0)[0]
+    chosen = np.take_along_axis(np.array([scale for scale, _ in candidates]), best[None, :, :, None], 0)[0]
     return picked.mT.reshape(matrix.shape), chosen
 
 

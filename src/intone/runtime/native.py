@@ -19,7 +19,7 @@ class Native:
 
     def __init__(self, model: Model, target: Target, threads: int) -> None:
         emitted = emit(model.program, target)
-        self.steps: Sequence[KernelCall] = emitted.calls
+        self.calls: Sequence[KernelCall] = emitted.calls
         self.host = host_library(target.cpu)
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)

@@ -98,7 +98,7 @@ class Runner:
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
         """The seconds that each kernel takes within whole runs: the median of so many."""
         call = self._describe(tuple(array.shape for array in self._converted(inputs)))
-        times = np.zeros((repeats, len(self._native.steps)), np.int64)
+        times = np.zeros((repeats, len(self._native.calls)), np.int64)
         call.record.apart = 0  # one sample at a time adds to the times
         call.record.clock = ffi().addressof(system_library(), "clock_gettime")
         call.record.clock_id = time.CLOCK_MONOTONIC

@@ -89,4 +89,4 @@ def profile(
 ) -> list[tuple[KernelCall, float]]:
     """Each kernel with the seconds that it takes."""
     native = Native(model, pick_target(None), threads)
-    return list(zip(native.steps, Runner(model, native, reals=True).profile(inputs, repeats), strict=True))
+    return list(zip(native.calls, Runner(model, native, reals=True).profile(inputs, repeats), strict=True))

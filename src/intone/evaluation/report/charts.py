@@ -33,15 +33,15 @@ class Plot:
 
 def along_the_network(found: Diagnosis) -> Plot:
     series = found.inside.sqnr, {layer.node: layer.own_sqnr for layer in found.layers}
-    names = [name for name in found.nodes if any(name in own for own in series)]
-    shown = np.clip([value for own in series for value in own.values()] or [0], _LOWEST, _HIGHEST)
+    names = [name for name in found.nodes if any(name in points for points in series)]
+    shown = np.clip([value for points in series for value in points.values()] or [0], _LOWEST, _HIGHEST)
     low = min(_TICK * math.floor(shown.min() / _TICK), _HIGHEST - _TICK)
     high = max(_TICK * math.ceil(shown.max() / _TICK), low + _TICK)
 
     def y(decibels: float) -> float:
         return round(HEIGHT * (high - min(max(decibels, low), high)) / (high - low), 1)
 
-    program, own = (
+    program, local = (
         [
             Point(round(WIDTH * (i + 0.5) / len(names), 1), y(x[name]), name, x[name])
             for i, name in enumerate(names)
@@ -49,7 +49,7 @@ def along_the_network(found: Diagnosis) -> Plot:
         ]
         for x in series
     )
-    return Plot(program, own, [(y(tick), tick) for tick in range(low, high + 1, _TICK)])
+    return Plot(program, local, [(y(tick), tick) for tick in range(low, high + 1, _TICK)])
 
 
 def outline(histogram: Histogram) -> str:
@@ -61,6 +61,6 @@ def outline(histogram: Histogram) -> str:
 
 def real_range(histogram: Histogram) -> str:
     """Of all its channels together."""
-    own = histogram.qparams
-    low, high = (own.encoding.decode(np.array(code)) for code in (own.low, own.high))
+    qparams = histogram.qparams
+    low, high = (qparams.encoding.decode(np.array(code)) for code in (qparams.low, qparams.high))
     return f"{low.min():.3g} to {high.max():.3g}"

@@ -100,7 +100,7 @@ class _Builder:
                 f"It has one scale and one zero point for an activation, so {len(self.rescaled)} of them "
                 "pass a float Mul or Add. Quantizing with --no-balance avoids most of those."
             )
-        if any(own.reads.rows for own in self.products.values()):
+        if any(weights.reads.rows for weights in self.products.values()):
             yield "It has no scale for each row, so those products read 16-bit codes."
         kept = [
             n
@@ -170,18 +170,20 @@ class _Builder:
         return gain.ravel()
 
     def _product(self, node: AnyNode) -> str:
-        own, write, op = self.products[node], self.writer.node, node.op
+        rounded, write, op = self.products[node], self.writer.node, node.op
         assert isinstance(op, ops.Gemm)
-        grid, gain = _Grid.of(own.reads), self._absorbed_gain(node)
+        grid, gain = _Grid.of(rounded.reads), self._absorbed_gain(node)
         x, shift = self._on_grid(node.inputs[0], grid), grid.shift
         if shift.any() and isinstance(op, ops.Conv) and op.window.is_padded:  # padding must mean real zero
             x, shift = write("Sub", x, self._reals(shift)), np.zeros(1)
-        surplus = (own.codes * for_matrix(shift / grid.scale, own.codes)).sum((2, 3)).ravel()
-        scale = own.scales.ravel() * gain
-        bias = self._bias(own.bias / own.scales.ravel() - surplus, scale)
-        dtype = next(filter(Interval(own.codes.min(), own.codes.max()).fits, ("int8", "int16", "int32")))
+        surplus = (rounded.codes * for_matrix(shift / grid.scale, rounded.codes)).sum((2, 3)).ravel()
+        scale = rounded.scales.ravel() * gain
+        bias = self._bias(rounded.bias / rounded.scales.ravel() - surplus, scale)
+        dtype = next(
+            filter(Interval(rounded.codes.min(), rounded.codes.max()).fits, ("int8", "int16", "int32"))
+        )
         weights = self._dequantized(
-            op.weights(own.codes), dtype, scale / grid.scale, int(isinstance(op, ops.Dense))
+            op.weights(rounded.codes), dtype, scale / grid.scale, int(isinstance(op, ops.Dense))
         )
         if isinstance(op, ops.Conv):
             return float_ops.write(self.writer, op, [x, weights, bias], node.shapes)

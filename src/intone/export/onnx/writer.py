@@ -63,7 +63,9 @@ class Writer:
         return name
 
     def output(self, name: str, x: str, dtype: DTypeLike, shape: Shape) -> None:
-        if any(own.name == name for own in self.inputs):  # an output that is an input has its own codes
+        if any(
+            declared.name == name for declared in self.inputs
+        ):  # an output that is an input has its own codes
             name = f"{name}.{self.fresh()}"
         self.nodes.append(helper.make_node("Identity", [x], [name], self.fresh()))
         self.outputs.append(described(name, dtype, shape))
@@ -93,8 +95,8 @@ class Writer:
         outputs = [(self.results("Identity", 1, name)[0], dtype) for name, dtype in build()]
         inner, self.nodes, self._known = self.nodes, outer, known
         first, last = (
-            [helper.make_tensor_value_info(name, element_type(dtype), None) for name, dtype in own]
-            for own in (inputs.items(), outputs)
+            [helper.make_tensor_value_info(name, element_type(dtype), None) for name, dtype in side]
+            for side in (inputs.items(), outputs)
         )
         return helper.make_graph(inner, self.fresh(), first, last)
 
@@ -143,8 +145,8 @@ class Writer:
 
     def save(self, path: Path, description: str, metadata: Mapping[str, str], figures: Figures) -> None:
         for node in self.nodes:
-            if own := figures.get(node.name.rpartition("/")[0]):
-                helper.set_metadata_props(node, {f"intone.{key}": text for key, text in own.items()})
+            if noted := figures.get(node.name.rpartition("/")[0]):
+                helper.set_metadata_props(node, {f"intone.{key}": text for key, text in noted.items()})
         size = sum(x.ByteSize() for x in self._constants) + sum(x.ByteSize() for x in self.nodes)
         if size > _MOST_BYTES:
             raise IntoneError(f"cannot write {path}: an ONNX file holds up to 2 GB. Export to C instead.")

@@ -37,8 +37,8 @@ class Quantize(Elementwise):
             return sum(((x >= limit) for limit in constants), np.zeros((), np.float32))
         scale, zero_point = constants
         with np.errstate(over="ignore"):
-            steps = x / scale + zero_point * self.zero_first
+            steps = x / scale + (zero_point if self.zero_first else 0)
         if self.mode == SIGN:
             return np.asarray(steps >= 0, np.float32)
-        rounded = MODES[self.mode](steps) + zero_point * (not self.zero_first)
+        rounded = MODES[self.mode](steps) + (0 if self.zero_first else zero_point)
         return np.asarray(np.clip(rounded, self.low, self.high), np.float32)

@@ -61,6 +61,9 @@ def _as_function(chain: Sequence[Node[ops.Elementwise]]) -> AnyNode:
     """It goes by the name of its first function."""
     x = chain[0].variables[0]
     results = {x: 0} | {node.output: number for number, node in enumerate(chain, 1)}
-    steps = ((node.op, tuple(results.get(own, own.number or 0.0) for own in node.inputs)) for node in chain)
+    steps = (
+        (node.op, tuple(results.get(tensor, tensor.number or 0.0) for tensor in node.inputs))
+        for node in chain
+    )
     named: AnyNode = next(node for node in chain if isinstance(node.op, ops.Function))
     return dataclasses.replace(named, op=ops.Chain(tuple(steps)), inputs=(x,), output=chain[-1].output)

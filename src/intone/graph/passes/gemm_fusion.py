@@ -31,7 +31,7 @@ def _before(interleave: Node[ops.Interleave], node: AnyNode) -> AnyNode | None:
     """A per-channel node after a transposed convolution, moved up to its sums."""
     x, numbers = (
         interleave.inputs[0],
-        [channels.compact(own.data) for own in node.inputs[1:] if own.data is not None],
+        [channels.compact(constant.data) for constant in node.inputs[1:] if constant.data is not None],
     )
     if not isinstance(node.op, ops.Add | ops.Mul | ops.Clip) or len(node.variables) > 1:
         return None

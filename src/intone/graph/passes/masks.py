@@ -129,7 +129,7 @@ def _function(build: Builder, node: AnyNode, search: "_Search") -> Operand | Non
         return None
 
     def applied(argument: Operand) -> Operand:
-        return build.emit(node.op, *(argument if own is x else operand(own) for own in node.inputs))
+        return build.emit(node.op, *(argument if tensor is x else operand(tensor) for tensor in node.inputs))
 
     results = [applied(constant(found.value * factor)).number for factor in (1, 0.5)]
     if (

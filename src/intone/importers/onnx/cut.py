@@ -109,7 +109,7 @@ def _no_tensor(source: OnnxModel, name: str) -> IntoneError:
     graph = source.model.graph
     if node := next((node for node in graph if node.name == name), None):
         inputs = ", ".join(f'"{x.name}"' for x in node.inputs if x and x.producer())
-        before = f", or its inputs {inputs} to cut before it" * bool(inputs)
+        before = f", or its inputs {inputs} to cut before it" if inputs else ""
         return IntoneError(f'cut: "{name}" is a node. Name its output "{node.outputs[0].name}"{before}.')
     if name in source.shapes or name in graph.initializers:
         return IntoneError(f'cut: "{name}" is an input or a constant. Name a tensor that a node computes.')

@@ -36,7 +36,9 @@ def check_nodes(count: int) -> None:
 
 def check_structure(model: onnx.ModelProto) -> None:
     """Counts the nodes as inlining would: a few functions that call each other can make billions."""
-    functions = {(own.domain, own.name, own.overload): own for own in model.functions}
+    functions = {
+        (function.domain, function.name, function.overload): function for function in model.functions
+    }
 
     @functools.cache
     def called(name: tuple[str, str, str], depth: int) -> int:
@@ -56,7 +58,7 @@ def check_structure(model: onnx.ModelProto) -> None:
             )
         return count
 
-    check_nodes(sum(len(own.node) for own in model.functions))
+    check_nodes(sum(len(function.node) for function in model.functions))
     size(model.graph.node, 0)
 
 

@@ -78,12 +78,12 @@ def find_symbols(
             bounds[place],
             max(sizes[place], default=1),
         )
-        own = symbols.get(name) if bound else next((x for x in symbols.values() if joins(place, x)), None)
-        if own and bound and own.bound != bound:
-            raise IntoneError(f'shapes: "{name}" has the bounds {own.bound} and {bound}. Give it one.')
-        if own:
-            symbols[own.name] = dataclasses.replace(
-                own, places=(*own.places, place), longest=max(own.longest, longest)
+        joined = symbols.get(name) if bound else next((x for x in symbols.values() if joins(place, x)), None)
+        if joined and bound and joined.bound != bound:
+            raise IntoneError(f'shapes: "{name}" has the bounds {joined.bound} and {bound}. Give it one.')
+        if joined:
+            symbols[joined.name] = dataclasses.replace(
+                joined, places=(*joined.places, place), longest=max(joined.longest, longest)
             )
         elif bound or len(set(sizes[place])) > 1:
             name = name if re.fullmatch(r"[A-Za-z_]\w*", name) else f"length{len(symbols) or ''}"
@@ -113,15 +113,15 @@ def requested_shapes(
     for name, shape in wanted.items():
         if name not in shapes:
             raise IntoneError(f'shapes: the model has no input "{name}".{suggestion(name, list(shapes))}')
-        own = shapes[name] or shape
-        if len(own) != len(shape):
-            raise IntoneError(f'shapes: the input "{name}" has {len(own)} axes, not {len(shape)}.')
-        pairs = list(zip(own, shape, strict=True))
+        in_model = shapes[name] or shape
+        if len(in_model) != len(shape):
+            raise IntoneError(f'shapes: the input "{name}" has {len(in_model)} axes, not {len(shape)}.')
+        pairs = list(zip(in_model, shape, strict=True))
         for axis, (old, new) in enumerate(pairs):
             asks = isinstance(new, int) or ("<=" in new and axis != batch_axis(shape))
             if isinstance(old, int) and asks and old != new:
                 raise IntoneError(
-                    f'shapes: the model fixes the input "{name}" to {list(own)}. Export it again.'
+                    f'shapes: the model fixes the input "{name}" to {list(in_model)}. Export it again.'
                 )
         shapes[name] = tuple(old if isinstance(old, int) else new for old, new in pairs)
     return shapes

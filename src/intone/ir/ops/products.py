@@ -114,9 +114,9 @@ def _weighted_bounds(x: Interval, weights: Array, rank: int) -> Interval:
         for end in (x.low, x.high)
     )
     ends = []
-    for own in np.array_split(weights, -(-weights.size // _WEIGHTS_AT_ONCE), axis=1):
-        rising = np.maximum(own, np.zeros((), own.dtype)).sum(summed, dtype, keepdims=True)[:, :, 0]
-        falling = own.sum(summed, dtype, keepdims=True)[:, :, 0] - rising
+    for block in np.array_split(weights, -(-weights.size // _WEIGHTS_AT_ONCE), axis=1):
+        rising = np.maximum(block, np.zeros((), block.dtype)).sum(summed, dtype, keepdims=True)[:, :, 0]
+        falling = block.sum(summed, dtype, keepdims=True)[:, :, 0] - rising
         ends.append((rising @ low + falling @ high, rising @ high + falling @ low))
     least, most = np.concatenate(ends, axis=2)
     return Interval(channels.along(least, -1, rank), channels.along(most, -1, rank))

@@ -44,8 +44,11 @@ class Scan(Operator):
         )
         require(not any(value.symbols for value in self.body), "its body has a symbolic dimension")
         length, count = inputs[0].shape[0], len(inputs) - len(self.results)
-        for index, (x, own) in enumerate(zip(inputs, self.parameters, strict=True)):
-            matches = own.shape[0] == 1 and x.shape == (length if index < count else 1, *own.shape[1:])
+        for index, (x, parameter) in enumerate(zip(inputs, self.parameters, strict=True)):
+            matches = parameter.shape[0] == 1 and x.shape == (
+                length if index < count else 1,
+                *parameter.shape[1:],
+            )
             require(matches and x.rank > 1, "an input's shape does not match its body")
         after = [self.body[position].shape for position in self.results]
         require(after == [state.shape for state in self.states], "a step changes the shape of a state")
@@ -56,9 +59,9 @@ class Scan(Operator):
 
     def bounds(self, inputs: Sequence[Value]) -> Interval:
         given = (*inputs, *(self.body[position] for position in self.results))
-        for x, own in zip(given, (*self.parameters, *self.states), strict=True):
-            inside = own.range.least <= x.range.least and x.range.most <= own.range.most
-            require(inside, f"the range {x.range} is not within the {own.range} that its body declares")
+        for x, inner in zip(given, (*self.parameters, *self.states), strict=True):
+            inside = inner.range.least <= x.range.least and x.range.most <= inner.range.most
+            require(inside, f"the range {x.range} is not within the {inner.range} that its body declares")
         sizes, last = dims.fixed([state.shape[-1] for state in self.states]), inputs[0].rank - 1
         low, high = (
             np.array([(state.range.least, state.range.most) for state in self.states]).repeat(sizes, 0).T
@@ -73,8 +76,8 @@ class Scan(Operator):
                 zip(self.parameters, (*(x[at : at + 1] for x in arrays[:count]), *states), strict=True)
             )
             for value in (value for value in self.body if value not in live):
-                own = value.op.evaluate([live[x] for x in value.inputs], dims.fixed(value.shape))
-                live[value] = np.asarray(own, np.int64)
+                computed = value.op.evaluate([live[x] for x in value.inputs], dims.fixed(value.shape))
+                live[value] = np.asarray(computed, np.int64)
             states = [live[self.body[position]] for position in self.results]
             result[at] = np.concatenate(states, -1)[0]
         return result

@@ -32,8 +32,8 @@ class Window(window.Window):
         """The range under the window, padding included."""
         on_channels = channels.axis_of(pad_value) in (None, x.rank - 1)
         require(channels.fits(pad_value, x.shape) and on_channels, "its pad value does not match its input")
-        own = x.range.on(x.rank - 1)
-        return own.including(pad_value) if self.is_padded else own
+        source_range = x.range.on(x.rank - 1)
+        return source_range.including(pad_value) if self.is_padded else source_range
 
     def slide(self, x: Array, pad_value: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         """For each tap, its place in the kernel and what it sees at every position."""

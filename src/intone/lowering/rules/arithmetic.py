@@ -61,9 +61,11 @@ def clip(build: Builder, node: Node[real.Clip], x: Quantized) -> Quantized:
         if _binds(x, op, limit):
             code = limit / x.scale + x.zero_point
             x = x if np.abs(code - np.rint(code)).max() < 1e-3 else build.refined(x)
-            code, own = limit / x.scale + x.zero_point, x.codes.range
+            code, proven = limit / x.scale + x.zero_point, x.codes.range
             # A limit far outside the range would only widen the lanes.
-            code = np.maximum(code, own.least) if isinstance(op, ops.Max) else np.minimum(code, own.most)
+            code = (
+                np.maximum(code, proven.least) if isinstance(op, ops.Max) else np.minimum(code, proven.most)
+            )
             x = Quantized(build.arithmetic(op, x.codes, code), x.encoding)
     return x
 

@@ -44,9 +44,9 @@ def periodic(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
 
 def _proven(x: Quantized) -> QParams:
     """An index for all that the proof allows: the codes themselves, unless they are many or differ."""
-    own = x.codes.range
-    if x.encoding.axis is None and (own.most - own.least).bit_length() <= MOST_INDEX_BITS:
-        return QParams(x.encoding, own.least, own.most)
+    proven = x.codes.range
+    if x.encoding.axis is None and (proven.most - proven.least).bit_length() <= MOST_INDEX_BITS:
+        return QParams(x.encoding, proven.least, proven.most)
     limit = 2 ** (MOST_INDEX_BITS - 1) - 1
     return QParams(Encoding((x.extent().max() or 1.0) / limit), -limit, limit, "wide")
 

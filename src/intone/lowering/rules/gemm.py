@@ -37,15 +37,17 @@ def gemm(build: Builder, node: Node[real.Gemm], x: Quantized) -> Quantized:
     rows = weights.reads.rows and Rows.of(build, x.codes, weights.reads.rows)
     terms, partial_sums = rows.codes if rows else x.codes, []
     for index, start in enumerate(range(0, depth, weights.width)):
-        own = slice(start, min(start + weights.width, depth))
+        span = slice(start, min(start + weights.width, depth))
         codes, zeros, scale = (
-            weights.codes[..., own],
-            zero_points[..., own],
+            weights.codes[..., span],
+            zero_points[..., span],
             weights.scales[..., index].ravel(),
         )
         if window and node not in build.plan.weights and _needs_halves(window, codes, zeros):
             codes, scale = codes * 2, scale / 2
-        sums = _conv(build, window, terms, own, codes, zeros) if window else _dense(build, terms, own, codes)
+        sums = (
+            _conv(build, window, terms, span, codes, zeros) if window else _dense(build, terms, span, codes)
+        )
         if not sums.range.fits("int32"):
             log.info('node "%s": its sums can reach %s, so they take 64 bits', node.name, sums.range)
         zero_point = (codes * zeros).sum((2, 3)).ravel() - (0 if index else weights.bias / scale)
@@ -64,22 +66,22 @@ def _needs_halves(window: ops.Window, codes: Array, zeros: Array) -> bool:
     return is_halves and bool((codes.sum(3) % 2).any())
 
 
-def _channels(build: Builder, x: Value, groups: int, own: slice) -> Value:
+def _channels(build: Builder, x: Value, groups: int, span: slice) -> Value:
     """The same slice of each group's channels, which come last."""
     (count,), outer = dims.fixed(x.shape[-1:]), x.shape[:-1]
-    width = own.stop - own.start
+    width = span.stop - span.start
     if width * groups == count:
         return x
     grouped = build.apply(ops.Reshape((*outer, groups, count // groups)), x)
-    cut = ops.Slice((*[0] * x.rank, own.start), (*outer, groups, width), (1,) * grouped.rank)
+    cut = ops.Slice((*[0] * x.rank, span.start), (*outer, groups, width), (1,) * grouped.rank)
     return build.apply(ops.Reshape((*outer, groups * width)), build.apply(cut, grouped))
 
 
-def _dense(build: Builder, x: Value, own: slice, codes: Array) -> Value:
-    return build.apply(ops.MatMul(), _channels(build, x, 1, own), build.integers(codes[0, :, 0].T))
+def _dense(build: Builder, x: Value, span: slice, codes: Array) -> Value:
+    return build.apply(ops.MatMul(), _channels(build, x, 1, span), build.integers(codes[0, :, 0].T))
 
 
-def _conv(build: Builder, window: ops.Window, x: Value, own: slice, codes: Array, zeros: Array) -> Value:
+def _conv(build: Builder, window: ops.Window, x: Value, span: slice, codes: Array, zeros: Array) -> Value:
     """Padding means real zero, so it takes the code nearest to each channel's zero point."""
     limits = np.iinfo(x.dtype)
     pads = np.clip(np.rint(zeros), limits.min, limits.max)
@@ -88,7 +90,7 @@ def _conv(build: Builder, window: ops.Window, x: Value, own: slice, codes: Array
     shortfall = (codes * (zeros - pads)).sum(3).reshape(-1, *window.kernel)
 
     def convolve(last: Value) -> Value:
-        sums = build.apply(op, _channels(build, last, len(codes), own), weights)
+        sums = build.apply(op, _channels(build, last, len(codes), span), weights)
         return _with_border(build, sums, dims.fixed(x.shape[2:]), window, shortfall)
 
     return build.channels_last(x, convolve)

@@ -20,8 +20,8 @@ def compare(build: Builder, node: AnyNode, x: Quantized, other: Quantized | None
     is_first = node.inputs[0].data is None
     reals = np.zeros(1) if other else node.inputs[1 if is_first else 0].constant
     x = add_at_one_scale(build, x, other, subtract=True) if other else x
-    own = x.codes.range
-    code = np.clip(reals.astype(np.float64) / x.scale + x.zero_point, own.least - 1, own.most + 1)
+    proven = x.codes.range
+    code = np.clip(reals.astype(np.float64) / x.scale + x.zero_point, proven.least - 1, proven.most + 1)
     code = (
         code
         if isinstance(node.op, real.Equal)

@@ -47,8 +47,8 @@ def recur(build: Builder, node: Node[real.Recurrent], *variables: Quantized) -> 
     if given[1] or not node.inputs[1].constant.all():
         sequences.append(build.filled(condition(build, node.inputs[1], given[1]), (steps, rows, 1)))
     states = [
-        build.filled(build.round(x, own).codes, (1, rows, size))
-        for x, own in zip(firsts, step.states, strict=True)
+        build.filled(build.round(x, state).codes, (1, rows, size))
+        for x, state in zip(firsts, step.states, strict=True)
     ]
     if steps == 1:
         after = step(sequences, states)
@@ -56,7 +56,7 @@ def recur(build: Builder, node: Node[real.Recurrent], *variables: Quantized) -> 
     else:
         ranges = [
             *((x.range.least, x.range.most) for x in sequences),
-            *((own.low, own.high) for own in step.states),
+            *((state.low, state.high) for state in step.states),
         ]
         inputs = [
             build.apply(ops.Input(str(i), (1, *x.shape[1:]), *ranges[i]))
@@ -65,7 +65,7 @@ def recur(build: Builder, node: Node[real.Recurrent], *variables: Quantized) -> 
         after = step(inputs[: len(sequences)], inputs[len(sequences) :])
         body = in_order([*inputs, *after])
         codes = build.apply(ops.Scan(body, tuple(map(body.index, after)), cell.reverse), *sequences, *states)
-    scales = np.repeat([own.encoding.scale.item() for own in step.states], size)
+    scales = np.repeat([state.encoding.scale.item() for state in step.states], size)
     return Quantized(codes, Encoding(channels.along(scales, 2, 3)))
 
 
@@ -97,11 +97,11 @@ class _Step:
     states: Sequence[QParams]
 
     def __call__(self, sequences: Sequence[Value], states: Sequence[Value]) -> list[Value]:
-        own = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
+        previous = [Quantized(x, rounding.encoding) for x, rounding in zip(states, self.states, strict=True)]
         if isinstance(self.cell, real.LSTM):
-            after = self._lstm(sequences[0], *own)
+            after = self._lstm(sequences[0], *previous)
         else:
-            after = (self._gru if isinstance(self.cell, real.GRU) else self._plain)(sequences[0], *own)
+            after = (self._gru if isinstance(self.cell, real.GRU) else self._plain)(sequences[0], *previous)
         if len(sequences) == 1:
             return list(after)
         return [
@@ -130,10 +130,10 @@ class _Step:
         total, peepholes = self._sum(x, self._product(h, 0, 4)), np.split(self.node.inputs[3].constant, 3, 2)
 
         def gate(index: int, c: Quantized) -> Quantized:
-            own = self._part(total, index)
+            sums = self._part(total, index)
             if peepholes[index].any():
-                own = self._sum(own, self._times(c, _fine(self.build, peepholes[index])))
-            return self._gate(0, own)
+                sums = self._sum(sums, self._times(c, _fine(self.build, peepholes[index])))
+            return self._gate(0, sums)
 
         taken = gate(0, c)
         kept = self._complement(taken) if self.cell.is_variant else gate(2, c)

@@ -26,9 +26,9 @@ def resample(build: Builder, node: Node[real.Resample], x: Quantized) -> Quantiz
     bits = next((n for n in range(_WEIGHT_BITS) if not (reals * 2**n % 1).any()), _WEIGHT_BITS)
     weights = np.diff(np.rint(np.cumsum(reals, 0) * 2**bits), axis=0, prepend=0)
     terms = []
-    for indices, own in zip(node.op.indices, weights, strict=True):
+    for indices, tap_weights in zip(node.op.indices, weights, strict=True):
         seen = build.apply(ops.Gather(axis), x.codes, build.integers(indices))
-        terms.append(build.arithmetic(ops.Mul(), seen, channels.along(own, axis, seen.rank)))
+        terms.append(build.arithmetic(ops.Mul(), seen, channels.along(tap_weights, axis, seen.rank)))
     total = functools.reduce(functools.partial(build.apply, ops.Add()), terms)
     return Quantized(total, Encoding(x.scale / 2**bits, x.zero_point * 2**bits))
 
@@ -53,7 +53,7 @@ def _without_loss(build: Builder, node: Node[real.Interleave], x: Quantized) -> 
     scales, reach = node.op.by_phase(x.scale), node.op.by_phase(x.extent()).max(0)
     is_shared = (scales == scales[0]).all(0)
     scale = np.where(is_shared, scales[0], np.maximum(scales.min(0), reach / 2**30))
-    zero_point = node.op.by_phase(x.zero_point)[0] % 1 * is_shared
+    zero_point = node.op.by_phase(x.zero_point)[0] % 1 if is_shared else np.zeros(1)
     limit, rank = math.ceil((reach / scale).max()) + 2, node.output.rank
     return QParams(
         Encoding(*(channels.along(v, 1, rank) for v in (scale, zero_point))), -limit, limit, build.mode

@@ -24,15 +24,15 @@ def top_k(build: Builder, node: Node[real.TopK], x: Quantized) -> Quantized:
 def suppress(build: Builder, node: Node[real.Suppress], *variables: Quantized) -> Quantized:
     boxes, scores = operands(build, node, variables)
     limits, scores = node.op, build.uniform_along(scores, range(3))
-    own = scores.codes.range
-    floor = np.clip(limits.floor / scores.scale + scores.zero_point, own.least - 1, own.most).item()
+    proven = scores.codes.range
+    floor = np.clip(limits.floor / scores.scale + scores.zero_point, proven.least - 1, proven.most).item()
     op = ops.Nms(limits.count, math.floor(floor) + 1, math.ceil(limits.overlap * 2**IOU_BITS))
     return Quantized(build.apply(op, _corners(build, boxes, limits.is_centred), scores.codes), Encoding(1.0))
 
 
 def _corners(build: Builder, boxes: Quantized, is_centred: bool) -> Value:
     """Overlap is a ratio, so any one scale will do."""
-    codes = build.one_scale(boxes, MOST_COORDINATE.bit_length() - 2 * is_centred).codes
+    codes = build.one_scale(boxes, MOST_COORDINATE.bit_length() - (2 if is_centred else 0)).codes
     if not is_centred:
         return codes
     centre, size = (

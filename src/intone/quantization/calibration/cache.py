@@ -44,13 +44,13 @@ def _read(path: Path, subject: str) -> dict[str, Array]:
     advice = "Delete it, or give the option statistics another path."
     try:
         with safetensors.safe_open(path, "numpy") as stored:
-            (own, checksum), names = stored.metadata()[_KEY].split(), stored.keys()
+            (saved_subject, checksum), names = stored.metadata()[_KEY].split(), stored.keys()
             arrays = {name: stored.get_tensor(name) for name in names}
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError):
         raise IntoneError(
             f"{path} is not a file of intone's statistics. Give that option a new path."
         ) from None
-    if own != subject:
+    if saved_subject != subject:
         raise IntoneError(
             f"{path} has the statistics of another model, other samples or another intone. {advice}"
         )

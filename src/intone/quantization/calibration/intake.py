@@ -52,8 +52,8 @@ def graph_and_items(
         seen = items.shapes
     else:
         seen = [{name: tuple(array.shape) for name, array in first.arrays.items()}]
-    states = {name: shape for name, shape in shapes.items() if any(name not in own for own in seen)}
-    seen = [{**shapes_without_samples(states)[0], **own} for own in seen]
+    states = {name: shape for name, shape in shapes.items() if any(name not in sample for sample in seen)}
+    seen = [{**shapes_without_samples(states)[0], **sample} for sample in seen]
     graph = with_embedding(load_graph(source, shapes, seen), options.pooling, options.normalize)
     return graph, first, items
 

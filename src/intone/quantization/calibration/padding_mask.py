@@ -35,7 +35,9 @@ class Part:
 
     def real_shape(self, tensor: Tensor) -> tuple[int, ...]:
         """Of what `real` gives."""
-        counts = {axis: picks.shape[1] for own, picks in self.reals for axis in own.axes.get(tensor, ())}
+        counts = {
+            axis: picks.shape[1] for padding, picks in self.reals for axis in padding.axes.get(tensor, ())
+        }
         sizes = (counts.get(axis, size) for axis, size in enumerate(dims.resolve(tensor.shape, self.lengths)))
         return (len(self.positions), *sizes)
 

@@ -51,7 +51,7 @@ class SampleSet:
             if not self.names:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
             self.given = len(self.names)  # the others are spliced from these
-            longest = {name: max(own[name] for own in self._lengths) for name in self._lengths[0]}
+            longest = {name: max(lengths[name] for lengths in self._lengths) for name in self._lengths[0]}
             given = np.arange(self.given)
             self.held_out = given[(scattered(given) < _HELD_OUT) & (self.given >= _ENOUGH_TO_HOLD_OUT)]
             if augments:

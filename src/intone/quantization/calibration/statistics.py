@@ -129,13 +129,13 @@ class _Peaks:
         if tensor not in self.axes:
             return None
         values = _by_channel(part.real(tensor, chunk), self.axes[tensor])
-        own = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
-        for position in part.positions[~np.isfinite(own).all((1, 2))]:
+        peaks = np.stack([-values.min((1, 3)), values.max((1, 3))], 1, dtype=np.float64)
+        for position in part.positions[~np.isfinite(peaks).all((1, 2))]:
             raise IntoneError(
                 f'the float model gives NaN or infinity at node "{self.graph.producers[tensor].name}" for '
                 f"{self.names[position]}. Check that the samples are prepared as in training."
             )
-        return part.positions, own
+        return part.positions, peaks
 
 
 def _ranges(
@@ -147,11 +147,11 @@ def _ranges(
     extremes = {tensor: np.zeros((samples.count, 2)) for tensor in axes}
     for tensor, seen in visitor.visit(_Peaks(visitor.graph, axes, samples.names), "Finding ranges"):
         if seen is not None:
-            positions, own = seen
+            positions, chunk_peaks = seen
             # A single sample leaves nothing known once it is left out.
-            earlier = peaks.get(tensor, own[:0]) if samples.count > 1 else np.minimum(own, 0)
-            peaks[tensor] = np.sort(np.concatenate([earlier, own]), axis=0)[::-1][:2].copy()
-            extremes[tensor][positions] = own.max(2) * (-1, 1)
+            earlier = peaks.get(tensor, chunk_peaks[:0]) if samples.count > 1 else np.minimum(chunk_peaks, 0)
+            peaks[tensor] = np.sort(np.concatenate([earlier, chunk_peaks]), axis=0)[::-1][:2].copy()
+            extremes[tensor][positions] = chunk_peaks.max(2) * (-1, 1)
     return peaks, extremes
 
 
@@ -170,11 +170,11 @@ def _typical(graph: Graph, extremes: Mapping[Tensor, Array], samples: SampleSet)
         return np.asarray(reach / (np.quantile(reach, 0.75, method="lower") or np.inf))
 
     for terminal in graph.inputs:
-        if terminal.tensor in extremes and (own := excess(terminal.tensor)).max() > _SUSPECT:
+        if terminal.tensor in extremes and (ratios := excess(terminal.tensor)).max() > _SUSPECT:
             log.warning(
                 '%s: input "%s" is %.3g times as large as in most samples, and stretches the ranges. '
                 "Remove it unless it is realistic.",
-                *(samples.names[own.argmax()], terminal.name, own.max()),
+                *(samples.names[ratios.argmax()], terminal.name, ratios.max()),
             )
     worst = np.max([np.zeros(samples.count), *map(excess, extremes)], axis=0)
     return np.flatnonzero(worst <= max(_ATYPICAL, np.median(worst)))

@@ -29,7 +29,7 @@ def fed_back(graph: Graph, state: Mapping[str, str]) -> Pairs:
         if (
             not is_alike
             or y.tensor.data is not None
-            or not all(own.dtype.startswith("float") for own in (x, y))
+            or not all(end.dtype.startswith("float") for end in (x, y))
         ):
             raise IntoneError(f'state: "{y.name}" and "{x.name}" must be variable floats of one fixed shape.')
         if list(state.values()).count(x.name) > 1:

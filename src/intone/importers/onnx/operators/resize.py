@@ -47,7 +47,7 @@ def resize(node: OnnxNode) -> Operand:
     transform = "asymmetric" if is_old else node.get("coordinate_transformation_mode", "half_pixel")
     outside = np.zeros((1,) * x.rank, bool)
     # Shrinking first and the outermost axis last leaves the least to copy, in the longest runs.
-    for axis in sorted(_axes(node, x, is_old), key=lambda own: (own.count > own.size, -own.index)):
+    for axis in sorted(_axes(node, x, is_old), key=lambda axis: (axis.count > axis.size, -axis.index)):
         node.check((*x.shape[: axis.index], axis.count, *x.shape[axis.index + 1 :]))
         at = _coordinates(axis, transform)
         if transform == "tf_crop_and_resize":
