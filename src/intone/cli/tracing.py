@@ -16,11 +16,9 @@ _CHECKSUMS = ".intone-checksums"  # arrays have no room for a stamp
 def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
     """The same runs. The folder gets their golden vectors once the last has passed."""
     known = _table(folder / _CHECKSUMS)
-    is_unchecked = not known and {"samples", "layers", "values"} <= _table(folder / "manifest.json").keys()
 
     def is_traced(file: Path) -> bool:
-        """Version 0.1 kept no checksums."""
-        return is_unchecked or file.name == _CHECKSUMS or _entry(file, folder) in known.items()
+        return file.name == _CHECKSUMS or _entry(file, folder) in known.items()
 
     with staging(folder, lambda place: check_replaceable(place, is_traced)) as stage:
         tracer = Tracer(model.program, stage)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from intone.core.bits import pack_bits
 from intone.core.channels import Array
 from intone.ir import Value, ops
 
@@ -17,7 +18,7 @@ def weight_matrix(product: Value) -> Array:
 
 @dataclass(frozen=True)
 class BitFields:
-    """A weight is `base` plus a field of `bits` bits. BitFields fill each byte from its lowest bit."""
+    """A weight is `base` plus a field of `bits` bits. Fields fill each byte from its lowest bit."""
 
     bits: int
     base: int
@@ -32,6 +33,5 @@ class BitFields:
 
     def pack(self, weights: Array, run: int) -> Array:
         """Each run of weights starts a new byte."""
-        fields = (weights.astype(np.int64 if weights.itemsize > 2 else np.int32) - self.base).astype(np.uint8)
-        planes = np.unpackbits(fields.reshape(-1, run, 1), axis=2, count=self.bits, bitorder="little")
-        return np.packbits(planes.reshape(len(planes), -1), axis=1, bitorder="little").reshape(-1)
+        fields = weights.astype(np.int64 if weights.itemsize > 2 else np.int32) - self.base
+        return pack_bits(fields.reshape(-1, run), self.bits).reshape(-1)
