@@ -110,3 +110,10 @@ def test_what_is_refused_leaves_the_files_alone(spoiled, tmp_path, capsys):
     ):
         assert message in cli(capsys, *words, status=2)
     assert page.read_text() == "earlier"
+
+
+def test_a_good_model_is_not_told_to_take_more_bits(net):
+    model = net.quantize(net.MatMul(net.input([1, 8]), net.weights(8, 3)))
+    found = diagnose(model, net.path, net.calibration)
+    assert min(found.fidelity.sqnr.values()) > 35
+    assert not [advice for advice in advise(found) if "more bits" in advice.reason]

@@ -19,3 +19,16 @@ def test_a_model_in_another_form_is_told_the_missing_step(net):
         intone.quantize(module, net.samples())
     with pytest.raises(intone.IntoneError, match="Make one from an ONNX model"):
         intone.load(net.save(net.Relu(net.input([1]))))
+
+
+def test_a_refusal_names_the_cause_alone_and_offers_no_idle_cut(net):
+    """What follows a node whose shape is unknown is not to blame. A cut there would leave only the table."""
+    x = net.Gather(net.normal(500, 4), net.input([1, 3], "ids", np.int64))
+    x = net.Mystery(x, domain="elsewhere", name="cause")
+    y = net.MatMul(
+        net.Reshape(x, net.Concat(net.Slice(net.Shape(x), [0], [2]), [4], axis=0)), net.normal(4, 4)
+    )
+    with pytest.raises(intone.IntoneError, match=r'Mystery.*"cause"') as caught:
+        net.quantize(y, samples=[{"ids": np.array([[1, 2, 3]])}])
+    assert len(str(caught.value).splitlines()) == 3
+    assert "--cut" not in str(caught.value)

@@ -13,7 +13,7 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dims import Dim, Lengths, Shape, Symbol
+from intone.core.dims import Dim, Lengths, Shape
 
 Pullback = Callable[[Array], Sequence[Array | None]]  # from the result's gradient to each input's
 
@@ -30,14 +30,6 @@ class SizeError(UnsupportedError):
         self.condition, self.gap = condition, gap
 
 
-class OpenSizeError(UnsupportedError):
-    """A node cannot be compiled while these dimensions stay open, though the original may run it."""
-
-    def __init__(self, problem: str, symbols: Sequence[Symbol]) -> None:
-        super().__init__(problem)
-        self.symbols = symbols
-
-
 def require_equal(a: Sequence[Dim], b: Sequence[Dim], problem: str) -> None:
     if len(a) != len(b):
         raise UnsupportedError(problem)
@@ -52,8 +44,8 @@ def require_less(a: Dim, b: Dim, problem: str) -> None:
 
 
 def fixed(sizes: Sequence[Dim]) -> tuple[int, ...]:
-    if symbols := dims.symbols_in(sizes):
-        raise OpenSizeError("it needs a fixed size", symbols)
+    if not dims.is_fixed(sizes):
+        raise UnsupportedError("it needs a fixed size")
     return dims.fixed(sizes)
 
 
