@@ -17,7 +17,7 @@ from intone.quantization.verification import FAILING, Measurement, Verifier
 
 log = logging.getLogger(__name__)
 
-_REPAIRED = 10**-2.7  # 27 dB: what a failing model is raised to
+_REPAIRED = 10**-3.0  # 30 dB: what a failing model is raised to
 _GOOD = 10**-3.0  # 30 dB: up to here, only what is worth it gets more bits
 _FEW, _MOST = 2, 0.7  # sources, and their share of the noise
 _CHEAP, _NOTABLE = 0.025, 0.1  # of the cost at 8 bits, and of the noise

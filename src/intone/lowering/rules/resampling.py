@@ -53,7 +53,7 @@ def _without_loss(build: Builder, node: Node[real.Interleave], x: Quantized) -> 
     scales, reach = node.op.by_phase(x.scale), node.op.by_phase(x.extent()).max(0)
     is_shared = (scales == scales[0]).all(0)
     scale = np.where(is_shared, scales[0], np.maximum(scales.min(0), reach / 2**30))
-    zero_point = node.op.by_phase(x.zero_point)[0] % 1 if is_shared else np.zeros(1)
+    zero_point = np.where(is_shared, node.op.by_phase(x.zero_point)[0] % 1, 0.0)
     limit, rank = math.ceil((reach / scale).max()) + 2, node.output.rank
     return QParams(
         Encoding(*(channels.along(v, 1, rank) for v in (scale, zero_point))), -limit, limit, build.mode
