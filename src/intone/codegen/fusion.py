@@ -56,7 +56,9 @@ def storage(value: Value) -> Value:
 
 def picks_rows(value: Value) -> bool:
     """A gather of whole rows from a table, which a kernel can read like any other side input."""
-    return isinstance(value.op, ops.Gather) and value.op.axis == 0 and value.inputs[0].rank == 2
+    if not isinstance(value.op, ops.Gather) or value.op.axis:
+        return False
+    return value.inputs[0].rank == 2 and isinstance(value.inputs[0].shape[0], int)
 
 
 def fuse(program: Program) -> list[Group]:

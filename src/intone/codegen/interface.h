@@ -2,7 +2,7 @@
 typedef struct intone_job {
     void (*kernel)(const struct intone_job *job, int part, int parts);
     void *const *operand;
-    const int32_t *length; /* of each open dimension */
+    const int32_t *length; /* each size that is not fixed */
     uint8_t *scratch;      /* of part 0 */
     ptrdiff_t spacing;     /* from there to the next part's */
     int shares;            /* the most parts that it pays to cut it into */
@@ -16,3 +16,6 @@ typedef void intone_dispatch(void *context, const intone_job *job);
    length out of its bounds. Without a dispatch function, it runs on the calling thread alone. */
 typedef int intone_network(const void *const *input, void *const *output, const int32_t *length,
                            const void *constants, uint8_t *arena, intone_dispatch *dispatch, void *context);
+
+/* The bytes of the arena at these lengths, without the threads' scratch; or -1 for lengths out of bounds. */
+typedef ptrdiff_t intone_measure(const int32_t *length);

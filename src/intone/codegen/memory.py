@@ -39,6 +39,22 @@ def place(
     return min((_lowest_gaps(order, buffers, usable) for order in orders), key=lambda plan: plan[1])
 
 
+def stacked(buffers: Mapping[Key, Lifetime], offsets: Mapping[Key, int]) -> list[tuple[Key, list[int]]]:
+    """From the lowest up, each with the positions of those that it must stay above.
+
+    Where buffers shrink, each can sink onto those. No sizes then need more memory than the largest do.
+    """
+    order = sorted(offsets, key=offsets.__getitem__)
+    lives = [buffers[key] for key in order]
+    return [
+        (
+            key,
+            [j for j, lower in enumerate(lives[:i]) if lower.first <= life.last and life.first <= lower.last],
+        )
+        for i, (key, life) in enumerate(zip(order, lives, strict=True))
+    ]
+
+
 def _lowest_gaps(
     order: Iterable[Key], buffers: Mapping[Key, Lifetime], leads: Mapping[tuple[Key, Key], int]
 ) -> tuple[dict[Key, int], int]:

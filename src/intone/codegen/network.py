@@ -11,12 +11,12 @@ from intone.codegen.bit_planes import with_planes
 from intone.codegen.fusion import fuse, link, storage
 from intone.codegen.kernels import Builder, Kernel, build_kernel
 from intone.codegen.operands import Later, Operand, Operands, made
-from intone.codegen.scalars import Scalar, Size
+from intone.codegen.scalars import Scalar, Size, size_in_c
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.ir import Program, Value, ops
+from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
 
 MOST_ARENA_BYTES = 8 << 30
@@ -28,7 +28,7 @@ class KernelCall:
     values: Sequence[Value]
     function: str
     arguments: Sequence[str]
-    shares: int
+    shares: Size
 
     @property
     def node(self) -> str:
@@ -40,7 +40,7 @@ class Emitted:
     source: str
     constants: Sequence[tuple[int, Array | Later]]  # each with its offset in one block of memory
     constant_bytes: int
-    arena_bytes: int
+    arena_bytes: int  # at the bounds
     scratch_bytes: int  # for each thread, after the arena
     calls: Sequence[KernelCall]
 
@@ -53,10 +53,12 @@ class Emitted:
 
 def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
-    guards, program = program.guards, with_planes(_with_distinct_outputs(program))
-    symbols = list(program.symbols)
-    kernels = [build_kernel(Builder(chain, target, symbols), program) for chain in link(fuse(program))]
-    places = _Places(program, kernels, target.memory.in_place, linked)
+    guards, typical = program.guards, program.lengths_near(program.typical)
+    program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
+    symbols, operands = list(program.symbols), Operands(open_sizes)
+    builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
+    kernels = [build_kernel(build, program) for build in builders]
+    places = _Places(program, kernels, target.memory.in_place and not symbols, linked)
     scratch = max(kernel.operands.scratch_bytes for kernel in kernels)
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
@@ -77,8 +79,11 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         functions=functions.values(),
         calls=calls,
         symbols=program.lengths,
-        guards=[(Operands(symbols).size([guard.condition]), guard.text) for guard in guards],
-        checks=_range_checks(program, Operands(symbols)),
+        guards=[(operands.size([guard.condition]), guard.text) for guard in guards],
+        checks=list(_range_checks(program, operands)),
+        buffers=[(operands.size([x.dtype.itemsize, *x.shape]), lower) for x, lower in places.stacked],
+        sizes=[size_in_c(dim, lambda x: f"(idx)given[{symbols.index(x.name)}]") for dim in open_sizes],
+        alignment=memory.ALIGNMENT,
         arena_bytes=places.arena_bytes,
         scratch_bytes=scratch,
     )
@@ -114,7 +119,9 @@ class _Places:
                     lifetimes[value] = memory.Lifetime(value.nbytes, first, position)
         leads = dict(lead for kernel in kernels if in_place for lead in overlap.leads(kernel))
         offsets, self.arena_bytes = memory.place(lifetimes, leads)
+        self.stacked = memory.stacked(lifetimes, offsets) if program.symbols else []
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
+        self._known |= {value: f"arena + at[{i}]" for i, (value, _) in enumerate(self.stacked)}
 
     def address(self, operand: Operand) -> str:
         if isinstance(operand.content, np.ndarray | Later):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from intone.codegen.memory import aligned
-from intone.codegen.scalars import BLOCK, ROW, Scalar, Size, size_in_c
+from intone.codegen.scalars import BLOCK, ROW, Scalar, Size
 from intone.core.channels import Array
 from intone.ir import Dim, Value
 from intone.ir.text import type_name
@@ -89,10 +89,12 @@ class Operand:
 class Operands:
     """Collects one kernel's arguments. Names depend on position alone, so equal kernels have equal text."""
 
-    def __init__(self, symbols: Sequence[str]) -> None:
+    def __init__(self, open_sizes: dict[Dim, int]) -> None:
+        """A network works out each of its open sizes once, into a table. These are their places in it."""
         self.all: list[Operand] = []
         self.scratch_bytes = 0
-        self._symbols = list(symbols)
+        self.has_open_sizes = False
+        self._open_sizes = open_sizes
         self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
@@ -125,7 +127,8 @@ class Operands:
         """The product of dimensions."""
         size: Size = math.prod(dim for dim in shape if isinstance(dim, int))
         for dim in (dim for dim in shape if not isinstance(dim, int)):
-            size *= size_in_c(dim, lambda symbol: f"(idx)length[{self._symbols.index(symbol.name)}]")
+            self.has_open_sizes = True
+            size *= Scalar(f"(idx)length[{self._open_sizes.setdefault(dim, len(self._open_sizes))}]")
         return size
 
     def row_start(self, operand: Operand, shape: Sequence[Dim], rows: Sequence[Dim]) -> Size:

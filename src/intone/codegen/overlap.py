@@ -54,8 +54,10 @@ def _first_read(value: Value, index: int, rows: int) -> Array | None:
     if isinstance(op, ops.Conv | ops.Pool) and index == 0:
         first = np.arange(dims.most(x.shape[0]))
         for axis in geometry(value).values():
-            starts = np.arange(axis.positions) * axis.stride - axis.before
-            first = np.add.outer(first * axis.size, np.clip(starts, 0, axis.size - 1))
+            positions, before, size = dims.fixed([axis.positions, axis.before, axis.size])
+            first = np.add.outer(
+                first * size, np.clip(np.arange(positions) * axis.stride - before, 0, size - 1)
+            )
         return first.ravel() * count
     by_rows = isinstance(op, ops.Elementwise | ops.Reduce) or (isinstance(op, ops.MatMul) and index == 0)
     return np.arange(rows) * count if by_rows and x.shape[:-1] == value.shape[:-1] else None

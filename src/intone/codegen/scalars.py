@@ -3,6 +3,8 @@
 They mix with Python's integers, so a size that is known stays a number, and one that varies becomes code.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -25,7 +27,7 @@ class Scalar:
         return self if other == 0 else Scalar("+", (other, self))
 
     def __sub__(self, other: "Size") -> "Size":
-        return Scalar("-", (self, other))
+        return self if other == 0 else Scalar("-", (self, other))
 
     def __mul__(self, other: "Size") -> "Size":
         return 0 if other == 0 else self if other == 1 else Scalar("*", (self, other))
@@ -35,12 +37,35 @@ class Scalar:
     def __floordiv__(self, other: "Size") -> "Size":
         return self if other == 1 else Scalar("/", (self, other))
 
+    def __mod__(self, other: "Size") -> "Size":
+        return 0 if other == 1 else Scalar("%", (self, other))
+
     def __str__(self) -> str:
         """Safe beside any operator."""
         return format_scalar(self, least=max(_PRECEDENCE.values()) + 1)
 
 
 Size = Scalar | int
+
+
+def _applied(function: Callable[..., int], form: str, *operands: Size) -> Size:
+    is_known = all(isinstance(x, int) for x in operands)
+    return int(function(*operands)) if is_known else Scalar(form, operands)
+
+
+minimum = functools.partial(_applied, min, _IN_C["min"])
+maximum = functools.partial(_applied, max, _IN_C["max"])
+less = functools.partial(_applied, operator.lt, "<")
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return _applied(operator.floordiv, "/", a + b - 1, b)
+
+
+def select(condition: Size, a: Size, b: Size) -> Size:
+    return (
+        (a if condition else b) if isinstance(condition, int) else Scalar("({} ? {} : {})", (condition, a, b))
+    )
 
 
 def format_scalar(x: Size | str, renamed: Mapping[str, str] = {}, least: int = 1) -> str:

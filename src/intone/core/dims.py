@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _MOST_PARTS = 200  # symbols and functions in one expression, which keeps a stranger's file quick to prove
 _MOST_CASES = 5  # functions whose arguments a bound looks into; each doubles its work
+_MOST_TRIED = 1 << 20  # lengths times parts, up to which a bound is exact
 
 
 @dataclass(frozen=True)
@@ -250,6 +251,8 @@ def substitute(dim: Dim, sizes: Mapping[str, Dim]) -> Dim:
 @functools.lru_cache(1 << 14)
 def bounds(dim: Dim, cases: int = _MOST_CASES) -> tuple[int, int]:
     """No length takes it below the first or above the second."""
+    if cases == _MOST_CASES and isinstance(dim, Expr) and (found := _exact_bounds(dim)):
+        return found
     low = high = 0
     for product, coefficient in _terms(dim):
         ends = {coefficient}
@@ -269,6 +272,44 @@ def bounds(dim: Dim, cases: int = _MOST_CASES) -> tuple[int, int]:
                     high, (highest - min(n, 0) * (b - 1)) // b
                 )
     return low, high
+
+
+def _exact_bounds(dim: Expr) -> tuple[int, int] | None:
+    """By trying every length, where that is quick. Intervals fail on an expanded product of sums."""
+    symbols = symbols_in([dim])
+    if len(dim.parts) == len(symbols) == 1:
+        return None
+    for plain in symbols if len(symbols) > 1 else ():
+        rest = exact_quotient(dim, _sum([((plain,), 1)]))
+        if rest is not None and plain not in symbols_in([rest]):
+            corners = [a * b for a in (plain.least, plain.bound) for b in bounds(rest)]
+            return min(corners), max(corners)
+    work = sum(x.bound for x in symbols) * len(dim.parts)
+    if len(symbols) > 2 or work > _MOST_TRIED or magnitude(dim) >= 2**62:
+        return None
+    # A term is a function of one length times one of the other, so all values are a product of two matrices.
+    sides = [np.ones((x.bound - x.least + 1, len(dim.terms)), np.int64) for x in symbols]
+    for column, (product, _) in enumerate(dim.terms):
+        for factor in (_sum([((part,), 1)]) for part in product):
+            x, *others = symbols_in([factor])
+            if others:
+                return None
+            sides[symbols.index(x)][:, column] *= evaluate(factor, {x.name: np.arange(x.least, x.bound + 1)})
+    first, *second = (side[np.diff(side, axis=0, prepend=side[:1] + 1).any(1)] for side in sides)
+    weighted = (second[0] if second else np.ones((1, 1), np.int64)) * [n for _, n in dim.terms]
+    if first.size * len(weighted) > 8 * _MOST_TRIED:
+        return None
+    values = first @ weighted.T
+    return int(values.min()), int(values.max())
+
+
+def magnitude(dim: Dim) -> int:
+    """That no step of working it out can pass."""
+
+    def apply(function: str, a: int, b: int) -> int:
+        return max(a, b, a * b if function == "*" else a + b if function in "+-" else 1)
+
+    return fold(dim, lambda x: abs(x) if isinstance(x, int) else x.bound, apply)
 
 
 def _factor_bounds(factor: Symbol | _Call, cases: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dims import Dim, Shape
+from intone.core.dims import Dim, Lengths, Shape
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Window:
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    before: tuple[int, ...]
-    after: tuple[int, ...]
+    before: Shape
+    after: Shape
 
     @property
     def taps(self) -> int:
@@ -42,10 +42,19 @@ class Window:
         axes = zip(space, self.before, self.after, self.reach, self.strides, strict=True)
         return tuple((n + a + b - reach) // stride + 1 for n, a, b, reach, stride in axes)
 
-    def trimmed(self, space: Sequence[int]) -> Self:
-        """Without the padding that no position reaches."""
-        axes = zip(space, self.before, self.reach, self.strides, dims.fixed(self.counts(space)), strict=True)
-        after = (max(0, (count - 1) * stride + reach - a - n) for n, a, reach, stride, count in axes)
+    def at(self, lengths: Lengths) -> Self:
+        before, after = (dims.resolve(amounts, lengths) for amounts in (self.before, self.after))
+        return dataclasses.replace(self, before=before, after=after)
+
+    def overhang(self, space: Sequence[Dim]) -> Shape:
+        """How far the last position reaches past the end of each axis."""
+        axes = zip(space, self.before, self.reach, self.strides, self.counts(space), strict=True)
+        return tuple((count - 1) * stride + reach - a - n for n, a, reach, stride, count in axes)
+
+    def trimmed(self, space: Sequence[Dim]) -> Self:
+        """Without the padding that no position reaches, along the axes of a fixed size."""
+        pairs = zip(self.overhang(space), self.after, strict=True)
+        after = (max(needed, 0) if isinstance(needed, int) else given for needed, given in pairs)
         return dataclasses.replace(self, after=tuple(after))
 
     def coordinates(self, space: Sequence[int]) -> list[Array]:
@@ -55,7 +64,7 @@ class Window:
             self.kernel,
             self.strides,
             self.dilations,
-            self.before,
+            dims.fixed(self.before),
             strict=True,
         )
         return [np.arange(n)[:, None] * step + np.arange(k) * gap - a for n, k, step, gap, a in axes]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -105,6 +105,10 @@ class Node(Generic[OpT]):
         elif isinstance(self.op, ops.MatMul | ops.Attend):
             terms = self.inputs[0].largest[-1]
         return terms * math.prod(self.output.largest)
+
+    def at(self, lengths: Lengths) -> Self:
+        """For a chunk of these lengths."""
+        return dataclasses.replace(self, op=self.op.at(lengths)) if self.op.sizes else self
 
     def __str__(self) -> str:
         return f'node "{self.name}" ({self.source_op})'

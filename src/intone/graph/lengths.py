@@ -30,11 +30,11 @@ class Domain:
         found = []
         for name, size in self.sizes.items():
             if (symbol := dims.length_of(size)) and symbol.name == name and size != (plain := _plain(symbol)):
-                first, second = _lengths(symbol, size)[:2].tolist()
-                rest = f", plus {first % (second - first)}" if first % (second - first) else ""
-                found.append(
-                    Guard(dims.equal(size, plain), f"{name} is a multiple of {second - first}{rest}")
-                )
+                lengths = _lengths(symbol, size)
+                last, run, period = _runs(lengths) or (0, 1, 1)
+                rest = f", plus {last % period}" if last % period else ""
+                fewer = f", or up to {run - 1} less" if run > 1 else ""
+                found.append(Guard(dims.equal(size, plain), f"{name} is a multiple of {period}{rest}{fewer}"))
         return found
 
     def holds(self, condition: Dim) -> bool:
@@ -45,7 +45,7 @@ class Domain:
         return bool(dims.evaluate(condition, lengths))
 
     def narrowed(self, error: SizeError) -> "Domain | None":
-        """To just the lengths that meet a node's need, if those are evenly spaced, or two of them are one."""
+        """To just the lengths that meet a node's need, if those come in even runs, or two of them are one."""
         condition, gap = error.condition, error.gap
         if gap is not None:  # a factor that is never 0 changes nothing
             for symbol in dims.symbols_in([gap]):
@@ -55,8 +55,13 @@ class Domain:
         symbols = dims.symbols_in([condition])
         if not symbols or any(x.bound == UNBOUNDED for x in symbols):
             return None
-        changes = self._joined(symbols, gap) or self._progressions(symbols, condition)
-        sizes = {name: dims.substitute(size, changes) for name, size in self.sizes.items()}
+        if joined := self._joined(symbols, gap):
+            sizes = {name: dims.substitute(size, joined) for name, size in self.sizes.items()}
+        else:
+            changes = {
+                self.sizes[name]: size for name, size in self._progressions(symbols, condition).items()
+            }
+            sizes = {name: changes.get(size, size) for name, size in self.sizes.items()}
         return dataclasses.replace(self, sizes=sizes) if sizes != self.sizes else None
 
     def _joined(self, symbols: list[Symbol], gap: Dim | None) -> dict[str, Dim]:
@@ -76,16 +81,30 @@ class Domain:
         holds = np.broadcast_to(dims.evaluate(condition, grid) != 0, tuple(map(len, lengths)))
         changes = {}
         for axis, (symbol, every) in enumerate(zip(symbols, lengths, strict=True)):
-            fitting = every[np.moveaxis(holds, axis, 0).reshape(len(every), -1).any(1)].tolist()
-            if not fitting or len(steps := set(np.diff(fitting).tolist())) > 1:
+            fitting = every[np.moveaxis(holds, axis, 0).reshape(len(every), -1).any(1)]
+            if not len(fitting) or not (found := _runs(fitting)):
                 return {}
-            step, size = max(steps, default=1), dims.symbol(symbol.name, fitting[-1], fitting[0])
-            changes[symbol.name] = (size - fitting[0] % step) // step * step + fitting[0] % step
+            (last, run, period), size = found, dims.symbol(symbol.name, int(fitting[-1]), int(fitting[0]))
+            first = (last - run + 1) % period
+            start = (size - first) // period * period + first
+            changes[symbol.name] = start + dims.minimum(size - start, run - 1)
         return changes
 
 
 def _plain(symbol: Symbol) -> Dim:
     return dims.symbol(symbol.name, symbol.bound, symbol.least)
+
+
+def _runs(lengths: Array) -> tuple[int, int, int] | None:
+    """The end of one run of successive lengths, how long runs are, and how far apart. The ends may be cut."""
+    gaps = np.flatnonzero(np.diff(lengths) > 1)
+    if not len(gaps):
+        return 0, 1, 1
+    last, missing = int(lengths[gaps[0]]), int(np.diff(lengths)[gaps[0]]) - 1
+    run = int(np.diff(gaps, prepend=-1, append=len(lengths) - 1).max())
+    every = np.arange(lengths[0], lengths[-1] + 1)
+    is_even = np.array_equal(every[(last - every) % (run + missing) < run], lengths)
+    return (last, run, run + missing) if is_even else None
 
 
 def _lengths(symbol: Symbol, size: Dim) -> Array:

@@ -1,7 +1,7 @@
 """A whole program: values in the order in which they are computed."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from intone.core import dims
@@ -17,9 +17,9 @@ class Program:
 
     values: tuple[Value, ...]
     outputs: Mapping[str, Value]
-    guards: tuple[
-        Guard, ...
-    ] = ()  # the proof holds without them, but the results would not be the original's
+    # The proof holds without them, but the results would not be the original's.
+    guards: tuple[Guard, ...] = ()
+    typical: Lengths = field(default_factory=dict)  # what its code is tuned for; else the bounds
 
     def __post_init__(self) -> None:
         defined: set[Value] = set()

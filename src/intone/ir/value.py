@@ -28,12 +28,7 @@ def require(condition: object, problem: str) -> None:
 
 def check_size(dim: Dim) -> None:
     """Generated code works a size out in as few as 32 bits."""
-
-    def apply(function: str, a: int, b: int) -> int:
-        return max(a, b, a * b if function == "*" else a + b if function in "+-" else 1)
-
-    reach = dims.fold(dim, lambda x: abs(x) if isinstance(x, int) else x.bound, apply)
-    require(reach < 2**31, f"the size {dim} can outgrow 32 bits")
+    require(dims.magnitude(dim) < 2**31, f"the size {dim} can outgrow 32 bits")
 
 
 def check_shape(shape: Shape) -> Shape:

@@ -150,6 +150,15 @@ class Builder:
 
         return self.clamp(dims.fold(dim, leaf, apply), *dims.bounds(dim))
 
+    def line(self, count: Dim, step: Dim, start: Dim, denominator: Dim = 1) -> Value:
+        """`(i * step + start) // denominator`, for each `i` below the count."""
+        positions = self.cut(self.integers(np.arange(dims.most(count))), (count,))
+        total = self.apply(ops.Add(), self.apply(ops.Mul(), positions, self.size(step)), self.size(start))
+        return total if denominator == 1 else self.apply(ops.Div(), total, self.size(denominator))
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        return self.apply(ops.Reshape((*[1] * axis, *vector.shape, *[1] * (rank - 1 - axis))), vector)
+
     def round(self, x: Quantized, rounding: QParams) -> Quantized:
         """Every requantize is made here, but for those that follow a model's own rule of rounding."""
         target, low, high = rounding.encoding, rounding.low, rounding.high

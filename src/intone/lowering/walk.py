@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from intone.core.dims import Lengths
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Graph, Tensor, Terminal
 from intone.graph import ops as real
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 _ALIGNING = real.Add | real.Sub | real.Max | real.Min | real.Where
 
 
-def lower(plan: Plan) -> Model:
+def lower(plan: Plan, typical: Lengths | None = None) -> Model:
     graph = plan.graph
     inputs = [_input(terminal, plan) for terminal in graph.inputs]
     tensors = {terminal.tensor: x for terminal, (_, _, x) in zip(graph.inputs, inputs, strict=True)}
@@ -52,7 +53,7 @@ def lower(plan: Plan) -> Model:
     program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)
     outputs = tuple(_port(terminal, y) for terminal, y in zip(graph.outputs, results, strict=True))
     return Model(
-        passes.optimize(dataclasses.replace(program, guards=graph.guards)),
+        passes.optimize(dataclasses.replace(program, guards=graph.guards, typical=dict(typical or {}))),
         tuple(port for port, _, _ in inputs),
         outputs,
     )

@@ -76,6 +76,7 @@ def dumps(contents: Contents) -> bytes:
         _written(program.guards),
         _task(contents),
         contents.plan,
+        dict(program.typical),
     )
     return seal(msgspec.to_builtins(document, enc_hook=plain), tensors)
 
@@ -165,7 +166,10 @@ def read(path: PathLike) -> Contents:
     require(len(document.results) == len(document.outputs), "its outputs do not match its program")
     names = (port.name for port in document.outputs)
     results = dict(zip(names, _pick(values, document.results), strict=True))
-    program, task = Program(tuple(values), results, _restored(document.guards)), document.task
+    program, task = (
+        Program(tuple(values), results, _restored(document.guards), document.typical),
+        document.task,
+    )
     inputs = migration.upgraded_inputs(_restored(document.inputs), program, document.version)
     outputs = tuple(_output(record, task) for record in document.outputs)
     return Contents(

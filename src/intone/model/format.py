@@ -94,8 +94,8 @@ class Window(Record, frozen=True):
     kernel: Ints
     strides: Ints
     dilations: Ints
-    before: Ints
-    after: Ints
+    before: Shape
+    after: Shape
 
 
 class Scan(Record, frozen=True):
@@ -129,7 +129,7 @@ ATTRIBUTES: dict[str, type[Record]] = {
     "transpose": _record("transpose", order=Ints),
     "slice": _record("slice", starts=Shape, sizes=Shape, strides=Ints),
     "concat": _record("concat", axis=Int),
-    "pad": _record("pad", before=Ints, after=Ints, value=IntArray),
+    "pad": _record("pad", before=Shape, after=Shape, value=IntArray),
     "gather": _record("gather", axis=Int),
     "broadcast": _record("broadcast", dims=Shape),
 }
@@ -235,3 +235,4 @@ class Document(Record, frozen=True):
     guards: tuple[Guard, ...] = ()
     task: Task = Task()
     plan: Plan | None = None
+    typical: dict[str, Int] = {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core.channels import Array
-from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total, patches, positions, weight_matrix
+from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total, patches, weight_matrix
 
 _MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
 _ROWS_PER_TERM = 8  # more positions than this barely improve the estimate
@@ -22,7 +22,9 @@ class Moments:
     rows: int  # from which the covariance was estimated
 
 
-def measure(node: GemmNode, chunks: Iterable[Array], count: int, covariance: bool, centred: bool) -> Moments:
+def measure(
+    node: GemmNode, chunks: Iterable[tuple[GemmNode, Array]], count: int, covariance: bool, centred: bool
+) -> Moments:
     """`chunks` hold the input's codes less their zero points, for `count` positions in all.
 
     A bias that is corrected takes the mean.
@@ -38,10 +40,10 @@ def measure(node: GemmNode, chunks: Iterable[Array], count: int, covariance: boo
 
     def picked() -> Iterator[Array]:
         nonlocal total
-        for chunk in chunks:
-            total += Total.of(node, chunk)
+        for pair in chunks:
+            total += (seen := Total.of(*pair))
             if covariance:
-                yield patches(node, chunk, np.flatnonzero(rng.random(positions(node, chunk.shape)) < share))
+                yield patches(*pair, np.flatnonzero(rng.random(seen.rows) < share))
 
     near = None  # products are in float32, which a large mean would swamp
     for batch in _batched(picked()):

@@ -89,14 +89,17 @@ def quantize_file(
             options = dataclasses.replace(options, images=ImagePreparation())
         names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
 
+        typical: dict[str, int] = {}
+
         def build(plan: Plan) -> Model:
-            return _described(lower(plan), graph, options, names, trims)
+            return _described(lower(plan, typical), graph, options, names, trims)
 
         warn_of_unused_options(graph, points := find_points(graph), options)
         if first:
             frames = enumerate(track(frames_of(graph, first, items, options), "Reading samples"))
             picked = (frame for position, frame in frames if calibrates is None or calibrates(position))
             samples = stack.enter_context(closing(SampleSet(graph, picked)))
+            typical |= samples.typical_lengths
             trial = _calibrated(source, Visitor(graph, samples, executor), points, options, build)
             if trial.noise > FAILING and calibrates is None:  # a search reports its own tries
                 log.warning(

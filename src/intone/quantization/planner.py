@@ -16,7 +16,7 @@ from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
 from intone.graph.executor import in_parallel
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
-from intone.quantization.calibration.im2col import channel_axis, weight_matrix
+from intone.quantization.calibration.im2col import GemmNode, channel_axis, weight_matrix
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics
 from intone.quantization.calibration.streams import fed_back
@@ -238,11 +238,11 @@ def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
         return layer, None
     scale, powers = layer.reads.encoding.scale.astype(np.float32), []
 
-    def codes() -> Iterator[Array]:
-        for chunk in sweep.inputs_of(node):
+    def codes() -> Iterator[tuple[GemmNode, Array]]:
+        for sized, chunk in sweep.inputs_of(node):
             seen, steps = layer.reads.by_rows(chunk)
             powers.append(np.square(steps).ravel())
-            yield seen / scale
+            yield sized, seen / scale
 
     moments = measure(node, codes(), count, is_gptq, options.bias_correction != "none")
     return dataclasses.replace(layer, step_power=float(np.concatenate(powers).mean())), moments

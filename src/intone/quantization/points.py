@@ -20,7 +20,7 @@ from intone.quantization.prequantized import find_prequantized
 
 _MOST_CHANNELS = 8192  # each has a histogram
 _GIVE_TOKENS = ops.Embedding | ops.Normalize | ops.Attend
-_NEED_NARROW_INPUTS = ops.AveragePool | ops.ReduceSum | ops.ReduceMean | ops.Resample
+_NEED_NARROW_INPUTS = ops.AveragePool | ops.ReduceSum | ops.ReduceMean | ops.Blend
 
 
 @dataclass(frozen=True, eq=False)

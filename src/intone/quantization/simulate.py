@@ -81,10 +81,10 @@ class Sweep:
     def count(self, node: GemmNode) -> int:
         """The positions at which a product sums, in all samples and without their padding."""
         x = node.inputs[0]
-        return sum(positions(node, part.real_shape(x)) for part in self._parts)
+        return sum(positions(node.at(part.lengths), part.real_shape(x)) for part in self._parts)
 
-    def inputs_of(self, node: AnyNode) -> Iterator[Array]:
-        """Run everything before `node`, and give the chunks of its first input without their padding."""
+    def inputs_of(self, node: GemmNode) -> Iterator[tuple[GemmNode, Array]]:
+        """Run everything before `node`, and give it at each chunk's lengths, with its input less padding."""
         stop = self._graph.nodes.index(node, self._done)
         stretch = self._graph.nodes[self._done : stop]
         wanted = {
@@ -102,7 +102,7 @@ class Sweep:
         for tensor in self._live.keys() - wanted:
             self._live.pop(tensor).close()
         self._done, x = stop, node.inputs[0]
-        return (part.real(x, self._live[x][i]) for i, part in enumerate(self._parts))
+        return ((node.at(part.lengths), part.real(x, self._live[x][i])) for i, part in enumerate(self._parts))
 
     def close(self) -> None:
         for spool in self._live.values():

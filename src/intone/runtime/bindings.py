@@ -30,7 +30,8 @@ def _text(package: str, name: str) -> str:
 def ffi() -> Any:
     bindings = cffi.FFI()
     bindings.cdef(_text("intone.codegen", "interface.h") + _text("intone.runtime", "host.h"))
-    bindings.cdef("intone_network intone_run; int sched_yield(void); void clock_gettime(int, int64_t *);")
+    bindings.cdef("intone_network intone_run; intone_measure intone_measure_arena;")
+    bindings.cdef("int sched_yield(void); void clock_gettime(int, int64_t *);")
     return bindings
 
 

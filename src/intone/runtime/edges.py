@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from intone.codegen.memory import aligned
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.ir import Value
@@ -26,7 +27,6 @@ class Edge:
     value: Value
     is_real: bool
     is_wide: bool  # the caller has int64, as tokenizers give, whatever the type of its codes
-    offset: int  # of its codes in the workspace
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -49,13 +49,14 @@ class Edge:
         return np.moveaxis(samples, 0, self.port.batch_axis or 0).reshape(array.shape)
 
 
-def describe(edges: Sequence[Edge], batch: Batch) -> tuple[Any, list[Array]]:
-    """The C array of `intone_edge`, and the arrays that it points into."""
+def describe(edges: Sequence[Edge], batch: Batch, offset: int) -> tuple[Any, list[Array], int]:
+    """The C array of `intone_edge`, the arrays that it points into, and where codes end that start there."""
     records, kept = ffi().new("intone_edge[]", len(edges)), []
     for record, edge in zip(records, edges, strict=True):
         shape, encoding = dims.resolve(edge.port.shape, batch.lengths), edge.port.encoding
         record.type, record.is_real = _TYPES.index(edge.value.dtype.name), edge.is_real
-        record.count, record.offset = math.prod(shape), edge.offset
+        record.count, record.offset = math.prod(shape), offset
+        offset += aligned(record.count * edge.value.dtype.itemsize)
         record.stride = 0 if edge.port.batch_axis is None else record.count * edge.dtype.itemsize
         record.is_wide, record.least, record.most = (
             edge.is_wide,
@@ -88,4 +89,4 @@ def describe(edges: Sequence[Edge], batch: Batch) -> tuple[Any, list[Array]]:
             with np.errstate(over="ignore"):
                 kept.append(channels.spread(array, count)[entries % count].astype(ctype[0]))
             setattr(record, name, ffi().cast(f"{ctype} *", kept[-1].ctypes.data))
-    return records, kept
+    return records, kept, offset

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from intone.codegen import KernelCall, Target, emit
-from intone.codegen.memory import aligned
 from intone.model import Model
-from intone.runtime.bindings import aligned_bytes, ffi, host_library, load_library
+from intone.runtime.bindings import aligned_bytes, host_library, load_library
 from intone.runtime.pool import Pool
 
 _MOST_LANES_BYTES = 256 << 20
@@ -24,26 +23,27 @@ class Native:
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)
         emitted.write_constants(self.constants)
-        self.threads, self.shares = threads, min(threads, max(call.shares for call in emitted.calls))
+        shares = (call.shares if isinstance(call.shares, int) else threads for call in emitted.calls)
+        self.threads, self.shares = threads, min(threads, max(shares))
         self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 
         self._work = sum(value.cost for value in model.program.values)
         self.symbols = list(model.program.symbols)
-        self.lane_bytes = emitted.arena_bytes + self.shares * emitted.scratch_bytes
-        self.code_offsets = []
-        for value in (*model.program.inputs.values(), *model.program.outputs.values()):
-            self.code_offsets.append(self.lane_bytes)
-            self.lane_bytes += aligned(value.nbytes)
-        self.workspaces = {1: [self.new_workspace(1)]}  # by their lanes; one for each call in flight
+        self._scratch_bytes = self.shares * emitted.scratch_bytes
+        self.workspaces: dict[int, list[Any]] = {}  # by their bytes; one for each call in flight
 
-    def new_workspace(self, lanes: int) -> Any:
-        """With a lane for each thread that runs samples of its own."""
-        return ffi().from_buffer("uint8_t[]", aligned_bytes(lanes * self.lane_bytes))
+    def working_bytes(self, lengths: Any) -> int:
+        """The arena, and the threads' scratch."""
+        return int(self.library.intone_measure_arena(lengths)) + self._scratch_bytes
 
-    def samples_apart(self, count: int) -> int:
+    def workspace_bytes(self, needed: int) -> int:
+        """Calls of about the same size share their workspaces. What they don't use takes no memory."""
+        return 1 << (needed - 1).bit_length() if self.symbols else needed
+
+    def samples_apart(self, count: int, lane_bytes: int) -> int:
         """How many of a batch run on one thread each. The rest are too few to keep the threads busy."""
         pays = min(count, self.threads) > 1 and count * self._work >= _LEAST_WORK
-        if not pays or self.threads * self.lane_bytes > _MOST_LANES_BYTES:
+        if not pays or self.threads * lane_bytes > _MOST_LANES_BYTES:
             return 0
         return count if count % self.threads >= self.shares else count - count % self.threads

@@ -12,7 +12,7 @@ from intone.core.channels import Array
 from intone.ir import Value
 from intone.model import Batch, Model, Port, ports
 from intone.model.input_range import check_ranges
-from intone.runtime.bindings import address_of, ffi, system_library
+from intone.runtime.bindings import address_of, aligned_bytes, ffi, system_library
 from intone.runtime.edges import Edge, describe
 from intone.runtime.native import Native
 
@@ -28,7 +28,7 @@ class _Call:
     outputs: list[tuple[str, tuple[int, ...], np.dtype[Any]]]
     rearranges: bool  # the caller's arrays differ from C's in layout or type
     workers: frozenset[int]
-    lanes: int
+    workspace_bytes: int
     workspaces: list[Any]
     kept: list[Any]
 
@@ -42,10 +42,8 @@ class Runner:
         values = (*model.program.inputs.values(), *model.program.outputs.values())
         wide = [port for port in model.inputs if port.dtype == "int64"]
         self._edges = [
-            Edge(_coded(port, value, saturate), value, reals and port.is_real, reals and port in wide, offset)
-            for port, value, offset in zip(
-                model.inputs + model.outputs, values, native.code_offsets, strict=True
-            )
+            Edge(_coded(port, value, saturate), value, reals and port.is_real, reals and port in wide)
+            for port, value in zip(model.inputs + model.outputs, values, strict=True)
         ]
         inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
         self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
@@ -77,7 +75,7 @@ class Runner:
         try:
             workspace = call.workspaces.pop()
         except IndexError:
-            workspace = native.new_workspace(call.lanes)
+            workspace = ffi().from_buffer("uint8_t[]", aligned_bytes(call.workspace_bytes))
         status = self._invoke(call.record, [*map(address_of, arrays)], workspace)
         call.workspaces.append(workspace)
         if status:
@@ -118,8 +116,8 @@ class Runner:
 
     def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
         native, batch = self._native, Batch.of(self._ports, shapes, self._model.program.guards)
-        edges, kept = describe(self._edges, batch)
         lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
+        edges, kept, lane_bytes = describe(self._edges, batch, native.working_bytes(lengths))
         record = ffi().new("intone_call *")
         record.network = ffi().addressof(native.library, "intone_run")
         record.constants = ffi().cast("void *", native.constants.ctypes.data)
@@ -127,8 +125,8 @@ class Runner:
         record.edge, record.length, record.samples = edges, lengths, batch.count
         outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
         is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
-        record.apart = native.samples_apart(batch.count) if is_batched else 0
-        record.lane_bytes = native.lane_bytes
+        record.apart = native.samples_apart(batch.count, lane_bytes) if is_batched else 0
+        record.lane_bytes = lane_bytes
         workers = frozenset(range(1, max(min(record.apart, native.threads), native.shares)))
         record.pool = native.pool.shared
         rearranges = (
@@ -136,9 +134,9 @@ class Runner:
             or any(port.code_axes for port in self._ports)
             or self._dtypes != [edge.dtype for edge in self._outputs]
         )
-        lanes = native.threads if record.apart else 1
-        workspaces = native.workspaces.setdefault(lanes, [])
-        return _Call(batch, record, outputs, rearranges, workers, lanes, workspaces, [edges, lengths, kept])
+        size = native.workspace_bytes(lane_bytes * (native.threads if record.apart else 1))
+        workspaces = native.workspaces.setdefault(size, [])
+        return _Call(batch, record, outputs, rearranges, workers, size, workspaces, [edges, lengths, kept])
 
 
 def _coded(port: Port, value: Value, saturate: bool) -> Port:

@@ -40,7 +40,7 @@ def build_kernel(build: Builder, program: Program) -> Kernel:
             return depthwise_kernel(anchor, op, build) or window_kernel(anchor, op, build)
         case ops.Conv() | ops.MatMul():
             schedule = choose_schedule(anchor, build)
-            if faster := choose_winograd(anchor, schedule.cycles, build.target):
+            if faster := choose_winograd(anchor, schedule.cycles, build):
                 return winograd_kernel(anchor, faster, build)
             return gemm_kernel(anchor, schedule, build)
     return move_kernel(anchor, build)

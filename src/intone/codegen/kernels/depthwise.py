@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from intone.codegen.kernels.geometry import geometry
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.microkernels import compensation, exact_microkernels
 from intone.codegen.kernels.packing import weight_matrix
+from intone.codegen.scalars import ceil_div, maximum, minimum
 from intone.codegen.vectors import INTERLEAVED
 from intone.core import channels, dims
 from intone.ir import Value, ops
@@ -31,28 +32,32 @@ def depthwise_kernel(anchor: Value, conv: ops.Conv, build: Builder) -> Kernel | 
     leap = ukernel.depth * across.dilation  # from one step's first tap to the next one's
     spacing = math.gcd(across.stride, leap if steps > 1 else 0)  # of the pixels that start a lane
     width = (across.reach - across.span + (steps - 1) * leap) // spacing + 1
-    first = min(-(-across.before // spacing), width)
-    stop = (across.size + across.before - min(across.span, leap - across.dilation + 1)) // spacing + 1
+    sizes, lanes = across.in_c(build), build.size([width])
+    first = minimum(ceil_div(sizes["before"], spacing), lanes)
+    room = sizes["size"] + sizes["before"] + spacing - min(across.span, leap - across.dilation + 1)
+    stop = maximum(first, minimum(maximum(room, 0) // spacing, lanes))
     pad = channels.spread(conv.pad_value - offset if conv.window.is_padded else np.zeros(1, int), count)
     context = {
-        **axes,
+        "y": down.in_c(build),
+        "x": sizes,
         "input": build.read(x),
         "pad": build.constant("pad", pad.astype(np.int32)),
         "weights": build.constant("weights", np.ascontiguousarray(weights).reshape(-1)),
-        "ring": build.scratch("ring", "int32", down.span, vectors * width * build.target.lanes),
+        "ring": build.scratch("ring", "int32", down.span, vectors * dims.most(width) * build.target.lanes),
+        "line_size": lanes * (vectors * build.target.lanes),
         "channels": count,
         "ukernel": ukernel,
         "offset": offset,
         "compensation": compensation(matrix, offset, ukernel, build),
         "steps": steps,
         "spacing": spacing,
-        "width": width,
-        "inner": range(first, max(first, min(stop, width))),
+        "width": lanes,
+        "runs": [(0, first, "CHECKED"), (first, stop, "PIXEL"), (stop, lanes, "CHECKED")],
         "lines": build.size([anchor.shape[0], down.positions]),
         "epilogue": (epilogue := build.epilogue()),
         "interleaved": INTERLEAVED if epilogue.has_lookup and build.target.lanes > 1 else 1,
     }
     products = down.kernel * steps * ukernel.cycles
-    cycles = dims.capacity(anchor.shape[:-1]) * vectors * (products + epilogue.cycles)
-    threads = shares(cycles, dims.capacity(anchor.shape[:-2]))
+    cycles = build.typical(anchor.shape[:-1]) * vectors * (products + epilogue.cycles)
+    threads = build.shares(cycles, anchor.shape, build.size(anchor.shape[:-2]))
     return Kernel(f"depthwise {ukernel.name}", "depthwise.c.j2", context, build, threads)

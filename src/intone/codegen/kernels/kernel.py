@@ -1,5 +1,6 @@
 """What every kind of kernel has, and what builds one."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -7,12 +8,16 @@ from intone.codegen.bit_planes import Plane
 from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Chain
 from intone.codegen.operands import Operands
+from intone.codegen.scalars import Size, maximum, minimum
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
+from intone.core import dims
+from intone.core.dims import Dim, Lengths
 from intone.ir import Value
 
 # A share of a kernel must take longer than handing it to another core, its data included.
 _CYCLES_PER_SHARE = 8_000
+_PLENTY = 1 << 13  # shares; its square fits 32 bits
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Kernel:
     template: str
     context: Mapping[str, object]
     operands: "Builder"
-    shares: int = 1  # the most threads that it pays to use
+    shares: Size = 1  # the most threads that it pays to use
     rows_at_once: int = 0  # on one thread it finishes its rows in order, so many at a time; 0 if it does not
 
     @property
@@ -29,16 +34,30 @@ class Kernel:
         return [value for group in self.operands.chain for value in group.values]
 
     def text(self, name: str) -> str:
-        operands, target = self.operands.all, self.operands.target
-        return render(f"kernels/{self.template}", name=name, operands=operands, target=target, **self.context)
+        build = self.operands
+        return render(
+            f"kernels/{self.template}", name=name, operands=build, target=build.target, **self.context
+        )
 
 
 class Builder(Operands):
     """The operands of one chain's kernel, for one target."""
 
-    def __init__(self, chain: Chain, target: Target, symbols: Sequence[str] = ()) -> None:
-        super().__init__(symbols)
-        self.chain, self.target = chain, target
+    def __init__(self, chain: Chain, target: Target, open_sizes: dict[Dim, int], lengths: Lengths) -> None:
+        super().__init__(open_sizes)
+        self.chain, self.target, self.lengths = chain, target, lengths
+
+    def typical(self, shape: Sequence[Dim]) -> int:
+        """The number of elements at the lengths that the code is tuned for."""
+        return math.prod(dims.resolve(shape, self.lengths))
+
+    def shares(self, cycles: float, work: Sequence[Dim], pieces: Size) -> Size:
+        """For work that typically takes so many cycles, grows with a shape, and can be cut into pieces."""
+        if dims.is_fixed(work):
+            return maximum(1, minimum(pieces, int(cycles / _CYCLES_PER_SHARE)))
+        each, count = cycles / _CYCLES_PER_SHARE / self.typical(work), self.size(work)
+        wanted = count // int(1 / each) if each < 1 else minimum(count, _PLENTY) * min(int(each), _PLENTY)
+        return maximum(1, minimum(pieces, wanted))
 
     def epilogue(self, acc_width: int = 32) -> Epilogue:
         return Epilogue(self.chain[0], self, acc_width)
@@ -49,8 +68,3 @@ class Builder(Operands):
     def can_split(self, columns: int) -> bool:
         """Whether threads can take so many columns each. They cannot store bits into one byte."""
         return columns % 8 == 0 or not any(isinstance(value.op, Plane) for value in self.chain[0].stored)
-
-
-def shares(cycles: float, pieces: int) -> int:
-    """For work of roughly this many cycles that can be cut into so many pieces."""
-    return max(1, min(pieces, int(cycles / _CYCLES_PER_SHARE)))

@@ -8,10 +8,11 @@ import numpy as np
 
 from intone.codegen.bit_planes import PlanePool, Popcount, common_factor
 from intone.codegen.kernels.gemm.tiles import Tile
-from intone.codegen.kernels.geometry import geometry
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.geometry import geometry_in_c
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.packing import weight_matrix
 from intone.codegen.operands import wrapped
+from intone.codegen.scalars import ceil_div
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.ir import Value, ops
@@ -36,7 +37,7 @@ def popcount_kernel(anchor: Value, op: Popcount, build: Builder) -> Kernel:
     depth = dims.most(product.inputs[0].shape[-1])
     pad = channels.spread(conv.pad_value if conv else np.zeros(1), depth).astype(np.int64)
     context = {
-        "window": conv and geometry(product),
+        "window": conv and geometry_in_c(product, build),
         "planes": [build.read(plane) for plane in anchor.inputs[1:]],
         "pad": build.constant("pad", np.array([coding.pack(pad, i) for i in range(len(coding.weights))])),
         "weights": build.constant("weights", _packed([whole < 0, *masks], tile.columns)),
@@ -54,9 +55,14 @@ def popcount_kernel(anchor: Value, op: Popcount, build: Builder) -> Kernel:
         "rows": build.size(anchor.shape[:-1]),
         "epilogue": (epilogue := build.epilogue()),
     }
-    cycles = rows * needed * (steps * len(digits) * len(coding.weights) * _CYCLES_PER_COUNT + epilogue.cycles)
+    cycles = (
+        build.typical(anchor.shape[:-1])
+        * needed
+        * (steps * len(digits) * len(coding.weights) * _CYCLES_PER_COUNT + epilogue.cycles)
+    )
     kind = f"popcount {len(digits)}x{len(coding.weights)} {tile.rows}x{tile.columns}"
-    return Kernel(kind, "popcount.c.j2", context, build, shares(cycles, -(-rows // tile.rows)))
+    threads = build.shares(cycles, anchor.shape, ceil_div(build.size(anchor.shape[:-1]), tile.rows))
+    return Kernel(kind, "popcount.c.j2", context, build, threads)
 
 
 def _packed(planes: list[Array], columns: int) -> Array:
@@ -70,7 +76,7 @@ def _packed(planes: list[Array], columns: int) -> Array:
 def plane_pool_kernel(value: Value, op: PlanePool, build: Builder) -> Kernel:
     is_lower_bit = op.coding.span == 3 and op.index == 0
     context = {
-        **geometry(op.pool),
+        **geometry_in_c(op.pool, build),
         "input": build.read(value.inputs[op.index]),
         "upper": build.read(value.inputs[1]) if is_lower_bit else None,
         "output": build.write(value),

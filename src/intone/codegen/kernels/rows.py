@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
 from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, DynamicGemm, Product, dynamic_gemm
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.scalars import BLOCK, CHANNEL, ROW, Scalar, Size, counter
 from intone.codegen.vectors import INTERLEAVED, Assign, Variable, Vector, call, load, reducer, width_of
 from intone.core import dims
@@ -58,11 +58,12 @@ def rows_kernel(inner: Sequence[Value], build: Builder) -> Kernel:
         "height": build.size(leading[-1:]) if has_product else None,
     }
     kind = " ".join(dict.fromkeys(anchor.op.name for anchor in anchors)) or "map"
-    cycles = sum(anchor.cost for anchor in anchors)
+    cycles = sum(anchor.cost_at(build.lengths) for anchor in anchors)
     for group, stage in zip(chain, stages, strict=True):
-        cycles += dims.capacity(group.shape) * len(stage.epilogue.statements)
-    pieces = _runs(chain[0], build) if by_columns else dims.capacity(leading)
-    return Kernel(kind, "rows.c.j2", context, build, shares(cycles / build.target.lanes, pieces), block)
+        cycles += build.typical(group.shape) * len(stage.epilogue.statements)
+    pieces = _runs(chain[0], build) if by_columns else build.size(leading)
+    threads = build.shares(cycles / build.target.lanes, chain[0].shape, pieces)
+    return Kernel(kind, "rows.c.j2", context, build, threads, block)
 
 
 def _stride(count: int, build: Builder) -> int:

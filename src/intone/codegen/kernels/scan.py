@@ -16,7 +16,7 @@ _Chooser = Callable[[Builder, Program], Kernel]
 def scan_kernel(value: Value, op: ops.Scan, build: Builder, choose: _Chooser) -> Kernel:
     results = [op.body[position] for position in op.results]
     body = Program(op.body, {str(index): result for index, result in enumerate(results)})
-    kernels = [choose(Builder(chain, build.target), body) for chain in link(fuse(body))]
+    kernels = [choose(Builder(chain, build.target, {}, {}), body) for chain in link(fuse(body))]
 
     @functools.cache
     def buffer(x: Value) -> Operand:

@@ -1,6 +1,6 @@
 """Kernels that pick the greatest values, and the best boxes."""
 
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.core import dims
 from intone.ir import Value, ops
 from intone.ir.ops.selection import IOU_BITS
@@ -15,7 +15,7 @@ def top_k_kernel(value: Value, op: ops.TopK, build: Builder) -> Kernel:
         "size": build.size(x.shape[-1:]),
         "count": op.count,
     }
-    threads = shares(dims.capacity(x.shape), dims.capacity(x.shape[:-1]))
+    threads = build.shares(build.typical(x.shape), x.shape, build.size(x.shape[:-1]))
     return Kernel(op.name, "top_k.c.j2", context, build, threads)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from intone.codegen.kernels.geometry import geometry
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.geometry import geometry_in_c
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.packing import BitFields, weight_matrix
 from intone.codegen.vectors import reducer, width_of
 from intone.core import channels, dims
@@ -26,7 +26,8 @@ def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Ker
         weights = build.constant("weights", by_tap)
     pad_type = Interval.of(pad).dtype if build.target.memory.packs_bits else f"int{width}"
     context = {
-        **geometry(anchor),
+        **geometry_in_c(anchor, build),
+        "is_padded": op.window.is_padded,
         "input": source,
         "pad": build.constant("pad", pad.astype(pad_type)),
         "weights": weights,
@@ -38,9 +39,10 @@ def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Ker
         "lines": build.size(anchor.shape[:-2]),
         "epilogue": (epilogue := build.epilogue(width)),
     }
-    cycles = dims.capacity(anchor.shape[:-1]) * build.vectors(count) * (op.window.taps + epilogue.cycles)
+    cycles = build.typical(anchor.shape[:-1]) * build.vectors(count) * (op.window.taps + epilogue.cycles)
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
-    return Kernel(kind, "window.c.j2", context, build, shares(cycles, dims.capacity(anchor.shape[:-2])), 1)
+    threads = build.shares(cycles, anchor.shape, build.size(anchor.shape[:-2]))
+    return Kernel(kind, "window.c.j2", context, build, threads, 1)
 
 
 def _smallest(weights: Array) -> tuple[Array, BitFields | None]:

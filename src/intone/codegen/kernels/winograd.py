@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from intone.codegen.kernels.geometry import geometry
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
-from intone.codegen.kernels.winograd_transforms import WinogradSchedule
+from intone.codegen.kernels.geometry import geometry_in_c
+from intone.codegen.kernels.kernel import Builder, Kernel
+from intone.codegen.kernels.winograd_transforms import WinogradSchedule, block_of
 from intone.codegen.memory import ALIGNMENT
 from intone.codegen.operands import Later, Operand
+from intone.codegen.scalars import ceil_div, less, select
 from intone.codegen.targets.microkernel import INT16, pack_by_lane
 from intone.codegen.vectors import width_of
 from intone.core import channels, dims
@@ -22,14 +23,18 @@ _TAPS = 9
 def winograd_kernel(anchor: Value, schedule: WinogradSchedule, build: Builder) -> Kernel:
     conv, x, transform, tile = anchor.op, anchor.inputs[0], schedule.transform, schedule.tile
     assert isinstance(conv, ops.Conv)
-    (depth, outputs), block = dims.fixed((x.shape[-1], anchor.shape[-1])), schedule.block
-    points, rows, columns = transform.points, transform.halves * block, tile.columns
+    (depth, outputs), shape = dims.fixed((x.shape[-1], anchor.shape[-1])), (x.shape[0], *schedule.grid)
+    patches, points, columns = build.size(shape), transform.points, tile.columns
+    block, typical = (block_of(count, schedule.room, tile) for count in (patches, schedule.patches))
+    rows = transform.halves * (block if isinstance(block, int) else schedule.room)
     panels, steps = -(-outputs // columns), -(-depth // INT16.depth)
     slabs = 1 if schedule.keeps_weights else -(-steps * transform.x.points * 4 * columns // _SLAB_BYTES)
     slab = -(-steps // slabs)
     stride = INT16.depth * build.vectors(slab * slabs) * build.target.lanes
     weights = _weights(anchor, schedule, panels, slab * slabs)
-    by_columns = schedule.is_far and block >= schedule.patches and panels > 1 and build.can_split(columns)
+    by_columns = (
+        less(patches, schedule.room + 1) if schedule.is_far and panels > 1 and build.can_split(columns) else 0
+    )
     # Each part of the patches has to fetch weights that are far, and to transform those that are not kept.
     unit = (2 * tile.rows if schedule.is_far else tile.rows) if schedule.keeps_weights else block
 
@@ -39,7 +44,7 @@ def winograd_kernel(anchor: Value, schedule: WinogradSchedule, build: Builder) -
 
     slab_size = transform.x.points, INT16.depth * slab * columns
     context = {
-        **geometry(anchor),
+        **geometry_in_c(anchor, build),
         "input": build.read(x),
         "pad": build.constant("pad", channels.spread(conv.pad_value, depth).astype(x.dtype)),
         "weights": build.constant("weights", weights),
@@ -47,21 +52,25 @@ def winograd_kernel(anchor: Value, schedule: WinogradSchedule, build: Builder) -
         "sums": scratch("sums", "int32", rows, points * columns),
         "transformed": None if schedule.keeps_weights else scratch("transformed", "int16", *slab_size),
         "schedule": schedule,
-        "patches": build.size([anchor.shape[0], *schedule.grid]),
+        "patches": patches,
+        "block": block,
+        "grid": [build.size([count]) for count in schedule.grid],
         "depth": depth,
         "outputs": outputs,
         "stride": stride,
         "steps": slab * slabs,
         "slab": slab,
         "panels": panels,
-        "ahead": math.ceil(weights.nbytes / ALIGNMENT / (panels * slabs * points * rows // tile.rows)),
+        "ahead": math.ceil(
+            weights.nbytes / ALIGNMENT / (panels * slabs * points * transform.halves * typical // tile.rows)
+        ),
         "unit": unit,
         "by_columns": by_columns,
         "epilogue": build.epilogue(width_of(anchor.range)),
     }
     kind = f"conv winograd{transform.y.size}x{transform.x.size} {tile.rows}x{columns}"
-    pieces = panels if by_columns else -(-schedule.patches // unit)
-    return Kernel(kind, "winograd.c.j2", context, build, shares(schedule.cycles, pieces))
+    pieces = select(by_columns, panels, ceil_div(patches, unit))
+    return Kernel(kind, "winograd.c.j2", context, build, build.shares(schedule.cycles, shape, pieces))
 
 
 def _weights(anchor: Value, schedule: WinogradSchedule, panels: int, steps: int) -> Later:

@@ -8,15 +8,18 @@ multiplying with its inverse modulo 2^32, and the rest by a shift.
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from intone.codegen.kernels.gemm.tiles import Tile, choose_tile
+from intone.codegen.kernels.kernel import Builder
 from intone.codegen.kernels.packing import weight_matrix
 from intone.codegen.operands import wrapped
-from intone.codegen.targets import Target
+from intone.codegen.scalars import ceil_div
 from intone.codegen.targets.microkernel import INT16
 from intone.core import dims
+from intone.core.dims import Dim
 from intone.ir import Interval, Value, ops
 from intone.ir.interval import exact
 
@@ -88,19 +91,24 @@ class Transform:
 @dataclass(frozen=True)
 class WinogradSchedule:
     transform: Transform
-    grid: tuple[int, int]  # an image's patches, down and across
-    patches: int  # of all images, at most
-    block: int  # the patches that are transformed at once: whole tiles, and about as many in each block
+    grid: tuple[Dim, Dim]  # an image's patches, down and across
+    patches: int  # of all images, typically
+    room: int  # the most patches that can be transformed at once
     tile: Tile
     is_far: bool  # the weights are too many to stay in the cache
     keeps_weights: bool  # they are transformed once, and not again for each block
     cycles: float
 
 
-def choose_winograd(anchor: Value, to_beat: float, target: Target) -> WinogradSchedule | None:
+def block_of(patches: Any, room: int, tile: Tile) -> Any:
+    """The patches that are transformed at once: whole tiles, and about as many in each block."""
+    return ceil_div(patches, ceil_div(patches, room) * tile.rows) * tile.rows
+
+
+def choose_winograd(anchor: Value, to_beat: float, build: Builder) -> WinogradSchedule | None:
     """With the fastest exact transform, if any takes fewer cycles than those."""
     conv, (x, weights) = anchor.op, anchor.inputs
-    if not (target.costs.transform and isinstance(conv, ops.Conv) and conv.groups == 1):
+    if not (build.target.costs.transform and isinstance(conv, ops.Conv) and conv.groups == 1):
         return None
     is_dense = conv.window.kernel == (3, 3) and max(conv.window.strides + conv.window.dilations) == 1
     if not (is_dense and x.dtype.itemsize <= 2 and Interval.of(conv.pad_value).fits(x.dtype)):
@@ -110,21 +118,21 @@ def choose_winograd(anchor: Value, to_beat: float, target: Target) -> WinogradSc
         most = _BYTE.most * max(int(np.abs(taps.astype(np.int64)).sum()) for taps in weight_matrix(anchor))
         ranges[2] = _BYTE, weights.range, Interval(-most, most)
     every = itertools.starmap(Transform, itertools.product(_LINES, _LINES, ranges))
-    usable = (_schedule(way, anchor, target) for way in every if way.is_exact(*ranges[way.halves]))
+    usable = (_schedule(way, anchor, build) for way in every if way.is_exact(*ranges[way.halves]))
     return min((way for way in usable if way.cycles < to_beat), key=lambda way: way.cycles, default=None)
 
 
-def _schedule(transform: Transform, anchor: Value, target: Target) -> WinogradSchedule:
-    (height, width, outputs), depth = dims.fixed(anchor.shape[1:]), dims.most(anchor.inputs[0].shape[-1])
-    grid = -(-height // transform.y.size), -(-width // transform.x.size)
+def _schedule(transform: Transform, anchor: Value, build: Builder) -> WinogradSchedule:
+    (images, height, width, _), target = anchor.shape, build.target
+    depth, outputs = dims.fixed([anchor.inputs[0].shape[-1], anchor.shape[-1]])
+    grid = (height - 1) // transform.y.size + 1, (width - 1) // transform.x.size + 1
     halves, points = transform.halves, transform.points
     ukernel = next(ukernel for ukernel in target.isa.microkernels if ukernel.name == INT16.name)
-    patches, weight_bytes = dims.capacity([anchor.shape[0], *grid]), 2 * points * depth * outputs
+    patches, weight_bytes = build.typical([images, *grid]), 2 * points * depth * outputs
     is_far, keeps_weights = weight_bytes > _CACHED_BYTES, weight_bytes <= _MOST_KEPT_BYTES
     tile = choose_tile(patches, outputs, ukernel, target, padded=True)
     most = max(1, (_FAR_BYTES if is_far else _NEAR_BYTES) // (2 * halves * points * tile.rows * depth))
-    blocks = -(-patches // (most * tile.rows))
-    block = -(-patches // (blocks * tile.rows)) * tile.rows
+    block = block_of(patches, room := most * tile.rows, tile)
 
     inputs, sums = -(-depth // (2 * target.lanes)), -(-outputs // target.lanes)
     step = halves * tile.work(patches, outputs, target, padded=True) * ukernel.cycles
@@ -134,4 +142,4 @@ def _schedule(transform: Transform, anchor: Value, target: Target) -> WinogradSc
         step += -(-patches // block) * sums * _WEIGHT_CYCLES * target.costs.transform
     ends = halves * patches * (inputs * _INPUT_CYCLES + sums * _OUTPUT_CYCLES) * target.costs.transform
     cycles = points * (step * -(-depth // ukernel.depth) + ends)
-    return WinogradSchedule(transform, grid, patches, block, tile, is_far, keeps_weights, cycles)
+    return WinogradSchedule(transform, grid, patches, room, tile, is_far, keeps_weights, cycles)

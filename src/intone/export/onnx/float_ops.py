@@ -1,20 +1,62 @@
 """The float operators in ONNX. Ids and truth values are floats in the graph, so those are cast."""
 
 import dataclasses
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.dims import Shape
 from intone.core.window import Window
 from intone.export.onnx.writer import Writer
 from intone.graph import ops
 
 
-def window_attributes(window: Window) -> dict[str, Any]:
+def _sliding(writer: Writer, name: str, window: Window, x: str, *others: str, **more: Any) -> str:
+    """Padding that the lengths decide is a node of its own."""
+    pads = window.before + window.after
+    if not dims.is_fixed(pads):
+        value = writer.constant(-np.inf if name == "MaxPool" else 0, np.float32)
+        x = writer.node("Pad", x, writer.sizes((0, 0, *window.before, 0, 0, *window.after)), value)
+        pads = (0,) * len(pads)
     sizes = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
-    return sizes | {"pads": (*window.before, *window.after)}
+    return writer.node(name, x, *others, pads=pads, **sizes, **more)
+
+
+def _average(writer: Writer, op: ops.AveragePool, x: str, shape: Shape) -> str:
+    """With all of the padding counted, and then corrected by the share of each window that does count."""
+    mean = _sliding(writer, "AveragePool", op.window, x, count_include_pad=1)
+    if op.counted == op.window.before + op.window.after:
+        return mean
+    sizes = (size + sum(margins) for size, margins in zip(shape[2:], op.margins, strict=True))
+    ones = writer.node("Expand", writer.constant(1, np.float32), writer.sizes((1, 1, *sizes)))
+    pads, rank = tuple(map(operator.sub, op.window.before + op.window.after, op.counted)), len(shape) - 2
+    rest = dataclasses.replace(op.window, before=pads[:rank], after=pads[rank:])
+    shares = _sliding(writer, "AveragePool", rest, ones, count_include_pad=1)
+    return writer.node(
+        "Div", mean, writer.node("Max", shares, writer.constant(1 / op.window.taps, np.float32))
+    )
+
+
+def _scaled(writer: Writer, op: ops.Scaled, x: str, shape: Shape) -> str:
+    node, number = writer.node, writer.constant
+    step, start, denominator, last = (writer.sizes((n,)) for n in (*op.line, shape[op.axis] - 1))
+    positions = node("Range", number(0), node("Squeeze", writer.sizes(op.size)), number(1))
+    places = node("Div", node("Add", node("Mul", positions, step), start), denominator)
+
+    def picked(indices: str) -> str:
+        return node("Gather", x, node("Min", node("Max", indices, number(0)), last), axis=op.axis)
+
+    if not isinstance(op, ops.Interpolate):
+        return picked(places)
+    count, terms = number(len(op.weights[0])), []
+    for offset, row in enumerate(op.weights, op.first):
+        table = number(np.reshape(row, (-1, *[1] * (len(shape) - 1 - op.axis))), np.float32)
+        seen = picked(node("Add", node("Div", places, count), number(offset)))
+        terms.append(node("Mul", seen, node("Gather", table, node("Mod", places, count))))
+    return node("Sum", *terms)
 
 
 def write(writer: Writer, op: ops.Op, inputs: Sequence[str], shapes: Sequence[Shape]) -> str:
@@ -56,13 +98,13 @@ def write(writer: Writer, op: ops.Op, inputs: Sequence[str], shapes: Sequence[Sh
         case ops.Dense():
             return node("Add", node("MatMul", *inputs[:2]), inputs[2])
         case ops.Conv():
-            return node("Conv", *inputs, group=op.groups, **window_attributes(op.window))
+            return _sliding(writer, name, op.window, *inputs, group=op.groups)
         case ops.MaxPool():
-            return node("MaxPool", x, **window_attributes(op.window))
+            return _sliding(writer, name, op.window, x)
         case ops.AveragePool():
-            mean = node("AveragePool", x, count_include_pad=1, **window_attributes(op.window))
-            factors = op.window.taps / op.divisors(ops.fixed(shapes[0][2:]))
-            return mean if (factors == 1).all() else node("Mul", mean, real(factors))
+            return _average(writer, op, x, shapes[0])
+        case ops.Scaled():
+            return _scaled(writer, op, x, shapes[0])
         case ops.Embedding():
             return node("Gather", inputs[1], ids(0))
         case ops.Gather():
@@ -81,14 +123,15 @@ def write(writer: Writer, op: ops.Op, inputs: Sequence[str], shapes: Sequence[Sh
         case ops.Slice():
             return writer.slice(x, op.starts, op.dims, op.strides)
         case ops.Pad():
-            return node("Pad", x, writer.constant(op.before + op.after), real(op.value))
+            return node("Pad", x, writer.sizes(op.before + op.after), real(op.value))
         case ops.Interleave():
             for movement in op.movements(shapes[0]):
                 x = write(writer, movement, [x], [])
             return x
         case ops.Resample():
             taps = (
-                (node("Gather", x, writer.constant(i), axis=op.axis), w) for i, w in op.taps(len(shapes[0]))
+                (node("Gather", x, writer.constant(i), axis=op.axis), w)
+                for i, w in op.taps([*map(dims.most, shapes[0])])
             )
             return node("Sum", *(node("Mul", picked, real(weights)) for picked, weights in taps))
         case ops.TopK():

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dims import Shape
 from intone.errors import IntoneError
 from intone.export.c.interface import buffers
 from intone.export.onnx.arithmetic import INT32, INT64, Arithmetic, Codes, lanes
@@ -144,7 +144,10 @@ class Translator(Arithmetic):
 
         match op:
             case ops.Gather(axis):  # a table stays narrow
-                return same("Gather", inputs[0], self.at(inputs[1], INT32).name, axis=axis)
+                indices, size = self.at(inputs[1], INT32).name, source.shape[axis]
+                if not isinstance(size, int):
+                    indices = writer.node("Min", indices, writer.cast(writer.sizes((size - 1,)), INT32))
+                return same("Gather", inputs[0], indices, axis=axis)
             case ops.Reshape(shape):
                 return same("Reshape", inputs[0], writer.sizes(shape))
             case ops.Transpose(order):
@@ -194,11 +197,9 @@ class Translator(Arithmetic):
 
         return self.scan(step, [self.at(x, dtype) for x in inputs[-count:]], inputs[:-count], op.reverse)[0]
 
-    def _padded(
-        self, x: Codes, source: Value, before: Sequence[int], after: Sequence[int], fill: Array
-    ) -> Codes:
+    def _padded(self, x: Codes, source: Value, before: Shape, after: Shape, fill: Array) -> Codes:
         """ONNX pads with one number. For one in each channel, a padded mask picks between the two."""
-        amounts = self.writer.constant([*before, *after])
+        amounts = self.writer.sizes(before + after)
         if fill.size == 1:
             return Codes(
                 self.writer.node("Pad", x.name, amounts, self.writer.constant(fill.item(), x.dtype)), x.dtype
@@ -218,16 +219,14 @@ class Translator(Arithmetic):
     def _pool(self, op: ops.Pool, x: Codes, value: Value) -> Codes:
         """One axis after the other."""
         window, x = op.window, self.at(self._under(op, x, value.inputs[0]), x.dtype)
-        axes = zip(
-            dims.fixed(value.shape[1:-1]), window.kernel, window.strides, window.dilations, strict=True
-        )
+        axes = zip(value.shape[1:-1], window.kernel, window.strides, window.dilations, strict=True)
         for axis, (count, size, stride, gap) in enumerate(axes, 1):
-            lists = [
-                ([at], [at + (count - 1) * stride + 1], [axis], [stride]) for at in range(0, size * gap, gap)
-            ]
+            cuts = (
+                zip((at, at + (count - 1) * stride + 1, axis, stride)) for at in range(0, size * gap, gap)
+            )
             taps = [
-                Codes(self.writer.node("Slice", x.name, *map(self.writer.constant, cut)), x.dtype)
-                for cut in lists
+                Codes(self.writer.node("Slice", x.name, *map(self.writer.sizes, cut)), x.dtype)
+                for cut in cuts
             ]
             x = functools.reduce(functools.partial(self.apply, _POOLING[op.kind]), taps)
         return x

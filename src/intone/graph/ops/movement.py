@@ -221,8 +221,8 @@ class Concat(Op):
 @dataclass(frozen=True)
 class Pad(Op):
     keeps_small = True
-    before: tuple[int, ...]
-    after: tuple[int, ...]
+    before: Shape
+    after: Shape
     value: float
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -235,7 +235,9 @@ class Pad(Op):
 
     def evaluate(self, *chunks: Array) -> Array:
         return np.pad(
-            chunks[0], [(0, 0), *zip(self.before, self.after, strict=True)], constant_values=self.value
+            chunks[0],
+            [(0, 0), *zip(dims.fixed(self.before), dims.fixed(self.after), strict=True)],
+            constant_values=self.value,
         )
 
     def pullback(self, exact: Sequence[Array], noisy: Sequence[Array]) -> Pullback:

@@ -1,13 +1,13 @@
 """Reductions, and the operators that divide by one: normalisation, softmax and attention."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.dims import Dim, Shape
+from intone.core.dims import Shape
 from intone.graph.ops.base import AxisMap, Op, Pullback, broadcast, in_chunk, same_axes, summed_to
 from intone.graph.ops.gemm import MatMul
 
@@ -78,9 +78,6 @@ class Normalize(Op):
 
     def axes(self, *shapes: Shape) -> AxisMap:
         return same_axes(shapes, self.over)
-
-    def must_be_fixed(self, *shapes: Shape) -> Iterable[Dim]:
-        return (shapes[0][axis] for axis in self.over)
 
     def _deviation(self, x: Array) -> Array:
         return x - ReduceMean(self.over).evaluate(x) if self.centred else x

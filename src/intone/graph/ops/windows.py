@@ -1,17 +1,19 @@
 """Pools, and what they share with convolutions. Their input is [rows, channels, *space]."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
-from intone.core.dims import Dim, Shape
+from intone.core.dims import Dim, Lengths, Shape
 from intone.core.window import Window
-from intone.graph.ops.base import AxisMap, Op, Pullback, require_less
+from intone.graph.ops.base import AxisMap, Op, Pullback, fixed, require_less
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,19 @@ class Windowed(Op):
         return counts
 
     def must_be_fixed(self, *shapes: Shape) -> Iterable[Dim]:
-        return shapes[0][1:]
+        return shapes[0][1:2]
+
+    @property
+    def sizes(self) -> list[Dim]:
+        return [dim for dim in self.window.before + self.window.after if not isinstance(dim, int)]
+
+    def at(self, lengths: Lengths) -> Self:
+        return dataclasses.replace(self, window=self.window.at(lengths)) if self.sizes else self
 
     def _padded(self, x: Array, first: int, value: float = 0) -> Array:
-        amounts = [(0, 0)] * first + list(zip(self.window.before, self.window.after, strict=True))
+        amounts = [(0, 0)] * first + list(
+            zip(fixed(self.window.before), fixed(self.window.after), strict=True)
+        )
         amounts += [(0, 0)] * (x.ndim - len(amounts))
         return np.pad(x, amounts, constant_values=value) if self.window.is_padded else x
 
@@ -77,13 +88,19 @@ class MaxPool(Pool):
 
 @dataclass(frozen=True)
 class AveragePool(Pool):
-    counted: tuple[
-        tuple[int, int], ...
-    ]  # how much of the padding before and after each axis is in the divisor
+    counted: Shape  # how much of the padding before each axis is in the divisor, and then of that after each
+
+    @property
+    def margins(self) -> list[Shape]:
+        rank = len(self.window.kernel)
+        return [self.counted[axis::rank] for axis in range(rank)]
+
+    def at(self, lengths: Lengths) -> Self:
+        return dataclasses.replace(super().at(lengths), counted=dims.resolve(self.counted, lengths))
 
     def divisors(self, space: Sequence[int]) -> Array:
         """Each position's count of taps, as it broadcasts against the result."""
-        axes = zip(self.window.coordinates(space), space, self.counted, strict=True)
+        axes = zip(self.window.coordinates(space), space, self.margins, strict=True)
         counts = [((at >= -before) & (at < size + after)).sum(1) for at, size, (before, after) in axes]
         return channels.compact(np.maximum(functools.reduce(np.multiply.outer, counts), 1)[None, None])
 

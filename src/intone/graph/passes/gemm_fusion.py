@@ -1,6 +1,7 @@
 """Folding neighbours into Conv and Dense: BatchNorm and biases after them, zero padding before."""
 
 import dataclasses
+import operator
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def _padded(conv: Node[ops.Conv], pad: Node[ops.Pad]) -> AnyNode | None:
     if pad.op.value or any(pad.op.before[:2] + pad.op.after[:2]):
         return None
     window = conv.op.window
-    before, after = np.add([pad.op.before[2:], pad.op.after[2:]], [window.before, window.after]).tolist()
+    before = map(operator.add, pad.op.before[2:], window.before)
+    after = map(operator.add, pad.op.after[2:], window.after)
     op = ops.Conv(dataclasses.replace(window, before=tuple(before), after=tuple(after)), conv.op.groups)
     return dataclasses.replace(conv, op=op, inputs=(pad.inputs[0], *conv.inputs[1:]))
 

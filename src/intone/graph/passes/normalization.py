@@ -50,10 +50,11 @@ def _normalization(build: Builder, x: Tensor, divisor: Tensor) -> Operand | None
         return None
     axes, epsilon = total.op.over, epsilon + floor**2
     source, centred = _uncentred(build, x, axes)
-    if (source, centred) != _uncentred(build, squared, axes) or not dims.is_fixed([x.shape[i] for i in axes]):
+    if (source, centred) != _uncentred(build, squared, axes):
         return None
     if isinstance(total.op, ops.ReduceSum):
-        return to_unit_length(build, operand(source), axes, epsilon, centred)
+        is_fixed = dims.is_fixed([x.shape[axis] for axis in axes])
+        return to_unit_length(build, operand(source), axes, epsilon, centred) if is_fixed else None
     return build.emit(ops.Normalize(axes, epsilon, centred), operand(source))
 
 

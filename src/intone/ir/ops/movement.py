@@ -157,7 +157,10 @@ class Broadcast(Movement):
 
 @dataclass(frozen=True, eq=False)
 class Gather(Movement):
-    """Picks along one axis of the first input. The axes of the second, the indices, take its place."""
+    """Picks along one axis of the first input. The axes of the second, the indices, take its place.
+
+    Along an open axis, an index past the end picks the last element.
+    """
 
     name = "gather"
     arity = 2
@@ -167,7 +170,7 @@ class Gather(Movement):
         x, indices = inputs
         require(0 <= self.axis < x.rank, "its axis is not an axis of its input")
         size = x.shape[self.axis]
-        inside = indices.range.least >= 0 and indices.range.most < dims.least(size)
+        inside = indices.range.least >= 0 and indices.range.most < dims.most(size)
         require(inside, f"indices in {indices.range} can be out of bounds on an axis of {size}")
         return (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :])
 
@@ -192,7 +195,7 @@ class Gather(Movement):
         return channels.along(array, axis if axis < self.axis else axis - indices.rank + 1, x.rank)
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
-        return arrays[0].take(arrays[1], self.axis)
+        return arrays[0].take(arrays[1], self.axis, mode="clip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,29 +230,38 @@ class Pad(Operator):
     """Surrounds the input with `value`, a per-channel array of the result."""
 
     name = "pad"
-    before: tuple[int, ...]
-    after: tuple[int, ...]
+    before: Shape
+    after: Shape
     value: Ints
+
+    @property
+    def offsets(self) -> Shape:
+        return self.before + self.after
+
+    def at(self, lengths: Lengths) -> "Pad":
+        return Pad(dims.resolve(self.before, lengths), dims.resolve(self.after, lengths), self.value)
 
     def shape(self, inputs: Sequence[Value]) -> Shape:
         x = inputs[0]
         require(len(self.before) == len(self.after) == x.rank, "it needs two amounts for each axis")
-        require(min(self.before + self.after) >= 0, "an amount is negative")
+        for amount in self.offsets:
+            require(dims.least(amount) >= 0, "an amount is negative")
+            check_size(amount)
         shape = tuple(dim + a + b for dim, a, b in zip(x.shape, self.before, self.after, strict=True))
         require(channels.fits(self.value, shape), "its value does not match its result")
         return shape
 
     def bounds(self, inputs: Sequence[Value]) -> Interval:
         x = inputs[0].range
-        grows = x.axis is not None and self.before[x.axis] + self.after[x.axis] > 0
+        grows = x.axis is not None and self.before[x.axis] + self.after[x.axis] != 0
         return (x.whole() if grows else x).including(self.value)
 
     def evaluate(self, arrays: Sequence[Array], shape: tuple[int, ...]) -> Array:
         return pad_array(arrays[0], self.before, self.after, self.value)
 
 
-def pad_array(x: Array, before: Sequence[int], after: Sequence[int], value: Array) -> Array:
-    padded = np.empty(list(map(sum, zip(before, x.shape, after, strict=True))), np.int64)
+def pad_array(x: Array, before: Shape, after: Shape, value: Array) -> Array:
+    padded = np.empty(np.add(dims.fixed(before), dims.fixed(after)) + x.shape, np.int64)
     padded[...] = value
     padded[tuple(slice(start, start + size) for start, size in zip(before, x.shape, strict=True))] = x
     return padded

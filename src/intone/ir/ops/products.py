@@ -10,12 +10,12 @@ from intone.core.channels import Array, Ints
 from intone.core.dims import Shape
 from intone.ir.interval import Interval, exact
 from intone.ir.ops.leaves import data_of
-from intone.ir.ops.window import Window
+from intone.ir.ops.window import Window, Windowed
 from intone.ir.value import Operator, Value, require
 
 
 @dataclass(frozen=True, eq=False)
-class Conv(Operator):
+class Conv(Windowed):
     """`[rows, *space, channels]` against constant weights `[outputs, *kernel, channels / groups]`."""
 
     name = "conv"

@@ -11,7 +11,7 @@ from intone.core import dims
 from intone.core.channels import Array, Ints
 from intone.core.dims import Shape
 from intone.ir.interval import Interval
-from intone.ir.ops.window import Window
+from intone.ir.ops.window import Window, Windowed
 from intone.ir.value import Operator, Value, require
 
 Kind = Literal["sum", "max", "min"]
@@ -49,7 +49,7 @@ class Reduce(Operator):
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Operator):
+class Pool(Windowed):
     """Reduces each channel of `[rows, *space, channels]` under a window. Padding counts as its value."""
 
     name = "pool"

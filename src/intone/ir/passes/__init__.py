@@ -18,7 +18,7 @@ PASSES: tuple[Callable[[Program], Program], ...] = (
 
 
 def optimize(program: Program) -> Program:
-    guards = program.guards
+    guards, typical = program.guards, program.typical
     for run in PASSES:
         program = run(program)
-    return Program(program.values, program.outputs, guards)
+    return Program(program.values, program.outputs, guards, typical)

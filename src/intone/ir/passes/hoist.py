@@ -101,7 +101,8 @@ def _pass_up(need: _Need, value: Value) -> tuple[Operator | None, list[_Need]] |
             moves, after = [_part(op.axis, *ends) for ends in itertools.pairwise(starts)], op
         case ops.Pad() if (pad := _of_pad(requantize, op.value)) is not None:
             axis = requantize.axis or 0
-            moves = [_part(axis, op.before[axis], dims.most(value.shape[axis]) - op.after[axis])]
+            start = op.before[axis]
+            moves = [_part(axis, dims.most(start), dims.most(start + value.inputs[0].shape[axis]))]
             after = dataclasses.replace(op, value=pad)
         case ops.Reduce(kind="max" | "min") if rising:
             after = op

@@ -84,7 +84,12 @@ def _with_terms_in_place(value: Value, x: Value, weights: Value) -> Value | None
     data, source = ops.data_of(weights), x.inputs[0] if isinstance(x.op, ops.Reshape) else x
     if data is None or data.ndim != 2 or source is x or not isinstance(source.op, ops.Transpose):
         return None
-    if x.rank != 2 or source.op.order[0] or source.shape[0] != x.shape[0]:
+    if (
+        x.rank != 2
+        or source.op.order[0]
+        or source.shape[0] != x.shape[0]
+        or not dims.is_fixed(source.shape[1:])
+    ):
         return None
     places = np.arange(len(data)).reshape(1, *dims.fixed(source.shape[1:])).transpose(source.op.inverse)
     flat = Value(x.op, source.inputs[0], origin=Origin(x.origin.node, x.origin.operator))

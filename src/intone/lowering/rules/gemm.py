@@ -7,11 +7,13 @@ import numpy as np
 
 from intone.core import channels, dims
 from intone.core.channels import Array
+from intone.core.dims import Shape
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Node
 from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.lowering.align import add_at_one_scale, multiplicand
+from intone.lowering.borders import border_patterns
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.prequantized_weights import exact_weights
 from intone.lowering.registry import lowers, operands
@@ -91,31 +93,26 @@ def _conv(build: Builder, window: ops.Window, x: Value, span: slice, codes: Arra
 
     def convolve(last: Value) -> Value:
         sums = build.apply(op, _channels(build, last, len(codes), span), weights)
-        return _with_border(build, sums, dims.fixed(x.shape[2:]), window, shortfall)
+        return _with_border(build, sums, x.shape[2:], window, shortfall)
 
     return build.channels_last(x, convolve)
 
 
-def _with_border(
-    build: Builder, sums: Value, space: tuple[int, ...], window: ops.Window, shortfall: Array
-) -> Value:
+def _with_border(build: Builder, sums: Value, space: Shape, window: ops.Window, shortfall: Array) -> Value:
     """Where real zero has no code, add what each padded tap falls short by.
 
     `shortfall` is [outputs, *kernel]. Positions that meet the padding alike share a row of a small table.
     """
-    table, kinds = shortfall, []
-    total = shortfall.reshape(len(shortfall), -1).sum(1)
-    for coordinates, size in zip(window.coordinates(space), space, strict=True):
-        patterns, kind = np.unique((coordinates >= 0) & (coordinates < size), axis=0, return_inverse=True)
-        table = np.tensordot(table, patterns, (1, 1))  # sums the taps inside; the patterns' axis goes last
-        kinds.append(kind.ravel())
-    rows = np.rint(total - table.reshape(len(total), -1).T)
+    if not window.is_padded or np.abs(shortfall).reshape(len(shortfall), -1).sum(1).max() < 0.5:
+        return sums
+    patterns, index = border_patterns(build, window, space)
+    table = shortfall
+    for is_inside in patterns:
+        table = np.tensordot(table, is_inside, (1, 1))  # sums the taps inside; the patterns' axis goes last
+    rows = np.rint(shortfall.reshape(len(table), -1).sum(1) - table.reshape(len(table), -1).T)
     if not rows.any():
         return sums
-    index = np.ravel_multi_index(np.ix_(*kinds), table.shape[1:])
-    return build.apply(
-        ops.Add(), sums, build.apply(ops.Gather(0), build.integers(rows), build.integers(index[None]))
-    )
+    return build.apply(ops.Add(), sums, build.apply(ops.Gather(0), build.integers(rows), index))
 
 
 @lowers(real.MatMul)

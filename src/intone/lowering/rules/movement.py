@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Node
@@ -96,16 +96,17 @@ def concat(build: Builder, node: Node[real.Concat], *variables: Quantized) -> Qu
 @lowers(real.Pad)
 def pad(build: Builder, node: Node[real.Pad], x: Quantized) -> Quantized:
     before, after, value = node.op.before, node.op.after, node.op.value
+    open_axes = (axis for axis, pair in enumerate(zip(before, after, strict=True)) if not dims.is_fixed(pair))
+    x = build.uniform_along(x, tuple(open_axes))
     x = build.refined(x) if value else build.with_whole_zero(x)
 
     def extended(array: Array) -> Array:
         """New channels take their neighbours' encoding."""
         axis = channels.axis_of(array)
-        return (
-            array
-            if axis is None
-            else array.take(range(-before[axis], array.size + after[axis]), axis, mode="clip")
-        )
+        if axis is None:
+            return array
+        first, last = dims.fixed([before[axis], after[axis]])
+        return array.take(range(-first, array.size + last), axis, mode="clip")
 
     encoding = Encoding(extended(x.scale), extended(x.zero_point))
     code = build.integers(channels.compact(value / encoding.scale + encoding.zero_point))

@@ -1,6 +1,5 @@
 """Pools and reductions. An average is a sum, with the division left to the scale."""
 
-import dataclasses
 import functools
 import math
 
@@ -13,6 +12,7 @@ from intone.graph import AnyNode, Node
 from intone.graph import ops as real
 from intone.ir import Value, ops
 from intone.ir.ops.reductions import Kind
+from intone.lowering.borders import most_outside, taps_outside
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import lowers
 from intone.lowering.rules.integers import by_count
@@ -59,19 +59,36 @@ def average_pool(build: Builder, node: Node[real.AveragePool], x: Quantized) -> 
     x = _by_channel(build, x)
     x = build.with_whole_zero(x) if window.is_padded else x
     sums = _pool(build, node, x, "sum", np.rint(x.zero_point * window.is_padded).astype(np.int64))
-    total, counts = (
-        Quantized(sums, Encoding(x.scale, x.zero_point * window.taps)),
-        node.op.divisors(x.shape[2:]),
-    )
+    total, space = Quantized(sums, Encoding(x.scale, x.zero_point * window.taps)), x.codes.shape[2:]
+    if dims.is_fixed(space) and not node.op.sizes:
+        counts = node.op.divisors(x.shape[2:])
+    else:  # all that there can be
+        outside = (most_outside(window, space, *pair) for pair in enumerate(node.op.margins))
+        ranges = (
+            np.arange(max(taps - sum(most), 1), taps + 1)
+            for taps, most in zip(window.kernel, outside, strict=True)
+        )
+        counts = functools.reduce(np.multiply.outer, ranges)
     if counts.size == 1:
-        return Quantized(sums, Encoding(x.scale / counts, total.zero_point))
+        return Quantized(sums, Encoding(x.scale / counts.item(), total.zero_point))
     # Windows at the border divide by less: bring all of them to a common denominator.
     common = math.lcm(*np.unique(counts).tolist())
     common = common if common <= _MOST_EXACT_FACTOR else _MOST_EXACT_FACTOR * window.taps
+    if dims.is_fixed(space) and not node.op.sizes:
+        factors = build.beside(common / counts, sums.shape)
+    else:
+        factors = build.apply(ops.Div(), build.integers(common, sums.rank), _divisors(build, node.op, space))
     total = build.centred(total)
-    return Quantized(
-        build.arithmetic(ops.Mul(), total.codes, common / counts), Encoding(total.scale / common)
-    )
+    return Quantized(build.apply(ops.Mul(), total.codes, factors), Encoding(total.scale / common))
+
+
+def _divisors(build: Builder, op: real.AveragePool, space: dims.Shape) -> Value:
+    product = build.integers(1, len(space) + 2)
+    for axis, taps in enumerate(op.window.kernel):
+        outside = build.apply(ops.Add(), *taps_outside(build, op.window, space, axis, op.margins[axis]))
+        inside = build.clamp(build.apply(ops.Sub(), build.integers(taps), outside), 1, taps)
+        product = build.apply(ops.Mul(), product, build.along(inside, axis + 2, product.rank))
+    return product
 
 
 def _by_channel(build: Builder, x: Quantized) -> Quantized:
@@ -79,7 +96,7 @@ def _by_channel(build: Builder, x: Quantized) -> Quantized:
 
 
 def window_of(op: real.Windowed, x: Value) -> ops.Window:
-    return ops.Window(*dataclasses.astuple(op.window)).trimmed(dims.fixed(x.shape[2:]))
+    return ops.Window(**vars(op.window)).trimmed(x.shape[2:])
 
 
 def _pool(build: Builder, node: Node[real.Pool], x: Quantized, kind: Kind, pad: Array) -> Value:

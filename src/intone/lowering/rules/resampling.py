@@ -3,10 +3,13 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from intone.core import channels
+from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import Node
 from intone.graph import ops as real
@@ -20,15 +23,45 @@ _WEIGHT_BITS = 14  # with codes of 16, the sum fits 32
 
 @lowers(real.Resample)
 def resample(build: Builder, node: Node[real.Resample], x: Quantized) -> Quantized:
-    """Each result's weights sum to exactly 1, so a flat input stays flat and the zero point carries over."""
-    axis, reals = node.op.axis, np.array(node.op.weights)
+    axis, (weights, bits) = node.op.axis, _whole_weights(node.op.weights)
+    factors = (build.beside(channels.along(row, axis, x.codes.rank), node.output.shape) for row in weights)
+    return _blended(build, x, axis, zip(map(build.integers, node.op.indices), factors, strict=True), bits)
+
+
+@lowers(real.Interpolate)
+def interpolate(build: Builder, node: Node[real.Interpolate], x: Quantized) -> Quantized:
+    op, (weights, bits) = node.op, _whole_weights(node.op.weights)
+    places, count = build.line(*op.size, *op.line), weights.shape[1]
+    elements = build.arithmetic(ops.Div(), places, count)
+    phases = build.apply(ops.Sub(), places, build.arithmetic(ops.Mul(), elements, count))
+    phases, taps = build.clamp(phases, 0, count - 1), []
+    for offset, row in enumerate(weights, op.first):
+        indices = build.clamp(build.arithmetic(ops.Add(), elements, offset), 0, x.shape[op.axis] - 1)
+        factors = build.apply(ops.Gather(0), build.integers(row), phases)
+        taps.append((indices, build.along(factors, op.axis, x.codes.rank)))
+    return _blended(build, x, op.axis, taps, bits)
+
+
+@lowers(real.Nearest)
+def nearest(build: Builder, node: Node[real.Nearest], x: Quantized) -> Quantized:
+    op = node.op
+    indices = build.clamp(build.line(*op.size, *op.line), 0, x.shape[op.axis] - 1)
+    return build.move(ops.Gather(op.axis), x, indices)
+
+
+def _whole_weights(reals: ArrayLike) -> tuple[Array, int]:
+    """Each result's sum to a power of two, so a flat input stays flat and the zero point carries over."""
+    bits = next((n for n in range(_WEIGHT_BITS) if not (np.multiply(reals, 2**n) % 1).any()), _WEIGHT_BITS)
+    return np.diff(np.rint(np.cumsum(reals, 0) * 2**bits), axis=0, prepend=0), bits
+
+
+def _blended(
+    build: Builder, x: Quantized, axis: int, taps: Iterable[tuple[Value, Value]], bits: int
+) -> Quantized:
     x = build.one_scale(x) if x.encoding.axis == axis or x.codes.dtype.itemsize > 4 else x
-    bits = next((n for n in range(_WEIGHT_BITS) if not (reals * 2**n % 1).any()), _WEIGHT_BITS)
-    weights = np.diff(np.rint(np.cumsum(reals, 0) * 2**bits), axis=0, prepend=0)
-    terms = []
-    for indices, tap_weights in zip(node.op.indices, weights, strict=True):
-        seen = build.apply(ops.Gather(axis), x.codes, build.integers(indices))
-        terms.append(build.arithmetic(ops.Mul(), seen, channels.along(tap_weights, axis, seen.rank)))
+    terms = (
+        build.apply(ops.Mul(), build.apply(ops.Gather(axis), x.codes, indices), w) for indices, w in taps
+    )
     total = functools.reduce(functools.partial(build.apply, ops.Add()), terms)
     return Quantized(total, Encoding(x.scale / 2**bits, x.zero_point * 2**bits))
 

@@ -52,6 +52,7 @@ class SampleSet:
                 raise IntoneError("there are no calibration samples. About 100 typical inputs are enough.")
             self.given = len(self.names)  # the others are spliced from these
             longest = {name: max(lengths[name] for lengths in self._lengths) for name in self._lengths[0]}
+            self.typical_lengths = sorted(self._lengths, key=lambda x: math.prod(x.values()))[self.given // 2]
             given = np.arange(self.given)
             self.held_out = given[(scattered(given) < _HELD_OUT) & (self.given >= _ENOUGH_TO_HOLD_OUT)]
             if augments:

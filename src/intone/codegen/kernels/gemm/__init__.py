@@ -3,11 +3,12 @@
 import numpy as np
 
 from intone.codegen.kernels.gemm.schedule import Schedule, weights_of
-from intone.codegen.kernels.geometry import geometry
-from intone.codegen.kernels.kernel import Builder, Kernel, shares
+from intone.codegen.kernels.geometry import geometry_in_c
+from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.microkernels import compensation
 from intone.codegen.kernels.packing import BitFields
 from intone.codegen.operands import Later, made, wrapped
+from intone.codegen.scalars import ceil_div, select
 from intone.codegen.targets import Target
 from intone.core import channels, dims
 from intone.core.channels import Array
@@ -22,18 +23,19 @@ def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
     weights = build.constant("weights", packed)
     lacking = compensation(weights_of(anchor, lines, ukernel), gemm.offset, ukernel, build)
     window = pad = scratch = None
+    block, shape = schedule.largest_block, anchor.shape[:-1]
     if isinstance(op, ops.Conv) and not _is_pointwise(op):
         codes = wrapped(exact(channels.spread(op.pad_value, dims.most(x.shape[-1]))) - gemm.offset, 64)
-        window, pad = geometry(anchor), build.constant("pad", codes.astype(ukernel.activation))
+        window, pad = geometry_in_c(anchor, build), build.constant("pad", codes.astype(ukernel.activation))
     epilogue = build.epilogue(ukernel.width)
     is_ready = not gemm.offset and x.dtype == ukernel.activation and gemm.reduction == stride
     if window or ukernel.loads_tiles or not is_ready:
-        size = lines.elements(schedule.block, gemm.rows) + ukernel.depth if lines else schedule.block * stride
+        size = lines.elements(block, gemm.rows) + ukernel.depth if lines else block * stride
         scratch = build.scratch("activations", ukernel.activation, 1, size)
     context = {
         "schedule": schedule,
         "input": source,
-        "rows": build.size(anchor.shape[:-1]),
+        "rows": build.size(shape),
         "channels": build.size(x.shape[-1:]),
         "window": window,
         "pad": pad,
@@ -43,10 +45,11 @@ def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
         "compensation": lacking,
         "epilogue": epilogue,
     }
-    cycles = schedule.cycles + gemm.rows * gemm.groups * schedule.panels * tile.vectors * epilogue.cycles
-    threads = shares(cycles, schedule.panels if schedule.by_columns else -(-gemm.rows // tile.rows))
+    vectors = build.typical(shape) * gemm.groups * schedule.panels * tile.vectors
+    pieces = select(schedule.by_columns, schedule.panels, ceil_div(build.size(shape), tile.rows))
+    threads = build.shares(schedule.cycles + vectors * epilogue.cycles, shape, pieces)
     kind, in_order = f"{op.name} {ukernel.name} {tile.rows}x{tile.columns}", gemm.groups == 1
-    return Kernel(kind, "gemm/driver.c.j2", context, build, threads, schedule.block if in_order else 0)
+    return Kernel(kind, "gemm/driver.c.j2", context, build, threads, block if in_order else 0)
 
 
 def _packed(anchor: Value, schedule: Schedule, target: Target) -> tuple[Array | Later, BitFields | None]:

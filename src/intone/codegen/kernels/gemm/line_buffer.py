@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.codegen.kernels.geometry import Axis, geometry
+from intone.codegen.scalars import Size, maximum
 from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dims import Dim
 from intone.ir import Value, ops
 
 _LONG_LINE = 8192  # elements: of longer lines, a block copies only the part that it reads
@@ -23,6 +25,7 @@ class LineBuffer:
     y: Axis
     x: Axis
     channels: int
+    images: Dim
 
     @staticmethod
     def of(anchor: Value) -> "LineBuffer | None":
@@ -32,20 +35,19 @@ class LineBuffer:
         axes = geometry(anchor)
         down, across = axes["y"], axes["x"]
         pays = down.stride * across.stride * down.dilation < conv.window.taps and across.dilation == 1
-        return LineBuffer(down, across, dims.most(x.shape[-1])) if pays else None
+        return LineBuffer(down, across, dims.most(x.shape[-1]), x.shape[0]) if pays else None
 
     @property
     def run(self) -> int:
         return self.x.kernel * self.channels
 
     @property
-    def is_long(self) -> bool:
-        return self.x.reach * self.channels > _LONG_LINE
+    def is_open(self) -> bool:
+        return not dims.is_fixed([self.y.positions, self.x.positions])
 
     @property
-    def span(self) -> int:
-        """The pixels from a window's first to its last, both included."""
-        return (self.y.span - 1) * self.x.reach + self.x.span
+    def is_long(self) -> bool:
+        return self.is_open or dims.most(self.x.reach) * self.channels > _LONG_LINE
 
     def in_runs(self, weights: Array, depth: int) -> Array:
         """[outputs, reduction], with zeros that fill each run up to whole steps of this depth.
@@ -60,17 +62,24 @@ class LineBuffer:
             runs[:, line, early : early + self.run] = run
         return runs.reshape(len(weights), -1)
 
-    def rows_in(self, room: int, row_bytes: int) -> int:
+    def rows_in(self, room: int, row_bytes: int, width: Size) -> Size:
         """The outputs whose pixels fit so many bytes, where im2col would need `row_bytes` for each."""
         shared = self.y.kernel * self.x.kernel // (self.y.stride * self.x.stride)
-        return max(room * shared // row_bytes, _LEAST_LINES * self.x.positions if self.y.span > 1 else 0)
+        return maximum(room * shared // row_bytes, _LEAST_LINES * width if self.y.span > 1 else 0)
 
     def elements(self, block: int, rows: int) -> int:
         """The most that so many successive outputs read. A run may end up to one step later."""
         y, x = self.y, self.x
-        line, column = np.divmod(np.arange(min(rows, y.positions * x.positions + block)), x.positions)
-        places = (line // y.positions * y.reach + line % y.positions * y.stride) * x.reach + column * x.stride
-        ends = places[np.minimum(np.arange(len(places)) + block, len(places)) - 1] + self.span
+        height, width, lines, reach = map(dims.most, (y.positions, x.positions, y.reach, x.reach))
+        span = (y.span - 1) * reach + x.span
+        if self.is_open and self.images == height == 1:
+            return (block * x.stride + span) * self.channels
+        if self.is_open:  # the narrower the lines, the more of them a block crosses
+            step = y.stride if self.images == 1 else max(y.stride, y.span)
+            return (step * (block * max(x.stride, x.span) + reach) + reach + span) * self.channels
+        line, column = np.divmod(np.arange(min(rows, height * width + block)), width)
+        places = (line // height * lines + line % height * y.stride) * reach + column * x.stride
+        ends = places[np.minimum(np.arange(len(places)) + block, len(places)) - 1] + span
         if not self.is_long:
-            places, ends = places - places % x.reach, ends + -ends % x.reach
+            places, ends = places - places % reach, ends + -ends % reach
         return int((ends - places).max()) * self.channels

@@ -1,5 +1,6 @@
 """The loops of a GEMM: [rows, reduction] activations times [reduction, outputs] weights, for each group."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,12 @@ from intone.codegen.kernels.gemm.tiles import Tile, choose_tile
 from intone.codegen.kernels.kernel import Builder
 from intone.codegen.kernels.microkernels import exact_microkernels
 from intone.codegen.kernels.packing import weight_matrix
+from intone.codegen.scalars import Size, ceil_div, less, maximum, minimum
 from intone.codegen.targets import Target
 from intone.codegen.targets.microkernel import Microkernel
 from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dims import Dim
 from intone.ir import Value, ops
 
 
@@ -35,13 +38,14 @@ class Schedule:
     """From the outside in: groups, blocks of rows, chunks of panels, tiles of rows, panels, and steps."""
 
     gemm: Gemm
-    block: int  # rows
+    block: Size  # rows
+    largest_block: int
     chunk: int  # panels
     tile: Tile
     panels: int  # of one tile's columns each
     prefetch: int  # bytes of the next chunk, in each step
-    by_columns: bool  # threads share the panels, and not the rows
-    cycles: float
+    by_columns: Size  # threads share the panels, and not the rows
+    cycles: float  # at typical lengths
 
 
 def weights_of(anchor: Value, line_buffer: LineBuffer | None, ukernel: Microkernel) -> Array:
@@ -70,9 +74,20 @@ def choose_schedule(anchor: Value, build: Builder) -> Schedule:
     chunk = max(1, memory.chunk_bytes // (gemm.steps * step_bytes)) if memory.chunk_bytes else panels
     room = memory.far_bytes if chunk < panels else memory.near_bytes
     row_bytes = gemm.steps * ukernel.depth * np.dtype(ukernel.activation).itemsize
-    fitting = gemm.line_buffer.rows_in(room, row_bytes) if gemm.line_buffer else room // row_bytes
-    tiles = max(1, min(fitting // tile.rows, -(-rows // tile.rows)))
-    prefetch = -(-step_bytes // tiles) if chunk < panels and tiles > 1 else 0
-    by_columns = gemm.groups == 1 and outputs > rows and panels > 1 and build.can_split(tile.columns)
-    cycles = gemm.groups * tile.work(rows, outputs, build.target) * gemm.steps * ukernel.cycles
-    return Schedule(gemm, tiles * tile.rows, chunk, tile, panels, prefetch, by_columns, cycles)
+    lines, shape = gemm.line_buffer, anchor.shape[:-1]
+
+    def tiles(count: Callable[[Sequence[Dim]], Size]) -> Size:
+        """In a block, where shapes have so many elements."""
+        fitting = lines.rows_in(room, row_bytes, count([lines.x.positions])) if lines else room // row_bytes
+        return maximum(1, minimum(fitting // tile.rows, ceil_div(count(shape), tile.rows)))
+
+    most, typical = tiles(dims.capacity), tiles(build.typical)
+    assert isinstance(most, int) and isinstance(typical, int)
+    prefetch = -(-step_bytes // typical) if chunk < panels and typical > 1 else 0
+    can_split = gemm.groups == 1 and panels > 1 and build.can_split(tile.columns)
+    by_columns = less(build.size(shape), outputs) if can_split else 0
+    cycles = (
+        gemm.groups * tile.work(build.typical(shape), outputs, build.target) * gemm.steps * ukernel.cycles
+    )
+    block = tiles(build.size) * tile.rows
+    return Schedule(gemm, block, most * tile.rows, chunk, tile, panels, prefetch, by_columns, cycles)

@@ -18,9 +18,9 @@ class Tile:
     columns: int  # the lanes of those
 
     def heights(self, rows: Size) -> list[int]:
-        """That of whole tiles, and that of the tiles which take the rows left over."""
-        rest = rows % self.rows if isinstance(rows, int) else 1 % self.rows
-        return [self.rows, rest] if rest else [self.rows]
+        """That of whole tiles, and those of the tiles which take the rows left over."""
+        rests = [rows % self.rows] if isinstance(rows, int) else [self.rows // 2, 1]
+        return [height for height in dict.fromkeys([self.rows, *rests]) if height]
 
     def work(self, rows: int, outputs: int, target: Target, padded: bool = False) -> float:
         """Of one step, in dot products: idle lanes count, and so does a load for each row and vector.

@@ -10,7 +10,9 @@ from typing import Literal
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dims import Dim, Shape
 from intone.core.window import Window
 from intone.graph import ops
 from intone.graph.builder import Operand, constant
@@ -22,12 +24,12 @@ from intone.importers.onnx.operators.window import stated_window
 
 @dataclass(frozen=True)
 class _Axis:
-    size: int
+    size: Dim
     taps: int
     stride: int
     dilation: int
     start: int  # the position of the first result
-    count: int  # of results
+    count: Dim  # of results
 
     @property
     def gap(self) -> int:
@@ -47,10 +49,13 @@ class _Axis:
         return (self.taps - 1) * self.dilation // self.stride
 
     @property
-    def steps(self) -> range:
-        """The multiples of the stride that the results follow. It has one that sees the input, at least."""
-        first, last = self.start // self.stride, (self.start + self.count - 1) // self.stride
-        return range(min(first, self.size - 1), max(last, 0) + 1)
+    def first(self) -> int:
+        """Of the multiples of the stride that the results follow. One of them sees the input, at least."""
+        return min(self.start // self.stride, dims.least(self.size) - 1)
+
+    @property
+    def stop(self) -> Dim:
+        return dims.maximum((self.start + self.count - 1) // self.stride, 0) + 1
 
 
 @imports("ConvTranspose", limits="1-D to 3-D, with constant weights.")
@@ -59,30 +64,30 @@ def conv_transpose(node: OnnxNode) -> Operand:
     if not 3 <= x.rank <= 5 or weights.ndim != x.rank or len(weights) != x.shape[1] or len(weights) % groups:
         raise UnsupportedError(f"its weights {list(weights.shape)} do not match its input {list(x.shape)}")
     axes, outputs = (
-        _axes(node, ops.fixed(x.shape[2:]), stated_window(node, x, weights.shape[2:])),
+        _axes(node, x.shape[2:], stated_window(node, x, weights.shape[2:])),
         weights.shape[1] * groups,
     )
     blocks = tuple(axis.stride for axis in axes)
     bias = node.constant(2, "bias").reshape(outputs) if node.optional(2) else np.zeros(outputs)
     bias = (np.tile if groups == 1 else np.repeat)(bias, math.prod(blocks))
-    seen = [range(max(a.steps.start - a.reach, 0), min(a.steps.stop, a.size)) for a in axes]
-    for index, lines in enumerate(seen, 2):
-        x = node.slice(x, index, lines.start, len(lines))
-    before = tuple(lines.start - (a.steps.start - a.reach) for a, lines in zip(axes, seen, strict=True))
-    after = tuple(a.steps.stop - lines.stop for a, lines in zip(axes, seen, strict=True))
+    seen = [(max(a.first - a.reach, 0), dims.minimum(a.stop, a.size)) for a in axes]
+    for index, (start, stop) in enumerate(seen, 2):
+        x = node.slice(x, index, start, stop - start)
+    before = tuple(start - (a.first - a.reach) for a, (start, _) in zip(axes, seen, strict=True))
+    after = tuple(a.stop - stop for a, (_, stop) in zip(axes, seen, strict=True))
     phases = _by_phase(node.input(1).tensor, axes, groups)
     window = Window(
         ops.fixed(phases.shape[2:]), (1,) * len(axes), tuple(axis.gap for axis in axes), before, after
     )
     y = node.emit(ops.Conv(window, groups), x, phases, constant(bias))
     shape = (x.shape[0], outputs, *(axis.count for axis in axes))
-    starts = tuple(axis.start - axis.steps.start * axis.stride for axis in axes)
+    starts = tuple(axis.start - axis.first * axis.stride for axis in axes)
     if y.shape == shape and max(blocks) == 1:
         return y
     return node.emit(ops.Interleave(shape, blocks, starts, phases_first=groups == 1), y)
 
 
-def _axes(node: OnnxNode, sizes: tuple[int, ...], window: Window) -> list[_Axis]:
+def _axes(node: OnnxNode, sizes: Shape, window: Window) -> list[_Axis]:
     rank, mode = len(sizes), node.get("auto_pad", "NOTSET")
     extras, wanted = node.get("output_padding") or [0] * rank, node.get("output_shape")
     if min(extras) < 0:
@@ -94,9 +99,10 @@ def _axes(node: OnnxNode, sizes: tuple[int, ...], window: Window) -> list[_Axis]
         whole = (size - 1) * stride + window.reach[i] + extras[i]
         start, count = window.before[i], whole - window.before[i] - window.after[i]
         if wanted or mode.startswith("SAME"):
-            count = wanted[i - rank] if wanted else min(size * stride, whole)
-            start = max(whole - count + (mode != "SAME_UPPER"), 0) // 2
-        axes.append(_Axis(size, taps, stride, dilation, start, count))
+            count = wanted[i - rank] if wanted else dims.minimum(size * stride, whole)
+            start = dims.maximum(whole - count + int(mode != "SAME_UPPER"), 0) // 2
+        ops.require_less(0, count, "its result would be empty")
+        axes.append(_Axis(size, taps, stride, dilation, ops.fixed([start])[0], count))
     return axes
 
 

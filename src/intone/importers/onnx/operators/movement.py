@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -125,14 +126,25 @@ def pad(node: OnnxNode) -> Operand:
             x, axis, before[axis] - first, x.shape[axis] + first + last - before[axis] - after[axis]
         )
         if mode != "constant" and (before[axis], after[axis]) != (0, 0):
-            size, *amounts = ops.fixed([x.shape[axis], before[axis], after[axis]])
-            x = gathered(node, x, axis, constant(np.pad(np.arange(size), amounts, mode)))
+            x = _continued(node, x, axis, ops.fixed([before[axis], after[axis]]), mode)
     if mode != "constant" or not any(before + after):
         return x
     value = node.number("value", 0.0, 2)
     if 0 in x.shape:
         raise UnsupportedError("its input is empty")
-    return node.emit(ops.Pad(ops.fixed(before), ops.fixed(after), float(value)), x)
+    return node.emit(ops.Pad(tuple(before), tuple(after), float(value)), x)
+
+
+def _continued(node: OnnxNode, x: Operand, axis: int, amounts: Sequence[int], mode: Any) -> Operand:
+    """Padded with its own elements. An open axis must be longer than what it repeats."""
+    size, (first, last) = x.shape[axis], amounts
+    if isinstance(size, int):
+        return gathered(node, x, axis, constant(np.pad(np.arange(size), amounts, mode)))
+    if mode == "edge":
+        return node.emit(ops.Nearest(axis, (first + size + last,), (1, -first, 1)), x)
+    starts, step = {"reflect": ((first, size - 2), -1), "wrap": ((size - first, 0), 1)}[mode]
+    head, tail = (node.slice(x, axis, at, count, step) for at, count in zip(starts, amounts, strict=True))
+    return node.concat([head, x, tail], axis)
 
 
 @imports("SpaceToDepth", moves=True)

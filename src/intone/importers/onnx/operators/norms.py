@@ -80,7 +80,7 @@ def local_response(node: OnnxNode) -> Operand:
     x, size = node.input(0), node.get("size")
     squares = node.reshape(node.multiply(x, x), (x.shape[0], 1, x.shape[1], dims.size(x.shape[2:])))
     window = Window((size, 1), (1, 1), (1, 1), ((size - 1) // 2, 0), (size // 2, 0))
-    mean = node.reshape(node.emit(ops.AveragePool(window, ((size, size),) * 2), squares), x.shape)
+    mean = node.reshape(node.emit(ops.AveragePool(window, window.before + window.after), squares), x.shape)
     base = node.add(node.multiply(mean, node.get("alpha", 1e-4)), node.get("bias", 1.0))
     return node.multiply(x, node.emit(ops.Power(-node.get("beta", 0.75)), base))
 

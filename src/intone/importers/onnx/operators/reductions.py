@@ -32,7 +32,9 @@ def _shortened(window: Window, stated: Window, space: dims.Shape) -> Window:
         if isinstance(padded, int) and (spare := kernel[axis] - (-((1 - padded) // gap) + 1)) > 0:
             kernel[axis], after[axis] = kernel[axis] - spare, after[axis] - spare * gap
     return (
-        dataclasses.replace(window, kernel=tuple(kernel), after=tuple(after)) if min(after) >= 0 else window
+        dataclasses.replace(window, kernel=tuple(kernel), after=tuple(after))
+        if min(map(dims.least, after)) >= 0
+        else window
     )
 
 
@@ -45,8 +47,8 @@ def pool(node: OnnxNode) -> Operand:
     window = _shortened(window, stated, x.shape[2:])
     if node.op_type == "MaxPool":
         return node.emit(ops.MaxPool(window), x)
-    pads = zip(stated.before, stated.after, strict=True)
-    counted = tuple(pair if node.get("count_include_pad", 0) else (0, 0) for pair in pads)
+    pads = stated.before + stated.after
+    counted = pads if node.get("count_include_pad", 0) else (0,) * len(pads)
     return node.emit(ops.AveragePool(window, counted), x)
 
 
@@ -65,7 +67,7 @@ def lp_pool(node: OnnxNode) -> Operand:
     if node.op_type == "GlobalLpPool":
         return raised(node, node.reduce(ops.ReduceSum, powers, range(2, x.rank)), 1 / p)
     _, window = _pool_window(node)
-    mean = node.emit(ops.AveragePool(window, tuple(zip(window.before, window.after, strict=True))), powers)
+    mean = node.emit(ops.AveragePool(window, window.before + window.after), powers)
     return raised(node, node.multiply(mean, float(window.taps)), 1 / p)
 
 

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
+from intone.core import dims
 from intone.core.window import Window
-from intone.graph import ops
 from intone.graph.builder import Operand
 from intone.graph.ops import UnsupportedError
 from intone.importers.onnx.node import OnnxNode
@@ -34,21 +34,17 @@ def read_window(node: OnnxNode, x: Operand, kernel: Sequence[int]) -> Window:
     if not mode.startswith("SAME"):
         return window
     axes = zip(x.shape[2:], window.strides, window.reach, strict=True)
-    totals = [
-        max(0, n)
-        for n in ops.fixed([(size - 1) // stride * stride + reach - size for size, stride, reach in axes])
-    ]
-    less, more = tuple(n // 2 for n in totals), tuple(n - n // 2 for n in totals)
-    before, after = (less, more) if mode == "SAME_UPPER" else (more, less)
+    totals = [dims.maximum(0, (size - 1) // stride * stride + reach - size) for size, stride, reach in axes]
+    before = tuple((total if mode == "SAME_UPPER" else total + 1) // 2 for total in totals)
+    # On an open axis, a sum that is constant keeps the result's size simple. No position reaches the excess.
+    ends = zip(totals, before, window.reach, strict=True)
+    after = tuple((total if isinstance(total, int) else reach - 1) - first for total, first, reach in ends)
     return dataclasses.replace(window, before=before, after=after)
 
 
 def rounded_up(window: Window, x: Operand) -> Window:
     """`ceil_mode`: with padding for a last, partial window, unless that would start in the padding."""
-    after = list(window.after)
-    for axis, size in enumerate(ops.fixed(x.shape[2:])):
-        stride, start = window.strides[axis], size + window.before[axis]
-        room = start + after[axis] - window.reach[axis]
-        if room % stride and (room // stride + 1) * stride < start:
-            after[axis] += stride - room % stride
-    return dataclasses.replace(window, after=tuple(after))
+    axes = zip(window.after, window.strides, window.reach, strict=True)
+    more = tuple(dims.minimum(after + stride - 1, reach - 1) for after, stride, reach in axes)
+    needed = dataclasses.replace(window, after=more).trimmed(x.shape[2:]).after
+    return dataclasses.replace(window, after=tuple(map(dims.maximum, window.after, needed)))
