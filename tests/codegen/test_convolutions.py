@@ -17,8 +17,9 @@ def kinds(model, target="avx2"):
 
 @every_target
 @pytest.mark.parametrize("family", ["winograd", "line_buffer", "depthwise"])
-def test_every_kind_of_shape(family, target):
-    check(convolutions(family), target, threads=3)
+@pytest.mark.parametrize("is_open", [False, True], ids=["fixed", "open"])
+def test_every_kind_of_shape(family, is_open, target):
+    check(convolutions(family, is_open), target, threads=3)
 
 
 def test_those_shapes_take_the_kernels_that_they_are_meant_for():

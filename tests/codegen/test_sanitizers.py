@@ -24,8 +24,9 @@ def test_bit_planes_are_clean(seed, target, tmp_path):
 
 
 @pytest.mark.parametrize("family", ["winograd", "line_buffer", "depthwise"])
-def test_convolutions_are_clean(family, target, tmp_path):
-    run_sanitized(convolutions(family).program, target, tmp_path)
+@pytest.mark.parametrize("is_open", [False, True], ids=["fixed", "open"])
+def test_convolutions_are_clean(family, is_open, target, tmp_path):
+    run_sanitized(convolutions(family, is_open).program, target, tmp_path)
 
 
 def test_transposes_are_clean(target, tmp_path):

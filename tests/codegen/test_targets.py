@@ -59,7 +59,7 @@ def test_kernels_that_are_large_enough_to_share_and_to_block(target, threads):
         columns,
         Value(ops.Reduce("sum", (3,)), rows),
     )
-    assert sum(call.shares > 1 for call in emit(model.program, TARGETS[target]).calls) >= 3
+    assert sum(call.shares != 1 for call in emit(model.program, TARGETS[target]).calls) >= 3
     check(model, target, threads)
 
 

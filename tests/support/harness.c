@@ -37,9 +37,9 @@ int main(int count, char **argument)
         data[i] = read_file(argument[4 + i], &size[i]);
         output[i] = malloc(size[i]);
     }
-    int status = intone_run((const void *const *)data, output + inputs, read_file(argument[2], &ignored),
-                            read_file(argument[1], &ignored), malloc(ARENA_BYTES + PARTS * SCRATCH_BYTES),
-                            in_parts, NULL);
+    const int32_t *const length = read_file(argument[2], &ignored);
+    int status = intone_run((const void *const *)data, output + inputs, length, read_file(argument[1], &ignored),
+                            malloc((size_t)intone_measure_arena(length) + PARTS * SCRATCH_BYTES), in_parts, NULL);
     for (int i = inputs; i < files && !status; i++) status = memcmp(output[i], data[i], size[i]) ? 100 : 0;
     return status;
 }

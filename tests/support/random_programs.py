@@ -20,6 +20,7 @@ RANGES = [
     (-3, 300),
     (-(2**27), 2**27),
 ]
+SIDES = dims.symbol("height", 11, 4), dims.symbol("width", 14, 5)
 WEIGHT_LIMITS = [127, 127, 64, 7, 300, 32767, 2**20]
 
 
@@ -27,7 +28,10 @@ class RandomProgram:
     """Grows a program by applying random operators to recent values. One that fails its proof is dropped."""
 
     def __init__(self, seed, steps=14):
-        self.rng = np.random.default_rng(seed)
+        self.rng, self.sizes = (
+            np.random.default_rng(seed),
+            [1, 3, 4, 7, 10] if seed % 3 else [3, *SIDES, *SIDES],
+        )
         inputs = [self.input(f"x{i}") for i in range(self.pick([1, 2]))]
         self.values = list(inputs)
         makers = [self.conv] * 4 + [self.requantize] * 4 + [self.binary] * 4 + [self.transpose] * 2
@@ -65,7 +69,7 @@ class RandomProgram:
         return tuple(self.pick(choices) for _ in range(count))
 
     def input(self, name):
-        space = self.some([1, 3, 4, 7, 10], self.pick([0, 1, 2, 2, 2, 3]))
+        space = self.some(self.sizes, self.pick([0, 1, 2, 2, 2, 3]))
         rows = self.pick([1, 1, 2, TOKENS])
         return variable(name, (rows, *space, self.pick([1, 3, 4, 8, 12, 16, 19, 40])), *self.pick(RANGES))
 
@@ -236,7 +240,7 @@ class RandomProgram:
 
     def gather(self, x):
         axis = self.pick(range(x.rank))
-        indices = self.rng.integers(dims.least(x.shape[axis]), size=self.pick([(3,), (2, 2)]))
+        indices = self.rng.integers(dims.most(x.shape[axis]), size=self.pick([(3,), (2, 2)]))
         return Value(ops.Gather(axis), x, ops.constant(indices))
 
     def table_rows(self, x):
@@ -256,7 +260,7 @@ class LowBitProgram(RandomProgram):
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
         low, span = self.pick([0, -1, -2]), self.pick([1, 2, 3])
-        space = self.some([3, 4, 7], self.pick([1, 2, 2, 3]))
+        space = self.some([3, 4, 7] if seed % 4 else [3, *SIDES], self.pick([1, 2, 2, 3]))
         x = first = variable(
             "x", (self.pick([1, 2, TOKENS]), *space, self.pick([8, 24, 32, 40])), low, low + span
         )

@@ -77,9 +77,16 @@ _CONVOLUTIONS = {
 }
 
 
-def convolutions(family):
+def convolutions(family, is_open=False):
+    """Where they are open, the sizes above are their bounds."""
     rng, outputs = np.random.default_rng(0), []
     for index, (shape, ends, count, sliding, limit) in enumerate(_CONVOLUTIONS[family]):
+        if is_open:
+            leasts = np.subtract(sliding.reach, np.add(sliding.before, sliding.after)).clip(1).tolist()
+            space = (
+                symbol(f"n{index}_{i}", *pair) for i, pair in enumerate(zip(shape[1:-1], leasts, strict=True))
+            )
+            shape = [shape[0], *space, shape[-1]]
         size = (count, *sliding.kernel, shape[-1]) if count else (shape[-1], *sliding.kernel, 1)
         pad = channels.along(rng.integers(*ends, shape[-1]), -1, len(shape))
         conv, x = ops.Conv(sliding, pad, 1 if count else shape[-1]), variable(f"x{index}", shape, *ends)

@@ -13,6 +13,7 @@ from intone.core.progress import track
 from intone.ir import Interval, Program, interpret
 
 _MOST_CHOICES = 1 << 31
+_MOST_OPERATIONS = 10**10  # at the bounds. Beyond that, the cases go only up to typical lengths.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def _kinds(program: Program) -> Iterator[tuple[int | None, Mapping[str, int]]]:
 
     Loud noise can saturate a classifier's outputs, and so hide a fault. Quieter inputs do not.
     """
-    bounds = program.symbols
+    is_quick = sum(value.cost for value in program.values) <= _MOST_OPERATIONS
+    bounds = program.symbols if is_quick else program.lengths_near(program.typical)
     yield 1, program.lengths_near({symbol: bound // 2 + 1 for symbol, bound in bounds.items()})
     yield 4, program.lengths_near(dict.fromkeys(bounds, 7))
     yield 32, program.lengths_near(dict.fromkeys(bounds, 1))
