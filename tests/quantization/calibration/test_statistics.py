@@ -12,7 +12,9 @@ from support.networks import residual_network
 GOOD = np.ones((1, 3, 12, 12), np.float32)
 
 
-def test_ten_times_the_samples_take_the_same_memory(net):
+def test_ten_times_the_samples_take_the_same_memory(net, monkeypatch):
+    # On several threads, it is chance whether their peaks meet.
+    monkeypatch.setattr("intone.graph.executor.available_cores", lambda: 1)
     net.save(net.conv(net.Relu(net.conv(net.input([1, 4, 64, 64]), 4, 32, 1)), 32, 4, 1))
 
     def peak(count):
@@ -23,7 +25,7 @@ def test_ten_times_the_samples_take_the_same_memory(net):
         return most
 
     peak(1)  # imports
-    assert peak(1000) < 1.25 * peak(100)  # the samples alone would add twice the peak; threads add noise
+    assert peak(1000) < 1.25 * peak(100)  # the samples alone would add twice the peak
 
 
 @pytest.mark.parametrize(
