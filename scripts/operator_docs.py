@@ -7,8 +7,6 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-import onnx
-
 import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
 from intone.importers.onnx.node import IMPORTERS, MICROSOFT, Importer
 
@@ -54,12 +52,13 @@ def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
 def page() -> str:
     plain = {op: importer for (domain, op), importer in IMPORTERS.items() if not domain}
     microsoft = {op: importer for (domain, op), importer in IMPORTERS.items() if domain == MICROSOFT}
+    qonnx = {op: importer for op, importer in plain.items() if importer.run.__module__.endswith(".qonnx")}
     lists = tomllib.loads((ROOT / "tests" / "lowering" / "left_out.toml").read_text())
     lines = [
         INTRODUCTION,
-        *table("ONNX", {op: importer for op, importer in plain.items() if onnx.defs.has(op)}),
+        *table("ONNX", {op: importer for op, importer in plain.items() if op not in qonnx}),
         *table(f"ONNX Runtime's domain `{MICROSOFT}`", microsoft),
-        *table("QONNX", {op: importer for op, importer in plain.items() if not onnx.defs.has(op)}),
+        *table("QONNX", qonnx),
         TESTS,
         *(
             f"| {', '.join(f'`{name}`' for name in own['names'])} | {own['reason']} |"

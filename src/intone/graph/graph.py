@@ -61,6 +61,14 @@ class Tensor:
         """Whether a constant changes along an open axis."""
         return not dims.is_fixed([self.shape[i] for i in channels.long_axes(channels.compact(self.constant))])
 
+    def codes(self) -> Array | None:
+        """Of a constant that came quantized, less their zero points. None where those are fractions."""
+        if self.grid is None or not self.grid.all():
+            return None
+        steps = self.constant.astype(np.float64) / self.grid
+        codes: Array = np.rint(steps)
+        return codes if (np.abs(steps - codes) <= np.abs(codes) * 2**-22).all() else None
+
     def at(self, lengths: Lengths) -> Array:
         """A constant's data."""
         if dims.is_fixed(self.shape):
@@ -199,9 +207,12 @@ class Graph:
     @cached_property
     def is_quantized(self) -> bool:
         """Whether any of it came with codes and scales of its own."""
-        return any(x.grid is not None for node in self.nodes for x in node.inputs) or bool(
-            self.of(ops.Quantize)
-        )
+        return self.has_quantizers or any(x.grid is not None for node in self.nodes for x in node.inputs)
+
+    @cached_property
+    def has_quantizers(self) -> bool:
+        """Whether activations did, and not only weights."""
+        return bool(self.of(ops.Quantize))
 
     def of(self, kind: type[OpT]) -> list[Node[OpT]]:
         """The nodes with such an operator."""

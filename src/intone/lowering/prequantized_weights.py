@@ -17,13 +17,15 @@ def exact_weights(node: Node[ops.Gemm], planned: Weights | None, reads: QParams)
     if planned:
         reals = planned.per_code()
         grid = np.broadcast_to(by_channel(planned.scales, planned.width, reals.shape[-1]), reals.shape)
+        codes: Array | None = planned.codes
     else:
         assert node.inputs[1].grid is not None
         reals, grid = (
             node.op.matrix(node.inputs[1].constant.astype(np.float64)),
             node.op.matrix(node.inputs[1].grid),
         )
-    codes, scales = _codes(reals, grid), grid * input_scale(reads, reals)
+        codes = None if (given := node.inputs[1].codes()) is None else node.op.matrix(given)
+    scales = grid * input_scale(reads, reals)
     depth, width = reals.shape[-1], _block(scales)
     is_sliced = (scales == scales[:, :, :1]).all() and (width >= _LEAST_WIDTH or depth <= _FEW_SLICES * width)
     if codes is None or not is_sliced:
@@ -44,17 +46,8 @@ def _block(scales: Array) -> int:
 def exact_table(node: AnyNode) -> Embedding:
     table, grid = node.inputs[1].constant.astype(np.float64), node.inputs[1].grid
     assert grid is not None
-    codes, scales = _codes(table, grid), grid[0].astype(np.float64)
+    codes, scales = node.inputs[1].codes(), grid[0].astype(np.float64)
     if codes is None or (grid != scales).any():
         scales = np.full(len(scales), (np.abs(table).max() or 1.0) / _FLOAT_TOP)
         codes = np.rint(table / scales)
     return Embedding(codes.astype(np.int32), np.ones((1, 1), np.int16), scales, 32)
-
-
-def _codes(reals: Array, grid: Array) -> Array | None:
-    """Less their zero points. None where those are fractions."""
-    if not grid.all():
-        return None
-    steps = reals / grid
-    codes: Array = np.rint(steps)
-    return codes if (np.abs(steps - codes) <= np.abs(codes) * 2**-22).all() else None

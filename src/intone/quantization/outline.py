@@ -30,11 +30,13 @@ def outline(
         for terminal in graph.inputs
         if terminal.name in options.inputs and (layout := options.inputs[terminal.name].layout)
     }
-    embeddings, real_weights = {}, {}
+    embeddings, real_weights, exact = {}, {}, find_prequantized(graph).known
     sampled = {use.node for point in points.values() for use in point.uses}
     for node in graph.nodes:
         chosen, is_float = options.for_layer(node.names), all(x.grid is None for x in node.inputs[1:2])
-        if isinstance(node.op, ops.Embedding) and is_float:
+        if isinstance(node.op, ops.Embedding) and (
+            is_float or (node.output not in exact and _has_blocks(node))
+        ):
             embeddings[node] = round_table(
                 node, chosen, min(widths.get(node) or table_bits(node, chosen), _MOST_WEIGHT_BITS)
             )
@@ -42,11 +44,16 @@ def outline(
             real_weights[node] = round_real_weights(
                 node, chosen, _MOST_WEIGHT_BITS if node in widths else chosen.weight_bits
             )
-    exact = find_prequantized(graph).known
     modes = {x: "wide" if x.output in exact else output_mode(graph, x.output, options) for x in graph.nodes}
     results = ((node.output, quantizers_of(graph, node.output)) for node in graph.of(ops.Singular))
     reaches = {y: max(map(saturating_reach, paths)) for y, paths in results if paths}
     return Plan(graph, qparams, {}, {}, code_axes, modes, {}, embeddings, real_weights, exact, reaches)
+
+
+def _has_blocks(embedding: AnyNode) -> bool:
+    """Whether its rows came with different scales, which only 32-bit codes could hold exactly."""
+    grid = embedding.inputs[1].grid
+    return grid is not None and bool((grid != grid[0]).any())
 
 
 def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], options: Options) -> Plan:

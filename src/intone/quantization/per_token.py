@@ -32,11 +32,12 @@ def per_token_qparams(graph: Graph, point: QuantPoint, observed: Observed, qconf
         total = np.bincount(bins.channel, bins.counts, count)
         if not symmetric and not point.keeps_zero:
             mean = np.bincount(bins.channel, bins.counts * bins.centres, count) / total
-        distances = np.abs(bins.centres - mean[bins.channel])
-        spread = (np.bincount(bins.channel, bins.counts * distances**_MOMENT, count) / total) ** (1 / _MOMENT)
-        spread += _PULL * spread.mean() or 1.0
-        importance = Noise(graph, point, observed, options.weight_bits or 8).importance
-        units = spread**_EXPONENT * (importance + _PULL**2 * importance.mean()) ** ((_EXPONENT - 1) / 2)
+        if point.can_balance:
+            powers = bins.counts * np.abs(bins.centres - mean[bins.channel]) ** _MOMENT
+            spread = (np.bincount(bins.channel, powers, count) / total) ** (1 / _MOMENT)
+            spread += _PULL * spread.mean() or 1.0
+            importance = Noise(graph, point, observed, options.weight_bits or 8).importance
+            units = spread**_EXPONENT * (importance + _PULL**2 * importance.mean()) ** ((_EXPONENT - 1) / 2)
     least, most = calibrators.limits(observed, options, 16)
     low, high = (np.clip(end, least, most) for end in (observed.low, observed.high))
     reach = (np.maximum(mean - np.minimum(low, 0), np.maximum(high, 0) - mean) / units).max() or 1.0

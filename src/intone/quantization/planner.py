@@ -26,12 +26,12 @@ from intone.quantization.options import Options
 from intone.quantization.outline import outline
 from intone.quantization.per_token import per_token_qparams
 from intone.quantization.plan import MOST_INDEX_BITS, Embedding, Plan, QParams, Weights
-from intone.quantization.points import QuantPoint, accumulates, has_prequantized_weights
+from intone.quantization.points import QuantPoint, accumulates
 from intone.quantization.qconfig import QConfig, qconfig_for
 from intone.quantization.simulate import Simulation, Sweep
 from intone.quantization.states import state_qparams, state_reaches
 from intone.quantization.tables import index_bits, index_qparams, precise_index
-from intone.quantization.weights import Layer, round_weights
+from intone.quantization.weights import Layer, given_weights, round_weights
 
 Widths = Mapping[Tensor | AnyNode, int]  # of points, and of nodes' weights, that get more bits than usual
 MOST_BITS = 32  # stands for all that a 64-bit sum has room for
@@ -60,7 +60,8 @@ class Planner:
         """Whether it may get more bits."""
         if isinstance(subject, Node):
             bits = self.options.for_layer(subject.names).weight_bits
-            return bits in (None, 16) and isinstance(subject.op, ops.Gemm | ops.Embedding)
+            is_rounded = isinstance(subject.op, ops.Gemm | ops.Embedding) and subject not in self._given
+            return is_rounded and bits in (None, 16)
         if subject not in self.points or self._qconfigs[subject].is_fixed or subject in self._states:
             return False
         x = self._inputs.get(subject)
@@ -106,6 +107,11 @@ class Planner:
     @cached_property
     def _inputs(self) -> dict[Tensor, Terminal]:
         return {x.tensor: x for x in self.graph.inputs}
+
+    @cached_property
+    def _given(self) -> set[AnyNode]:
+        """The GEMMs that keep the codes that they came with."""
+        return {use.node for point in self.points.values() for use in point.uses if use.keeps_codes}
 
     @cached_property
     def _qconfigs(self) -> dict[Tensor, QConfig]:
@@ -173,9 +179,7 @@ class Planner:
     ) -> list[Layer]:
         layers = {}
         for tensor, point in self.points.items():
-            for use, node in (
-                (use, use.gemm) for use in point.uses if use.gemm and not has_prequantized_weights([use])
-            ):
+            for use, node in ((use, use.gemm) for use in point.uses if use.gemm):
                 encoding, chosen = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
                 reads = dataclasses.replace(qparams[tensor], encoding=encoding)
@@ -195,7 +199,7 @@ class Planner:
                 is_rectified = any(isinstance(node.op, ops.Clip) for node in chain) or any(
                     isinstance(node.op, ops.Function) for node in self.graph.users[chain[-1].output]
                 )
-                layers[use.node] = Layer(node, chosen, bits, reads, writes, is_rectified)
+                layers[use.node] = Layer(node, chosen, bits, reads, writes, is_rectified, use.keeps_codes)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
     def _fused(self, product: AnyNode, qparams: Mapping[Tensor, QParams]) -> list[AnyNode]:
@@ -225,6 +229,9 @@ class Planner:
             for node, rounded in done.items():
                 sweep.replace(node, rounded)
             for layer in track([layer for layer in layers if layer.node not in kept], "Rounding weights"):
+                if layer.keeps_codes:
+                    weights[layer.node] = given_weights(layer)
+                    continue
                 measured, moments = _measured(layer, sweep)
                 weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)
                 sweep.replace(layer.node, weights[layer.node])

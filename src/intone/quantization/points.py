@@ -7,6 +7,7 @@ on the graph alone, so statistics gathered at them serve every choice of options
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,16 @@ class Use:
     @property
     def gemm(self) -> GemmNode | None:
         return matching(self.node, ops.Gemm)
+
+    @cached_property
+    def keeps_codes(self) -> bool:
+        """Whether its weights came as codes that one product can use: with one scale for each output."""
+        gemm, arriving = self.gemm, self.carry(Encoding(1.0))
+        if gemm is None or (grid := gemm.inputs[1].grid) is None or arriving is None:
+            return False
+        scales = gemm.op.matrix(grid)
+        is_even = channels.compact(arriving.scale).size == 1 and (scales == scales[:, :, :1, :1]).all()
+        return bool(is_even) and gemm.inputs[1].codes() is not None
 
     def carry(self, encoding: Encoding) -> Encoding | None:
         """The encoding with which the point's codes arrive, if the product can take it."""
@@ -65,6 +76,11 @@ class QuantPoint:
     is_hdr: bool = False  # it leads to a singular function, so its small values matter too
     keeps_zero: bool = False  # a token of zeros must pass it exactly
 
+    @property
+    def can_balance(self) -> bool:
+        """Weights that keep their codes can take up no differences between channels."""
+        return not any(use.keeps_codes for use in self.uses)
+
 
 def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
     """In the order of the graph."""
@@ -92,11 +108,7 @@ def find_points(graph: Graph) -> dict[Tensor, QuantPoint]:
         is_kept = is_read or is_stored or (producer is not None and is_singular(graph, producer))
         if tensor in uses or (is_kept and tensor not in prequantized.known):
             readings = tuple(uses.get(tensor, ()))
-            per_token = (
-                tensor in tokens
-                and {type(use.node.op) for use in readings} == {ops.Dense}
-                and not has_prequantized_weights(readings)
-            )
+            per_token = tensor in tokens and {type(use.node.op) for use in readings} == {ops.Dense}
             is_hdr = tensor in hdr and all(x.node.output in hdr and is_filter_bank(x.node) for x in readings)
             points[tensor] = (
                 QuantPoint(tensor, None, readings, is_hdr=True)
@@ -131,11 +143,6 @@ def _is_term_of_power(graph: Graph, tensor: Tensor) -> bool:
         and user
         and isinstance(user.op, ops.Add)
     )
-
-
-def has_prequantized_weights(uses: Sequence[Use]) -> bool:
-    """Those can take up no differences between channels."""
-    return any(isinstance(use.node.op, ops.Gemm) and use.node.inputs[1].grid is not None for use in uses)
 
 
 def accumulates(graph: Graph, tensor: Tensor, node: AnyNode) -> bool:

@@ -18,8 +18,16 @@ class Prequantized:
 
 def find_prequantized(graph: Graph) -> Prequantized:
     inputs = (terminal.tensor for terminal in graph.inputs if graph.is_quantized)
-    tight = {x for x in inputs if x in graph.integers or quantizers_of(graph, x)}
-    known = set(tight)
+    found = _following(graph, {x for x in inputs if x in graph.integers or quantizers_of(graph, x)})
+    products = (node.output for node in graph.nodes if isinstance(node.op, _SUMS))
+    if graph.has_quantizers or all(y in found.known or y in graph.integers for y in products):
+        return found
+    # Only weights came quantized, and samples are needed anyway. Calibrated codes are far narrower.
+    return _following(graph, set())
+
+
+def _following(graph: Graph, inputs: set[Tensor]) -> Prequantized:
+    known, tight = set(inputs), set(inputs)
     for node in graph.nodes:
         needed = tight if isinstance(node.op, _SUMS) else known
         if isinstance(node.op, ops.Quantize) or needed.issuperset(node.variables):

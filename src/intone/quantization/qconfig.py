@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from intone.graph import AnyNode, Graph, Tensor, ops
 from intone.quantization.options import LayerOptions, Options, RequantizeMode
-from intone.quantization.points import QuantPoint, has_prequantized_weights
+from intone.quantization.points import QuantPoint
 
 _STORED_BITS = 15  # one under 16, so that rescaling such codes always fits a 32-bit product
 _STREAM_BITS = 22  # of what is normalised: a residual stream has channels a thousand times the others' size
@@ -35,7 +35,7 @@ def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
         return options.for_layer(names).activation_bits or 8, bool(options.overrides(names))
 
     chosen = options.for_layer(max((node.names for node in readers(graph, point)), key=rank, default=()))
-    chosen = dataclasses.replace(chosen, balance=False) if has_prequantized_weights(point.uses) else chosen
+    chosen = chosen if point.can_balance or point.per_token else dataclasses.replace(chosen, balance=False)
     given = chosen.activation_bits
     # No product reads a shortcut or a pool's input, so it is wide by default and never under 8 bits.
     bits = (given or 8) if point.uses else max(given or _STORED_BITS, 8)

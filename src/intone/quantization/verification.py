@@ -63,7 +63,8 @@ class Measurement:
 
 class Verifier:
     def __init__(self, source: OnnxModel, graph: Graph, samples: SampleSet, statistics: Statistics) -> None:
-        self._source, self._graph, self._samples = source, graph, samples
+        # The noise of the original's dynamic quantization is not the program's, and no width could remove it.
+        self._source, self._graph, self._samples = source.weight_only, graph, samples
         size = sum(math.prod(y.tensor.largest) for y in graph.outputs)
         afforded = min(_WORK / (sum(node.work + _PER_NODE for node in graph.nodes) or 1), _ELEMENTS / size)
         count, typical = int(np.clip(afforded, *_SAMPLES)), statistics.typical
@@ -88,7 +89,7 @@ class Verifier:
                 actual = original.without_padding(sample, session.run(sample.arrays))
             compared[position] = Compared(sample, self._expected[position], actual)
         noise, output, shares = self._worst(model, compared)
-        if noise > FAILING and self._graph.is_quantized:
+        if noise > FAILING and self._graph.has_quantizers:
             noise *= min(1, FAILING / (2 * self._noise_of_runtime(model) or FAILING))
         shown = self._unseen if len(self._unseen) else self._given
         return Measurement(noise, output, shares, [compared[position] for position in shown.tolist()])
@@ -151,9 +152,8 @@ class Verifier:
             return float((wrong.sum() - wrong.max() * (len(wrong) > 1)) / size) ** 2, wrong
         errors = np.array([np.square(expected.astype(float) - actual).sum() for expected, actual in pairs])
         shares = np.nan_to_num(errors / (size * signal or np.inf), nan=1.0, posinf=1.0)
-        if (
-            self._graph.is_quantized
-        ):  # a value within float32's rounding of a tie spoils a sample now and then
+        # A value within float32's rounding of a tie spoils a sample now and then.
+        if self._graph.has_quantizers:
             return float(np.median(shares)) * len(shares), shares
         return float(shares.sum() - doubt * shares.std() * math.sqrt(len(shares))), shares
 

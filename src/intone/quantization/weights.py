@@ -34,6 +34,7 @@ class Layer:
     reads: QParams
     writes: QParams | None  # what its sums become, where that has the same channels
     is_rectified: bool  # its sums pass a ReLU or another activation
+    keeps_codes: bool = False  # its weights came quantized
     step_power: float = 1.0  # the mean square of its rows' steps, in codes
 
     @property
@@ -44,6 +45,17 @@ class Layer:
     def width(self) -> int:
         depth, granularity = weight_matrix(self.node).shape[-1], self.options.granularity
         return min(granularity, depth) if isinstance(granularity, int) else depth
+
+
+def given_weights(layer: Layer) -> Weights:
+    """With the codes that they came with. The input has one scale, which joins theirs."""
+    op, (_, weights, bias) = layer.node.op, layer.node.inputs
+    codes, grid = weights.codes(), weights.grid
+    assert codes is not None
+    assert grid is not None
+    codes, scales = op.matrix(codes).astype(np.int32), (op.matrix(grid) * layer.input_scale)[:, :, 0, :1]
+    bits = max(int(codes.max()), int(~codes.min())).bit_length() + 1
+    return Weights(layer.reads, codes, scales, codes.shape[-1], bias.constant.astype(np.float64), bits)
 
 
 def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> Weights:

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import intone
-from intone import IntoneError
 
 from support.transformers import LOWEST
 
@@ -149,8 +148,28 @@ def test_attention_ignores_masked_keys_and_gives_zeros_without_any(net, dtype):
     assert not run(model, feed | {"mask": mask(False)}).any()
 
 
-def test_a_cache_of_keys_is_refused(net):
+def test_a_cache_of_any_length_is_attended_to_and_grows(net):
     net.opset = 23
-    x = net.input([1, 2, 4, 8])
-    with pytest.raises(IntoneError, match="cache of keys and values"):
-        net.quantize(net.Attention(x, x, x, "", x, x, outputs=3)[0])
+    new = [net.input(["batch", 2, 2, 8], name) for name in "qkv"]
+    past = [net.input(["batch", 2, "past", 8], name) for name in ("keys", "values")]
+    results = net.Attention(*new, "", *past, is_causal=1, outputs=3)
+    samples = [
+        sample | {name: net.normal(1, 2, length, 8).astype("f4") for name in past}
+        for length, sample in enumerate(net.samples(12), 1)
+    ]
+    assert net.sqnr(net.quantize(*results, samples=samples)) > 32
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding_at_positions_that_come_with_the_sample(net, interleaved):
+    net.opset, angles = 23, net.normal(20, 3) * 3
+    x, positions = net.input(["batch", "tokens", 16]), net.input(["batch", "tokens"], "positions", np.int64)
+    attributes = {"num_heads": 2, "rotary_embedding_dim": 6, "interleaved": interleaved}
+    y = net.RotaryEmbedding(x, np.cos(angles), np.sin(angles), positions, **attributes)
+    samples = [
+        {"x": net.normal(1, n, 16).astype("f4"), "positions": net.rng.integers(20, size=(1, n))}
+        for n in range(1, 13)
+    ]
+    model = net.quantize(y, samples=samples)
+    assert net.sqnr(model) > 38
+    assert model.inputs[0].batch_axis == 0

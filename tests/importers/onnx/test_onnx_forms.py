@@ -153,14 +153,6 @@ def test_what_onnx_runtimes_quantizer_writes(net, form, caplog):
     assert (differences > 0.01).mean() < 0.05
 
 
-def test_a_dynamically_quantized_model_asks_for_the_float_one(net):
-    path = net.path.with_name("dynamic.onnx")
-    quantization.quantize_dynamic(net.save(net.MatMul(net.input([1, 8]), net.normal(8, 4))), path)
-    for samples in (None, net.samples()):
-        with pytest.raises(IntoneError, match=r"quantized dynamically.*the float model"):
-            intone.quantize(path, samples)
-
-
 def test_a_partly_quantized_model_takes_samples_for_the_rest(net):
     weights = codes(net, 8, 6)
     hidden = net.Relu(net.MatMul(net.input(["batch", 8]), net.DequantizeLinear(weights, 0.01)))

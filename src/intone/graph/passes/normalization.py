@@ -68,7 +68,8 @@ def _without_guard(build: Builder, tensor: Tensor) -> tuple[Tensor, float]:
     tensor = _before(build, tensor, ops.Reshape)
     if (clip := build.producer(tensor, ops.Clip)) and 0 < clip.op.low <= NEGLIGIBLE and clip.op.high > 1e38:
         return _before(build, clip.inputs[0], ops.Reshape), clip.op.low
-    if (add := build.producer(tensor, ops.Add)) and (addend := add.inputs[1].number or 0) > 0:
+    add = build.producer(tensor, ops.Add)
+    if add and (addend := add.inputs[1].number) is not None and addend >= 0:  # float16 rounds 1e-12 to 0
         return _before(build, add.inputs[0], ops.Reshape), addend
     return tensor, 0.0
 

@@ -119,7 +119,9 @@ def _walked(model: OnnxModel, shapes: Shapes, typical: Lengths) -> tuple[Graph |
     )
     while True:
         try:
-            walk = Walk(model.model, {name: domain.apply(shape) for name, shape in shapes.items()}, domain)
+            walk = Walk(
+                model.weight_only.model, {name: domain.apply(shape) for name, shape in shapes.items()}, domain
+            )
             is_whole = len(shapes) == len(model.shapes)
             return walk.graph() if is_whole or walk.refusals else None, walk.refusals
         except NarrowedError as error:

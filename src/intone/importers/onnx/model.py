@@ -1,9 +1,11 @@
 """A model as its file has it."""
 
+import dataclasses
 import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,14 @@ from onnx_ir.passes import common
 from intone.core.files import PathLike, as_path
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
+from intone.importers.onnx.dynamic_quantization import without_dynamic_quantization
 from intone.importers.onnx.file import read_onnx, reading_onnx
+from intone.importers.onnx.half_floats import Float32Session, half_floats, in_float32
 from intone.importers.onnx.qonnx_to_onnx import has_qonnx, in_standard_operators
 from intone.importers.onnx.runtime import float_session
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
+_QUANTIZED = "Quant|^Q(Linear|Gemm|Attention|Embed)|Integer|NBits$|Bnb4$|^Trunc$|^MultiThreshold$"
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,28 @@ class OnnxModel:
 
     def session(self, threads: int, fuses: bool = False) -> Any:
         """In ONNX Runtime, from what was checked here. Int8 kernels run only if it `fuses`."""
+        types = half_floats(self.model)
+        if onnx_ir.DataType.BFLOAT16 not in types:  # which it cannot take from NumPy
+            try:
+                return self._session(threads, fuses)
+            except IntoneError:  # it lacks float16 kernels for some operators
+                if not types:
+                    raise
+        wide = dataclasses.replace(self, model=in_float32(self.model), is_file=False)
+        return Float32Session(wide._session(threads, fuses))
+
+    def _session(self, threads: int, fuses: bool) -> Any:
         if self.is_quantized:
             return float_session(self.standard().SerializeToString(), str(self.path), threads, fuses)
         model = self.path if self.is_file and self._is_huge else self.serialized()
         return float_session(model, str(self.path), threads)
+
+    @cached_property
+    def weight_only(self) -> "OnnxModel":
+        """With its activations in float wherever it quantizes them dynamically."""
+        with reading_onnx(self.path):
+            model = without_dynamic_quantization(self.model)
+        return self if model is self.model else dataclasses.replace(self, model=model, is_file=False)
 
     def digest(self) -> str:
         """A hash of its operators and constants, however the file stores them."""
@@ -65,7 +88,7 @@ class OnnxModel:
 
     @property
     def has_softmax(self) -> bool:
-        return any(node.op_type in ("Softmax", "Attention") for node in self.model.graph.all_nodes())
+        return any(node.op_type.endswith(("Softmax", "Attention")) for node in self.model.graph.all_nodes())
 
     @property
     def _is_huge(self) -> bool:
@@ -88,9 +111,7 @@ class OnnxModel:
     @property
     def is_quantized(self) -> bool:
         operators = (node.op_type for node in self.model.graph.all_nodes())
-        return any(
-            re.search("Quant|^QLinear|^QGemm|Integer$|^Trunc$|^MultiThreshold$", op, re.I) for op in operators
-        )
+        return any(re.search(_QUANTIZED, op, re.I) for op in operators)
 
     def fixed_batch(self, axes: Mapping[str, int | None]) -> int | None:
         """The number of samples that the file insists on, given the batch axes of its inputs."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -53,9 +53,14 @@ class OnnxNode(Builder):
     def check(self, shape: Shape) -> None:
         check_shape(self.name, [dims.least(dim) if is_unbounded(dim) else dims.most(dim) for dim in shape])
 
-    def decompose(self, op_type: str, *inputs: Operand) -> Operand:
-        """What another operator's importer makes of these inputs and this node's attributes."""
-        kin = onnx_ir.Node("", op_type, [], list(self.source.attributes.values()), name=self.source.name)
+    def decompose(
+        self, op_type: str, *inputs: Operand, attributes: Mapping[str, Any] | None = None
+    ) -> Operand:
+        """What another operator's importer makes of these inputs, by default with this node's attributes."""
+        given = onnx_ir.convenience.convert_attributes(
+            self.source.attributes if attributes is None else attributes
+        )
+        kin = onnx_ir.Node("", op_type, [], given, name=self.source.name)
         result = IMPORTERS["", op_type].run(dataclasses.replace(self, source=kin, inputs=inputs))
         assert isinstance(result, Operand)
         return result
@@ -100,6 +105,11 @@ class OnnxNode(Builder):
             found = found[0]
         return found
 
+    def refuse(self, what: str, *positions: int, attributes: Sequence[str] = ()) -> None:
+        """If it has any of these inputs, or any of these attributes is set."""
+        if any(map(self.optional, positions)) or any(map(self.get, attributes)):
+            raise UnsupportedError(f"{what} is not supported")
+
 
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
@@ -108,7 +118,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 Integers = Literal["none", "wide", "any"]
-Run = Callable[[OnnxNode], Item | list[Any]]  # a list has an item for each output
+Run = Callable[[OnnxNode], Item | list[Any]]  # a list has an item or None for each output
 _R = TypeVar("_R", bound=Run)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from intone.errors import IntoneError
 from intone.importers.onnx.cut import cut_before
 from intone.importers.onnx.model import OnnxModel
-from intone.importers.onnx.walk import DYNAMIC, Refusal
+from intone.importers.onnx.walk import OWN_LAYOUT, Refusal
 
 _MOST_NAMES_LISTED = 8
 
@@ -14,8 +14,12 @@ _MOST_NAMES_LISTED = 8
 def explained(model: OnnxModel, refusals: Sequence[Refusal]) -> IntoneError:
     kinds: dict[tuple[str, str], list[str]] = {}
     for refusal in refusals:
-        if refusal.reason == DYNAMIC:
-            return IntoneError(f"{model.path} is quantized dynamically ({refusal.operator}): {DYNAMIC}.")
+        if refusal.reason == OWN_LAYOUT:
+            return IntoneError(
+                f"{model.path} was saved by ONNX Runtime for one kind of processor ({refusal.operator}). "
+                "Give the model that it came from, or save that again with graph_optimization_level = "
+                "ORT_ENABLE_EXTENDED."
+            )
         kinds.setdefault((refusal.operator, refusal.reason), []).append(f'"{refusal.node}"')
     lines = [f"{model.path} has nodes that cannot run in integers:"]
     for (operator, reason), names in kinds.items():

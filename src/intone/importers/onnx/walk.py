@@ -22,10 +22,10 @@ from intone.graph.passes.canonical import canonical
 from intone.importers.onnx import inference, limits, operators  # noqa: F401  (registers them)
 from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
 
-DYNAMIC = "the model finds its scales at run time, in float; give intone the float model that it came from"
+OWN_LAYOUT = "it has a memory layout for one kind of processor"
 
 _TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
-_DYNAMIC_OPERATORS = ("DynamicQuantize", "MatMulIntegerToFloat")
+_DYNAMIC = "it finds a scale at run time, and more than products read that scale or its codes"
 _MALFORMED = ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, VerificationError
 
 
@@ -190,11 +190,16 @@ class Walk:
             node.check(shape or ())
         arrays = None if importer and importer.moves else inference.evaluated(node)
         items = _decomposed(node, importer) if arrays is None else list(map(constant, arrays))
-        if any(value.uses() or value.is_graph_output() for value in source.outputs[len(items) :]):
-            raise UnsupportedError("only its first output is supported")
+        for position, value in enumerate(source.outputs):
+            if (value.uses() or value.is_graph_output()) and (
+                position >= len(items) or items[position] is None
+            ):
+                raise UnsupportedError(f'its output "{value.name}" is not supported')
         self._growth.add(_constant_size(node.inputs), _constant_size(items))
         self._producers |= node.made
         for value, item, (dtype, _) in zip(source.outputs, items, results, strict=False):
+            if not value.name:  # an output that is left out
+                continue
             dtype = dtype or value.dtype or _guessed(item)
             if isinstance(item, Operand):
                 item = dataclasses.replace(item, is_integer=_is_integer(dtype))
@@ -242,9 +247,10 @@ def _decomposed(node: OnnxNode, importer: Importer | None) -> list[Item]:
 
 
 def _unsupported(node: OnnxNode) -> UnsupportedError:
-    return UnsupportedError(
-        DYNAMIC if node.op_type.startswith(_DYNAMIC_OPERATORS) else "the operator is not supported"
-    )
+    if node.source.domain.endswith((".nchwc", ".nhwc")) or node.op_type.startswith(("Nhwc", "QLinearConv")):
+        return UnsupportedError(OWN_LAYOUT)
+    is_dynamic = node.op_type == "DynamicQuantizeLinear"
+    return UnsupportedError(_DYNAMIC if is_dynamic else "the operator is not supported")
 
 
 def _is_integer(dtype: DataType | None) -> bool:
