@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from intone.core import channels
 from intone.core.channels import Array
 from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
@@ -182,6 +183,8 @@ class Planner:
             for use, node in ((use, use.gemm) for use in point.uses if use.gemm):
                 encoding, chosen = use.carry(qparams[tensor].encoding), self.options.for_layer(node.names)
                 assert encoding is not None, "a point's axis suits all of its uses"
+                if use.keeps_codes and channels.compact(encoding.scale).size > 1:
+                    continue  # an input's own scales, to which lowering fits the codes
                 reads = dataclasses.replace(qparams[tensor], encoding=encoding)
                 bits = widths.get(node) or chosen.weight_bits or (16 if point.is_hdr else 8)
                 if bits == MOST_BITS:

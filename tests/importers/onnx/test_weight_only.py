@@ -170,6 +170,14 @@ def test_one_block_for_each_output_keeps_its_codes(net):
     assert np.abs(weights_of(model)).max() == 8
 
 
+def test_given_codes_can_read_an_input_with_a_scale_for_each_channel(net):
+    codes = net.rng.integers(-64, 64, (3, 5), dtype=np.int8)
+    y = net.MatMul(net.input(["batch", 3]), net.DequantizeLinear(codes, 0.01))
+    model = net.quantize(y, inputs={"x": {"dtype": "int8", "scale": [0.5, 0.25, 0.125]}})
+    given = np.array([[1.0, -2.0, 3.0]], np.float32)
+    np.testing.assert_allclose(run(model, given), given @ codes * 0.01, atol=1e-5)
+
+
 def test_blocks_in_dequantize_linear(net):
     net.opset, codes = 21, net.rng.integers(-8, 8, (48, 6)).astype(INT4)
     weights = net.DequantizeLinear(codes, net.rng.uniform(0.1, 0.3, (3, 6)), axis=0, block_size=16)
