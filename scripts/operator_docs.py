@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
-from intone.importers.onnx.node import IMPORTERS, MICROSOFT, Importer
+from intone.importers.onnx.node import CLASSICAL, IMPORTERS, MICROSOFT, Importer
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"
@@ -28,6 +28,19 @@ nodes, in one error before calibration starts. Nothing falls back to float.
 
 The column *integers* says which integer variables an operator takes besides floats. Arithmetic on narrower
 ones would wrap around, so Cast them first. Whole numbers, such as indices, stay exact.
+"""
+
+LABELS = """\
+These are what skl2onnx writes for scalers, linear models, SVMs, MLPs and their pipelines. Trees are refused.
+A program gives tensors of numbers, so two kinds of output change. `model.classes` has the labels, as text.
+
+| the original's output | intone's |
+|---|---|
+| a ZipMap: for each sample, a map of scores | `float32[batch, classes]`, in the order of `model.classes` |
+| a label that is a string | its position in `model.classes`, or the number itself if every label spells one |
+
+`intone run` shows such a label as its string. `eval` takes the same numbers as labels, or subfolders with the
+labels' names.
 """
 
 TESTS = """\
@@ -59,6 +72,8 @@ def page() -> str:
         INTRODUCTION,
         *table("ONNX", {op: importer for op, importer in plain.items() if onnx.defs.has(op)}),
         *table(f"ONNX Runtime's domain `{MICROSOFT}`", microsoft),
+        *table(f"`{CLASSICAL}`", {op: x for (domain, op), x in IMPORTERS.items() if domain == CLASSICAL}),
+        LABELS,
         *table("QONNX", {op: importer for op, importer in plain.items() if not onnx.defs.has(op)}),
         TESTS,
         *(

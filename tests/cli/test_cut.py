@@ -130,8 +130,6 @@ def test_a_map_of_probabilities_goes_to_the_tail(net, tmp_path):
     row = onnx.helper.make_map_type_proto(onnx.TensorProto.INT64, onnx.helper.make_tensor_type_proto(1, None))
     model.graph.output[0].type.CopyFrom(onnx.helper.make_sequence_type_proto(row))
     onnx.save(model, net.path)
-    with pytest.raises(IntoneError, match=f"(?s)ZipMap: the operator is not supported.*--cut {shares} "):
-        intone.quantize(net.path, net.samples())
     intone.quantize(net.path, net.samples(), cut=[shares], tail=tmp_path / "tail.onnx")
     tail = float_session(tmp_path / "tail.onnx", "the tail", 1)
     assert tail.run(None, {shares: np.float32([[0.25, 0.75]])}) == [[{0: 0.25, 1: 0.75}]]

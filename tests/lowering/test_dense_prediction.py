@@ -109,7 +109,7 @@ def branches(net, condition, x, depth):
     for level in range(depth):
         result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, None)
         other = helper.make_tensor_value_info(f"other{level}", TensorProto.FLOAT, None)
-        otherwise = helper.make_graph([helper.make_node("Tan", [x], [other.name])], "else", [], [other])
+        otherwise = helper.make_graph([helper.make_node("Det", [x], [other.name])], "else", [], [other])
         then = helper.make_graph(nodes, "then", [], [result])
         nodes = [
             helper.make_node(
@@ -128,5 +128,5 @@ def test_branches_that_shapes_decide_are_folded(net):
 
 def test_both_branches_must_be_supported_if_data_decides(net):
     x = net.input([1, 4])
-    with pytest.raises(IntoneError, match=r'If: at node .*Tan.* not supported.*"if0"'):
+    with pytest.raises(IntoneError, match=r'If: at node .*Det.* not supported.*"if0"'):
         net.quantize(branches(net, net.Less(net.ReduceSum(x, keepdims=0), 0.0), x, 1))

@@ -25,11 +25,16 @@ LEFT_OUT = LISTS["cases"]
 OPERATORS = sorted(
     op for domain, op in IMPORTERS if not domain and onnx.defs.has(op) and "Sequence" not in op
 )
+OPERATORS.remove("Scatter")  # ONNX's evaluator lacks this old name of ScatterElements
 TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
 # Of these, every input is a variable. Of the others only the first is, unless VARIABLES says otherwise.
 ALL_VARIABLE = """Add Sub Mul Div Mod Sum Mean Max Min And Or Xor Equal Less Greater LessOrEqual
 GreaterOrEqual Where Concat MatMul Gather GatherElements GatherND Attention Scan""".split()  # noqa: SIM905
 VARIABLES = {"NonMaxSuppression": (0, 1), "Loop": (2,), "LSTM": (0, 5, 6), "GRU": (0, 5), "RNN": (0, 5)}
+VARIABLES |= dict.fromkeys(("ScatterND", "ScatterElements", "TensorScatter", "DeformConv"), (0, 1, 2))
+VARIABLES |= dict.fromkeys(
+    ("GridSample", "RoiAlign", "MaxUnpool", "ReverseSequence", "SwiGLU", "GeGLU"), (0, 1)
+)
 # Of the largest result. Inside a program the coarsest encoding has 15 bits.
 TOLERANCE = 2.0**-11
 

@@ -140,11 +140,12 @@ class OnnxFacts:
 
 
 def inspect_onnx(path: Path) -> OnnxFacts:
+    from intone.importers.onnx.labels import with_numbered_labels
     from intone.importers.onnx.load import survey
     from intone.importers.onnx.model import read_model
 
     source = read_model(path)
-    refusals = survey(source, source.shapes)
+    refusals = survey(with_numbered_labels(source), source.shapes)
     counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in source.model.graph.all_nodes())
     operators = [
         OperatorFacts(operator, count, {r.node: r.reason for r in refusals if r.operator == operator})

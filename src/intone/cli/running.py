@@ -11,7 +11,7 @@ from intone.cli.raw import Hasher, read_raw
 from intone.core.channels import Array
 from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
-from intone.evaluation.samples import class_count, read_samples
+from intone.evaluation.samples import class_count, labels_of, read_samples, top_class
 from intone.model import Batch, Model
 from intone.model.input_range import encoded
 from intone.runtime import Session
@@ -46,6 +46,10 @@ class Run:
         names = model.classes if len(model.classes) == count else [""] * (count or 0)
         scores = outputs[end.outputs[0].name].ravel().astype(np.float64)
         best = np.argsort(-scores, kind="stable")[:_TOP].tolist() if count else []
+        if labels := labels_of(end):
+            first, best = end.outputs[0].name, []
+            if tuple(map(str, labels)) != names:
+                outputs[first] = np.full(outputs[first].shape, names[top_class(end, outputs)])
         ports = [port.as_codes() for port in model.inputs]
         lengths = Batch.of(ports, [self.inputs[port.name].shape for port in ports]).lengths
         top = [(index, names[index], float(scores[index])) for index in best]

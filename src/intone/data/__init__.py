@@ -1,6 +1,6 @@
 """Samples from files, folders and iterables."""
 
-from intone.data.classes import Numbering, numberings
+from intone.data.classes import Numbering, label_numbers, numberings
 from intone.data.headers import plain
 from intone.data.preview import Preview
 from intone.data.samples import Sample, Slot, split
@@ -16,6 +16,7 @@ __all__ = [
     "Slot",
     "Spool",
     "class_names",
+    "label_numbers",
     "names_in",
     "numberings",
     "plain",

@@ -6,6 +6,12 @@ from collections.abc import Sequence
 Numbering = dict[str, int]  # the class of each subfolder. A stray one has none.
 
 
+def label_numbers(labels: Sequence[str]) -> list[int]:
+    """What an output gives for each label: the label if all are whole numbers, and else its position."""
+    are_whole = all(re.fullmatch("0|-?[1-9][0-9]{0,17}", label) for label in labels)
+    return [int(label) if are_whole else position for position, label in enumerate(labels)]
+
+
 def numberings(folders: Sequence[str], count: int) -> list[Numbering]:
     """The different ways in which a training script may have given these `count` classes their numbers."""
     found = []

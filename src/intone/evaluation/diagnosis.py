@@ -11,7 +11,7 @@ from intone.evaluation.compare import compare, samples_of
 from intone.evaluation.layer_errors import Inside, look_inside
 from intone.evaluation.metrics import Fidelity, decibels, fidelity_of
 from intone.evaluation.probes import Picker, probe_count
-from intone.evaluation.samples import class_count
+from intone.evaluation.samples import class_count, top_class
 from intone.evaluation.simulated import Simulated
 from intone.model import Model
 from intone.quantization.noise import Kind
@@ -91,12 +91,9 @@ def diagnose(
 
 
 def _noting_the_worst(model: Model, compared: Iterable[Compared], worst: list[Hard]) -> Iterator[Compared]:
-    first = model.outputs[0].name
     for position, result in enumerate(compared):
         alone = fidelity_of(model, [result])
-        classes = tuple(
-            int(x[first].argmax()) for x in (result.expected, result.actual) if class_count(model)
-        )
+        classes = tuple(top_class(model, x) for x in (result.expected, result.actual) if class_count(model))
         sqnr = decibels(0, 1) if alone.other_counts else min(alone.sqnr.values())
         hard = Hard(sqnr, position, result.sample.name, result.sample.label, classes)
         worst[:] = heapq.nsmallest(_WORST_SAMPLES, [*worst, hard])

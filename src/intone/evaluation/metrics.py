@@ -9,7 +9,7 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.evaluation.samples import Described, class_count
+from intone.evaluation.samples import Described, class_count, top_class
 from intone.quantization.verification import Compared
 
 _MOST_DECIBELS = 150.0  # stands for no error at all; float32 has no more
@@ -28,6 +28,7 @@ class Fidelity:
 class Meter:
     def __init__(self, model: Described) -> None:
         self._first, self._classes = model.outputs[0].name, class_count(model)
+        self._model = model
         self._ports = {port.name: port for port in model.outputs}
         self._power: dict[str, Array] = {}
         self._other_counts = Counter[str]()
@@ -46,7 +47,7 @@ class Meter:
             )
         if not self._classes or self._first not in expected:
             return
-        wanted, got = int(expected[self._first].argmax()), int(actual[self._first].argmax())
+        wanted, got = top_class(self._model, expected), top_class(self._model, actual)
         self._agreed += wanted == got
         if label is not None:
             if not 0 <= label < self._classes:

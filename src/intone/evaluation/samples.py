@@ -1,5 +1,6 @@
 """The user's samples for a quantized model, with their labels."""
 
+import dataclasses
 import itertools
 import logging
 import math
@@ -14,7 +15,7 @@ from intone import data
 from intone.core import dims
 from intone.core.channels import Array
 from intone.core.images import ImagePreparation
-from intone.errors import naming
+from intone.errors import IntoneError, naming
 from intone.ir import ops
 from intone.model import Model, Port
 from intone.runtime import Session
@@ -61,6 +62,9 @@ def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -
 def labelled_samples(model: Model, source: Any, end: Described | None = None) -> Iterator[data.Sample]:
     """Subfolders count as labels only where it is clear which class each one is."""
     folders, count = data.class_names(source), class_count(end or model)
+    if labels := labels_of(end or model):
+        yield from _with_positions(model, source, labels, folders)
+        return
     numbering = _numbering(model, Path(source), folders, count, end) if folders and count else {}
     if count and (left_out := [name for name in folders if name not in numbering]):
         log.warning(
@@ -71,6 +75,19 @@ def labelled_samples(model: Model, source: Any, end: Described | None = None) ->
             count - 1,
         )
     yield from read_samples(model, source, numbering)
+
+
+def _with_positions(
+    model: Model, source: Any, labels: Sequence[int], folders: Sequence[str]
+) -> Iterator[data.Sample]:
+    """The data has the labels that the model gives, or their names as subfolders."""
+    numbering = {name: labels[at] for name, at in _by_name(folders, model.classes).items()}
+    for sample in read_samples(model, source, numbering):
+        if sample.label is not None and sample.label not in labels:
+            raise IntoneError(f"{sample.name}: the label {sample.label} is none of the model's, {labels}.")
+        yield (
+            sample if sample.label is None else dataclasses.replace(sample, label=labels.index(sample.label))
+        )
 
 
 def _numbering(
@@ -132,9 +149,23 @@ def _answers(
         yield name, np.array(tops, int)
 
 
+def labels_of(model: Described) -> list[int]:
+    """What the first output gives for each class, if it is the label itself, as in scikit-learn's models."""
+    first, classes = model.outputs[0], model.classes if isinstance(model, Model) else ()
+    is_label = first.dtype == "int64" and dims.size(first.shape) == 1 and not first.is_cut
+    return data.label_numbers(classes) if is_label and len(classes) > 1 else []
+
+
+def top_class(model: Described, outputs: Mapping[str, Array]) -> int:
+    first, labels = outputs[model.outputs[0].name], labels_of(model)
+    return int((first.item() == np.array(labels) if labels else first).argmax())
+
+
 def class_count(model: Described) -> int | None:
-    """The length of the first output, if that is one list of scores for each sample."""
+    """If the first output is a label, or one list of scores, for each sample."""
     first = model.outputs[0]
+    if labels := labels_of(model):
+        return len(labels)
     if first.trim or first.dtype in ("bool", "int32", "int64"):  # these hold positions, not scores
         return None
     if first.is_cut:  # a vector of features would pass for scores

@@ -173,6 +173,8 @@ class Builder:
         for x, other in ((a, b), (b, a)):
             if other.number == 1:
                 return self.expand(x, other.shape)
+            if other.number == 0:
+                return self.expand(other, x.shape)
         return self.multiply(a, b)
 
     def where(self, condition: Operand, a: Operand, b: Operand) -> Operand:

@@ -186,6 +186,11 @@ def element(tensor: Tensor, place: Sequence[Dim], producer: Producer) -> Dim | N
                     return element(x, [*place[:axis], at, *place[axis + 1 :]], producer)
                 if (at := at - dims.most(x.shape[axis])) < 0 or not isinstance(x.shape[axis], int):
                     break
+        case ops.Slice():
+            moved = [
+                start + at * stride for start, at, stride in zip(op.starts, place, op.strides, strict=True)
+            ]
+            return element(node.inputs[0], moved, producer)
         case ops.Reshape() | ops.Expand() | ops.Transpose():
             (x,), (labels,) = node.inputs, node.axes.inputs
             if all(dim == 1 or label is not None for dim, label in zip(x.shape, labels, strict=True)):

@@ -27,7 +27,7 @@ class Model:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     images: ImagePreparation | None = None
-    classes: tuple[str, ...] = ()  # names for the first output's positions, where they are known
+    classes: tuple[str, ...] = ()  # names for the first output's positions or labels, where they are known
     columns: tuple[str, ...] = ()  # names for the input's positions, where a table's header gave them
     plan: Plan | None = None
 

@@ -7,6 +7,7 @@ from intone.graph import Graph
 from intone.graph.passes.counts import with_counts
 from intone.graph.passes.sentence_embedding import with_embedding
 from intone.importers.onnx.cut import body_of, tensors_of
+from intone.importers.onnx.labels import with_numbered_labels
 from intone.importers.onnx.load import graph_at
 from intone.importers.onnx.model import OnnxModel, read_model
 from intone.model import Model, Port
@@ -25,7 +26,7 @@ def source_of(model: Model, path: Path) -> OnnxModel:
     if is_cut and {*tensors_of(source), *source.outputs}.issuperset(outputs):
         source = body_of(source, outputs)
     _check_names(model, source)
-    return source
+    return with_numbered_labels(source)
 
 
 def _check_names(model: Model, source: OnnxModel) -> None:

@@ -21,6 +21,7 @@ from intone.graph.input_roles import is_additive_mask
 from intone.graph.passes.counts import Trims, with_counts
 from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
 from intone.importers.onnx.cut import body_of, body_outputs, tail_bytes, tail_of
+from intone.importers.onnx.labels import with_numbered_labels
 from intone.importers.onnx.model import OnnxModel, read_model
 from intone.lowering import lower
 from intone.model import Embedding, Model
@@ -79,6 +80,7 @@ def quantize_file(
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
     source, tail = _body_and_tail(read_model(path), calibration, options)
+    source = with_numbered_labels(source)
     with ExitStack() as stack:
         graph, first, items = graph_and_items(source, calibration, options, stack)
         graph, trims = with_counts(graph)
@@ -88,6 +90,7 @@ def quantize_file(
         if first and first.is_picture and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
         names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
+        names = dataclasses.replace(names, classes=source.classes or names.classes)
 
         def build(plan: Plan) -> Model:
             return _described(lower(plan), graph, options, names, trims)

@@ -97,7 +97,7 @@ def test_batch_norm_and_bias_fold_into_the_product(net):
 def test_one_error_lists_all_that_is_unsupported_before_calibration(net):
     x = net.input([1, 4, 4, 4])
     first, second = net.Det(x, name="head/det"), net.Mystery(x, name="custom", domain="example")
-    third = net.Conv(net.Relu(second), net.normal(1, 4, 1, 1)), net.Conv(x, x, name="dynamic")
+    third = net.Conv(net.Relu(second), net.normal(1, 4, 1, 1)), net.ConvTranspose(x, x, name="dynamic")
     net.save(first, *third)
 
     def samples():

@@ -246,3 +246,10 @@ def test_a_quantized_normalisation_and_its_ties_come_out_as_in_float32(net):
     gate = qdq(net, net.Erf(qdq(net, net.Div(deviation, root), 0.031, np.uint8(128))), 2 / 255, np.uint8(127))
     model, x = imported(net, qdq(net, net.Add(gate, 1.0), 2 / 255, np.uint8(0))), net.samples(1)[0]
     assert (np.abs(run(model, x) - as_written(net.path, x)) > 1e-4).sum() <= 1
+
+
+def test_replacing_infinities_changes_nothing(net):
+    """As PyTorch writes nan_to_num."""
+    x = net.input(["batch", 6])
+    y = net.Where(net.And(net.IsInf(x), net.Greater(x, 0.0)), np.finfo(np.float32).max, x)
+    assert net.sqnr(net.quantize(y)) > 35

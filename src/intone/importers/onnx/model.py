@@ -29,6 +29,7 @@ class OnnxModel:
     model: onnx_ir.Model
     files: tuple[Path, ...]  # the model, and its external data
     is_file: bool = True  # not a part of the file's model, nor a copy on another machine
+    classes: tuple[str, ...] = ()  # a classifier's labels, in the order of its scores
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.path, self.serialized())

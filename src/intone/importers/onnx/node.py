@@ -122,6 +122,7 @@ class Importer:
 
 IMPORTERS: dict[tuple[str, str], Importer] = {}  # by domain and operator
 MICROSOFT = "com.microsoft"
+CLASSICAL = "ai.onnx.ml"
 
 
 def imports(

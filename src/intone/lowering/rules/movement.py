@@ -17,6 +17,8 @@ from intone.quantization.plan import QParams
 
 @lowers(real.Reshape)
 def reshape(build: Builder, node: AnyNode, x: Quantized) -> Quantized:
+    if x.encoding.axis is not None and node.output in build.graph.integers and not build.is_prequantized:
+        x = Quantized(build.whole(x), Encoding(1.0))  # flat indices would get a zero point each
     return build.move(ops.Reshape(node.output.shape), x)
 
 

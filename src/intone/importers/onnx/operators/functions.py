@@ -52,6 +52,52 @@ def swish(node: OnnxNode) -> Operand:
     return node.multiply(x, node.emit(ops.Sigmoid(), node.multiply(x, node.get("alpha", 1.0))))
 
 
+@imports("SwiGLU", "GeGLU")
+def gated(node: OnnxNode) -> Operand:
+    gate, x = node.operands
+    return node.multiply(node.decompose("Swish" if node.op_type == "SwiGLU" else "Gelu", gate), x)
+
+
+@imports("Tan")
+def tangent(node: OnnxNode) -> Operand:
+    x = node.input(0)
+    return node.emit(ops.Div(), node.emit(ops.Sin(), x), node.emit(ops.Cos(), x))
+
+
+@imports("Asin", "Acos")
+def arc(node: OnnxNode) -> Operand:
+    """By half the angle. The slope has no bound at the ends, which a root's table follows."""
+    x = node.input(0)
+    cosine = _root_of_product(node, node.subtract(constant(1.0), x), node.add(x, 1.0))
+    half = node.emit(ops.Atan(), node.emit(ops.Div(), x, node.add(cosine, 1.0)))
+    return (
+        node.multiply(half, 2.0) if node.op_type == "Asin" else node.add(node.multiply(half, -2.0), np.pi / 2)
+    )
+
+
+@imports("Acosh")
+def inverse_cosh(node: OnnxNode) -> Operand:
+    x = node.input(0)
+    return node.emit(ops.Log(), node.add(x, _root_of_product(node, node.add(x, -1.0), node.add(x, 1.0))))
+
+
+def _root_of_product(node: OnnxNode, a: Operand, b: Operand) -> Operand:
+    return node.emit(ops.Power(0.5), node.clip(node.multiply(a, b), low=0.0))
+
+
+@imports("Atanh")
+def inverse_tanh(node: OnnxNode) -> Operand:
+    rising, falling = (node.add(node.multiply(node.input(0), sign), 1.0) for sign in (1.0, -1.0))
+    return node.multiply(node.subtract(node.emit(ops.Log(), rising), node.emit(ops.Log(), falling)), 0.5)
+
+
+@imports("Expm1", limits=_SATURATES)
+def exp_less_one(node: OnnxNode) -> Operand:
+    """One table, in a form that keeps its digits near zero."""
+    x = node.input(0)
+    return node.multiply(node.emit(ops.Tanh(), node.multiply(x, 0.5)), node.add(node.emit(ops.Exp(), x), 1.0))
+
+
 @imports("PRelu")
 def parametric_relu(node: OnnxNode) -> Operand:
     x, slope = node.operands

@@ -14,6 +14,7 @@ from intone.graph.ops import UnsupportedError
 from intone.importers.onnx.node import OnnxNode, axis_in, imports
 
 _CLAMPED = "A run-time index out of bounds picks the nearest end."
+_MOST_POSITIONS = 1 << 24  # the float graph holds an index in float32
 
 
 @imports("Gather", moves=True, limits=_CLAMPED)
@@ -127,9 +128,10 @@ def gather_nd(node: OnnxNode) -> Operand:
     shape = (*indices.shape[:-1], *inner)
     if not first and (layout := _in_order(node, indices, outer, is_last_a_list=True)):
         return node.expand(node.reshape(x, (*layout, *inner)), shape)
+    parts = [node.slice(indices, indices.rank - 1, position, 1) for position in range(len(outer))]
     source, flat = (
         node.reshape(x, (*batch, dims.size(outer), *inner)),
-        _flat_index(node, indices, ops.fixed(outer)),
+        flat_index(node, parts, ops.fixed(outer)),
     )
     if flat.data is not None and not first:
         return node.reshape(gathered(node, source, 0, flat), shape)
@@ -137,15 +139,28 @@ def gather_nd(node: OnnxNode) -> Operand:
     return node.reshape(node.emit(ops.Pick(first), source, spread), shape)
 
 
-def _flat_index(node: OnnxNode, indices: Operand, sizes: tuple[int, ...]) -> Operand:
+def flat_index(node: OnnxNode, parts: Sequence[Operand], sizes: tuple[int, ...]) -> Operand:
+    """From an index along each axis of these sizes."""
     terms = []
-    for position, size in enumerate(sizes):
-        index = node.slice(indices, indices.rank - 1, position, 1)
+    for position, (index, size) in enumerate(zip(parts, sizes, strict=True)):
         if index.data is not None:
             _within(index, size)
         wrapped = node.emit(ops.Remainder(truncates=False), node.clip(index, -size, size - 1), constant(size))
         terms.append(node.multiply(wrapped, dims.capacity(sizes[position + 1 :])))
     return functools.reduce(node.add, terms)
+
+
+def picked_rows(node: OnnxNode, x: Operand, places: Operand) -> Operand:
+    """Of [..., size, rest], by places [..., n] that are in bounds. The leading axes broadcast."""
+    if places.data is not None and dims.size(places.shape[:-1]) == 1:
+        listed = constant(places.data.astype(np.int64).ravel(), shape=places.shape[-1:])
+        return gathered(node, x, x.rank - 2, listed)
+    return node.emit(ops.Pick(x.rank - 2), x, node.reshape(places, (*places.shape, 1)))
+
+
+def check_positions(count: int) -> None:
+    if count > _MOST_POSITIONS:
+        raise UnsupportedError(f"its indices count through over {_MOST_POSITIONS:,} positions")
 
 
 def _mismatch(x: Operand, indices: Operand) -> UnsupportedError:

@@ -14,7 +14,7 @@ def ceil(node: OnnxNode) -> Operand:
     return node.multiply(node.emit(ops.Floor(), node.multiply(node.input(0), -1.0)), -1.0)
 
 
-def _truncated(node: OnnxNode, x: Operand) -> Operand:
+def truncated(node: OnnxNode, x: Operand) -> Operand:
     return node.subtract(
         *(node.emit(ops.Floor(), node.clip(part, low=0.0)) for part in (x, node.multiply(x, -1.0)))
     )
@@ -39,7 +39,7 @@ def remainder(node: OnnxNode) -> Operand:
         return node.emit(ops.Remainder(truncates), x, divisor)
     ratio = _ratio(node, x, divisor)
     return node.subtract(
-        x, node.multiply(_truncated(node, ratio) if truncates else node.emit(ops.Floor(), ratio), divisor)
+        x, node.multiply(truncated(node, ratio) if truncates else node.emit(ops.Floor(), ratio), divisor)
     )
 
 
@@ -76,7 +76,7 @@ def cast(node: OnnxNode) -> Operand:
         )
     least, most = int(to.min), int(to.max)
     if not x.is_integer:
-        y = _truncated(node, x if to.bitwidth >= 32 else node.clip(x, least, most))
+        y = truncated(node, x if to.bitwidth >= 32 else node.clip(x, least, most))
         return y if y.data is None else constant(y.data.astype(np.int64), shape=y.shape)
     if to.bitwidth >= 32 or given in (to, onnx_ir.DataType.BOOL):
         return x

@@ -1,9 +1,12 @@
 """Comparisons, logic and Where. A truth value is the number 1 or 0."""
 
+import numpy as np
+
 from intone.core.dims import Dim, Shape
 from intone.graph import ops
 from intone.graph.builder import Operand, constant
-from intone.importers.onnx.node import OnnxNode, imports
+from intone.importers.onnx.node import OnnxNode, axis_in, imports
+from intone.importers.onnx.operators.integers import truncated
 
 
 @imports("Equal", integers="any", limits="Reals are equal if their codes are.")
@@ -61,6 +64,32 @@ def is_nan(node: OnnxNode) -> Operand:
         if x.data is None
         else node.negated(node.emit(ops.Equal(), x, x))
     )
+
+
+@imports("IsInf", limits="Always false: no code stands for infinity.")
+def is_infinite(node: OnnxNode) -> Operand:
+    x = node.input(0)
+    if x.data is None:
+        return node.expand(constant(False), x.shape)
+    detected = np.where(x.data < 0, node.get("detect_negative", 1), node.get("detect_positive", 1))
+    return constant(np.isinf(x.data) & (detected != 0), shape=x.shape)
+
+
+@imports("EyeLike", integers="any")
+def eye(node: OnnxNode) -> Operand:
+    shape, diagonal = node.input(0).shape, node.get("k", 0)
+    return node.both(*(triangle(node, shape, diagonal, upper) for upper in (False, True)))
+
+
+@imports("OneHot", integers="any", limits="Constants and shapes must decide its depth.")
+def one_hot(node: OnnxNode) -> Operand:
+    x, depth, values = node.input(0), node.number("depth", None, 1), node.input(2)
+    depth, axis = int(depth) if isinstance(depth, float) else depth, axis_in(node.get("axis", -1), x.rank + 1)
+    x = node.reshape(x if x.is_integer else truncated(node, x), (*x.shape[:axis], 1, *x.shape[axis:]))
+    x = node.add(x, node.multiply(node.emit(ops.Less(), x, constant(0)), node.sizes([depth])))
+    classes = node.reshape(node.positions(depth), (depth, *[1] * (x.rank - 1 - axis)))
+    off, on = (node.slice(values, 0, at, 1) for at in (0, 1))
+    return node.where(node.emit(ops.Equal(), x, classes), on, off)
 
 
 @imports("Where", integers="any")

@@ -135,6 +135,28 @@ def pad(node: OnnxNode) -> Operand:
     return node.emit(ops.Pad(ops.fixed(before), ops.fixed(after), float(value)), x)
 
 
+@imports("CenterCropPad", integers="any", limits=SIZES)
+def crop_or_pad(node: OnnxNode) -> Operand:
+    x = node.input(0)
+    before, after = list[Dim]([0] * x.rank), list[Dim]([0] * x.rank)
+    for given, size in zip(node.get("axes", range(x.rank)), extents(node, "shape", 1), strict=True):
+        excess = dims.maximum(x.shape[axis := axis_in(given, x.rank)] - size, 0)
+        x = node.slice(x, axis, excess // 2, x.shape[axis] - excess)
+        before[axis], after[axis] = (size - x.shape[axis]) // 2, (size - x.shape[axis] + 1) // 2
+    return node.emit(ops.Pad(ops.fixed(before), ops.fixed(after), 0.0), x) if any(before + after) else x
+
+
+@imports("ReverseSequence", integers="any", limits="A fixed size.")
+def reverse_sequence(node: OnnxNode) -> Operand:
+    (x, lengths), time = node.operands, node.get("time_axis", 0)
+    lengths, steps = (
+        node.reshape(y, [y.shape[0] if other == axis else 1 for other in range(x.rank)])
+        for y, axis in ((lengths, node.get("batch_axis", 1)), (node.positions(x.shape[time]), time))
+    )
+    mirrored = node.subtract(node.add(lengths, -1), steps)
+    return node.emit(ops.Pick(time), x, node.where(node.emit(ops.Less(), steps, lengths), mirrored, steps))
+
+
 @imports("SpaceToDepth", moves=True)
 def space_to_depth(node: OnnxNode) -> Operand:
     x, block = node.input(0), node.get("blocksize")

@@ -18,7 +18,7 @@ _AXES = "Constant axes."
 _OF_NOTHING = {"ReduceProd": 1.0, "ReduceMax": -math.inf, "ReduceMin": math.inf, "ReduceLogSum": -math.inf}
 
 
-def _pool_window(node: OnnxNode) -> tuple[Window, Window]:
+def pool_window(node: OnnxNode) -> tuple[Window, Window]:
     """As it is stated, and with what `ceil_mode` adds."""
     window = read_window(node, node.input(0), node.get("kernel_shape"))
     return window, rounded_up(window, node.input(0)) if node.get("ceil_mode", 0) else window
@@ -36,10 +36,9 @@ def _shortened(window: Window, stated: Window, space: dims.Shape) -> Window:
     )
 
 
-@imports("MaxPool", integers="any", limits="1-D to 3-D; no indices as an output.")
 @imports("AveragePool", limits="1-D to 3-D.")
 def pool(node: OnnxNode) -> Operand:
-    x, (stated, window) = node.input(0), _pool_window(node)
+    x, (stated, window) = node.input(0), pool_window(node)
     if window.kernel == x.shape[2:] and not window.is_padded:
         return global_pool(node)
     window = _shortened(window, stated, x.shape[2:])
@@ -64,7 +63,7 @@ def lp_pool(node: OnnxNode) -> Operand:
     powers = raised(node, x if p == 2 else magnitude(node, x), p)
     if node.op_type == "GlobalLpPool":
         return raised(node, node.reduce(ops.ReduceSum, powers, range(2, x.rank)), 1 / p)
-    _, window = _pool_window(node)
+    _, window = pool_window(node)
     mean = node.emit(ops.AveragePool(window, tuple(zip(window.before, window.after, strict=True))), powers)
     return raised(node, node.multiply(mean, float(window.taps)), 1 / p)
 
@@ -103,7 +102,7 @@ def _reduced(node: OnnxNode, op_type: str, x: Operand, axes: Collection[int]) ->
             top = node.reduce(ops.ReduceMax, x, axes)
             return node.add(top, log_sum_exp(node, node.subtract(x, top), axes))
         case "ReduceProd":
-            return functools.reduce(functools.partial(_product, node), sorted(axes), x)
+            return functools.reduce(functools.partial(product, node), sorted(axes), x)
     return node.reduce(getattr(ops, op_type), x, axes)
 
 
@@ -112,10 +111,10 @@ def log_sum_exp(node: OnnxNode, distances: Operand, axes: Collection[int]) -> Op
     return node.emit(ops.Log(), node.reduce(ops.ReduceSum, node.emit(ops.Exp(), distances), axes))
 
 
-def _product(node: OnnxNode, x: Operand, axis: int) -> Operand:
+def product(node: OnnxNode, x: Operand, axis: int) -> Operand:
     """Half by half, so that few roundings follow one another."""
     (size,) = ops.fixed([x.shape[axis]])
     if size == 1:
         return x
-    y = _product(node, node.multiply(*(node.slice(x, axis, at, size // 2) for at in (0, size // 2))), axis)
+    y = product(node, node.multiply(*(node.slice(x, axis, at, size // 2) for at in (0, size // 2))), axis)
     return node.multiply(y, node.slice(x, axis, size - 1, 1)) if size % 2 else y

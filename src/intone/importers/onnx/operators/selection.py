@@ -2,6 +2,7 @@
 
 import math
 
+from intone.core import dims
 from intone.graph import ops
 from intone.graph.builder import Operand
 from intone.graph.ops import UnsupportedError
@@ -36,6 +37,18 @@ def arg(node: OnnxNode) -> Operand:
     else:
         y = node.emit(op, x)
     return node.transpose(y, back) if node.get("keepdims", 1) else node.reshape(y, y.shape[:-1])
+
+
+@imports("Hardmax", limits="Reals that share a code count as equal.")
+def hardmax(node: OnnxNode) -> Operand:
+    x = node.input(0)
+    if node.opset >= 13:
+        rows, back = _with_axis_last(node, -1)
+    else:  # the axis and all after it count as one
+        axis = axis_in(node.get("axis", 1), x.rank)
+        rows, back = node.reshape(x, (*x.shape[:axis], dims.size(x.shape[axis:]))), tuple(range(axis + 1))
+    wins = node.emit(ops.Equal(), node.emit(ops.TopK(1, True), rows), node.positions(rows.shape[-1]))
+    return node.reshape(node.transpose(wins, back), x.shape)
 
 
 @imports(
