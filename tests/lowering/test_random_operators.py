@@ -25,9 +25,9 @@ DequantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger Quant IntQu
 MultiThreshold Einsum Shape Size Range ConstantOfShape SequenceAt SequenceConstruct SequenceEmpty
 SequenceInsert SequenceLength SplitToSequence ConcatFromSequence""".split()  # noqa: SIM905
 # Those of scatters and sampling, and ONNX's own cases, have these.
-NOT_DRAWN += """ScatterND ScatterElements Scatter TensorScatter MaxUnpool Col2Im GridSample AffineGrid RoiAlign
+NOT_DRAWN += """ScatterND ScatterElements Scatter TensorScatter MaxUnpool Col2Im GridSample AffineGrid
 DeformConv DFT STFT CausalConvWithState CumProd SwiGLU GeGLU Expm1 Tan Asin Acos Acosh Atanh IsInf EyeLike
-OneHot Hardmax CenterCropPad ReverseSequence""".split()  # noqa: SIM905
+RoiAlign OneHot Hardmax CenterCropPad ReverseSequence""".split()  # noqa: SIM905
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
