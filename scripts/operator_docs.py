@@ -19,7 +19,7 @@ INTRODUCTION = """\
 
 <!-- Written by scripts/operator_docs.py. Edit src/intone/importers/onnx/operators/, not this page. -->
 
-intone reads opsets 7 and later. Tensors are float16, float32, float64, `bool`, or integers other than uint32
+intone reads opsets 7 and later. Tensors are floats of 16 to 64 bits, `bool`, or integers other than uint32
 and uint64. Whatever the constants decide is folded first, whichever operators spell it.
 Any other operator that is not listed here is named, with its
 nodes, in one error before calibration starts. Nothing falls back to float.

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from onnxruntime import quantization
 
+from intone.core.dtypes import BFLOAT16
+
 from support.commands import command_line
 
 
@@ -14,6 +16,12 @@ def layers(net, x):
 def float16(net):
     net.dtype = np.dtype(np.float16)
     return net.save(layers(net, net.input(["batch", 32])))
+
+
+def bfloat16(net):
+    net.dtype = BFLOAT16
+    first, second = (net.weights(32, outputs).astype(BFLOAT16) for outputs in (32, 4))
+    return net.save(net.MatMul(net.Relu(net.MatMul(net.input(["batch", 32]), first)), second))
 
 
 def dynamic(net):
@@ -28,7 +36,7 @@ def four_bits(net):
     return net.save(layers(net, net.MatMulNBits(*given, K=32, N=32, block_size=16, domain="com.microsoft")))
 
 
-@pytest.mark.parametrize("form", [float16, dynamic, four_bits])
+@pytest.mark.parametrize("form", [float16, bfloat16, dynamic, four_bits])
 def test_each_command_takes_them(net, form, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     original, cli = form(net).name, command_line(capsys)

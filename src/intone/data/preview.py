@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from intone.core.dtypes import is_numeric
 from intone.data.sources import Item
 from intone.data.spool import Spool
 
@@ -20,7 +21,7 @@ class Preview:
             self.shapes.append({name: tuple(array.shape) for name, array in item.arrays.items()})
             kept, spooled = dict(item.arrays), {}
             for name, array in item.arrays.items():
-                if isinstance(array, np.ndarray) and array.dtype.kind in "biuf":
+                if isinstance(array, np.ndarray) and is_numeric(array.dtype):
                     spooled[name] = len(spool)
                     spool.append(kept.pop(name))
             self._items.append((dataclasses.replace(item, arrays=kept), spooled))

@@ -11,6 +11,7 @@ import numpy as np
 from intone.core import dims
 from intone.core.channels import Array
 from intone.core.dims import Shape
+from intone.core.dtypes import is_numeric, is_real
 from intone.core.encoding import MASKING
 from intone.data.sources import Item
 from intone.errors import IntoneError
@@ -119,7 +120,7 @@ def _labels(item: Item, count: int) -> Iterable[int | None]:
 
 def _checked(name: str, slot: Slot, given: Any) -> Array:
     array, where = np.asarray(given), f'{name}: input "{slot.name}"'
-    if array.dtype.kind not in "biuf":
+    if not is_numeric(array.dtype):
         raise IntoneError(f"{where} must hold numbers, not {array.dtype}.")
     with np.errstate(over="ignore", invalid="ignore"):
         array = np.asarray(np.maximum(array, -2 * MASKING)) if slot.is_mask else array
@@ -127,6 +128,6 @@ def _checked(name: str, slot: Slot, given: Any) -> Array:
         finite = np.isfinite(array).all() and np.isfinite(cast.astype(np.float32, copy=False)).all()
     if not finite:
         raise IntoneError(f"{where} holds NaN or infinity, as {slot.dtype}. Repair or remove that sample.")
-    if cast.dtype.kind != "f" and not np.array_equal(cast.ravel(), array.ravel()):
+    if not is_real(slot.dtype) and not np.array_equal(cast.ravel(), array.ravel()):
         raise IntoneError(f"{where} must hold integers that fit {slot.dtype}.")
     return cast

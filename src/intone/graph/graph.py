@@ -12,6 +12,7 @@ import numpy as np
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.dims import Lengths, Shape
+from intone.core.dtypes import is_real
 from intone.core.guards import Guard
 from intone.graph import ops
 
@@ -143,7 +144,7 @@ class Terminal:
 
     @property
     def is_real(self) -> bool:
-        return self.dtype.startswith("float")
+        return is_real(self.dtype)
 
 
 @dataclass(frozen=True, eq=False)

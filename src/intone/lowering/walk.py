@@ -111,7 +111,7 @@ def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor
     """Wide unless the plan says otherwise, and at one scale, so that codes compare as their reals do."""
     node = graph.producers.get(terminal.tensor)
     build = _builder(plan, node, unrounded) if node else Builder(plan, Origin(), "narrow")
-    is_real = terminal.dtype.startswith("float")
+    is_real = terminal.is_real
     if terminal.tensor.data is not None:
         data = terminal.tensor.data
         return build.constant(terminal.tensor) if is_real else Quantized(build.integers(data), Encoding(1.0))

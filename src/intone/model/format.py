@@ -154,7 +154,17 @@ class Masked(Record, frozen=True):
 class Port(Record, frozen=True):
     name: str
     dtype: Literal[
-        "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
+        "bfloat16",
+        "float16",
+        "float32",
+        "float64",
+        "bool",
+        "uint8",
+        "int8",
+        "uint16",
+        "int16",
+        "int32",
+        "int64",
     ]
     shape: Shape
     batch_axis: Int | None

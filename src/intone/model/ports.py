@@ -8,13 +8,16 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dtypes import is_numeric, is_real
 from intone.core.encoding import Encoding
 from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
 from intone.ir import Interval, Shape, Value
 from intone.ir.value import require
 
-DType = Literal["float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"]
+DType = Literal[
+    "bfloat16", "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
+]
 _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
 
 
@@ -62,7 +65,7 @@ class Port:
 
     @property
     def is_real(self) -> bool:
-        return self.dtype.startswith("float")
+        return is_real(self.dtype)
 
     def with_masks(self, reals: Array) -> Array:
         """Decoded reals, with the mask's number for its code."""
@@ -118,7 +121,7 @@ class Port:
             array = np.asarray(given)
         except (ValueError, TypeError, RuntimeError) as error:
             raise IntoneError(f'input "{self.name}" is not an array: {error}') from None
-        if array.dtype.kind not in ("biu" if integers else "biuf"):
+        if not (array.dtype.kind in "biu" if integers else is_numeric(array.dtype)):
             wanted = "integers" if integers else "numbers"
             advice = " Get codes from model.encode()." if integers and self.is_real else ""
             raise IntoneError(f'input "{self.name}" must hold {wanted}, not {array.dtype}.{advice}')

@@ -40,7 +40,7 @@ def declared_input(
     """An input's encoding where its type, the options or the model's own quantizer decide it."""
     given = options.inputs.get(terminal.name, InputOptions())
     codes = _code_range(given)
-    if not terminal.dtype.startswith("float"):
+    if not terminal.is_real:
         return _integers(graph, terminal, given, observed)
     if given.scale and codes:
         return QParams(_given_encoding(terminal, point, given), *codes)

@@ -65,9 +65,7 @@ def plan_without_samples(graph: Graph, points: Mapping[Tensor, QuantPoint], opti
         ):
             qparams[terminal.tensor] = declared
     needed = [x for x in points if x not in qparams]
-    needed += [
-        y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.dtype.startswith("float")
-    ]
+    needed += [y.tensor for y in graph.outputs if options.output_bits in (8, 16) and y.is_real]
     if names := [f'"{x.name or graph.producers[x].name}"' for x in needed]:
         more = f" and {len(names) - _MOST_NAMES_LISTED} more" if len(names) > _MOST_NAMES_LISTED else ""
         listed = ", ".join(names[:_MOST_NAMES_LISTED])

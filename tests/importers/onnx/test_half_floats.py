@@ -63,3 +63,15 @@ def test_float16_that_onnx_runtime_cannot_load_is_widened(net):
     x = np.arange(4, dtype=np.float16)[None]
     np.testing.assert_array_equal(source.session(1).run(None, {"x": x})[0], x + 0.5)
     assert source.model.graph.inputs[0].dtype == TensorProto.FLOAT16
+
+
+@pytest.mark.parametrize("backend", ["reference", "native"])
+def test_bfloat16_goes_in_and_comes_out(net, backend, tmp_path):
+    net.dtype, weights = BFLOAT16, net.normal(8, 4).astype(BFLOAT16)
+    y = net.MatMul(net.input(["batch", "tokens", 8]), weights)
+    samples = [{"x": net.normal(1, n, 8).astype(BFLOAT16)} for n in range(1, 13)]
+    net.quantize(y, samples=samples, weight_bits=16, activation_bits=16).save(tmp_path / "m.intone")
+    got = intone.Session(intone.load(tmp_path / "m.intone"), backend=backend).run(samples[5])[y]
+    want = samples[5]["x"].astype("f4") @ weights.astype("f4")
+    assert got.dtype == BFLOAT16
+    np.testing.assert_allclose(got.astype("f4"), want, rtol=2**-8, atol=2e-3)

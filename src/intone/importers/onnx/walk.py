@@ -24,7 +24,19 @@ from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
 
 OWN_LAYOUT = "it has a memory layout for one kind of processor"
 
-_TYPES = ("float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64")
+_TYPES = (
+    "bfloat16",
+    "float16",
+    "float32",
+    "float64",
+    "bool",
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+)
 _DYNAMIC = "it finds a scale at run time, and more than products read that scale or its codes"
 _MALFORMED = ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, VerificationError
 

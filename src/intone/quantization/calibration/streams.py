@@ -26,11 +26,7 @@ def fed_back(graph: Graph, state: Mapping[str, str]) -> Pairs:
     pairs = [(find(y, graph.outputs, "output"), find(x, graph.inputs, "input")) for y, x in state.items()]
     for y, x in pairs:
         is_alike = (y.shape, y.batch_axis) == (x.shape, x.batch_axis) and dims.is_fixed(x.shape)
-        if (
-            not is_alike
-            or y.tensor.data is not None
-            or not all(end.dtype.startswith("float") for end in (x, y))
-        ):
+        if not is_alike or y.tensor.data is not None or not all(end.is_real for end in (x, y)):
             raise IntoneError(f'state: "{y.name}" and "{x.name}" must be variable floats of one fixed shape.')
         if list(state.values()).count(x.name) > 1:
             raise IntoneError(f'state: the input "{x.name}" can take only one output.')
