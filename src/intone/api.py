@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from intone.core.files import PathLike, as_path, check_writable
 from intone.errors import IntoneError
+from intone.evaluation.tasks.kinds import BoxFormat, Judging, OutputKind
 from intone.model import Model
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ def evaluate(
     against: PathLike,
     data: Any,
     *,
+    labels: PathLike | None = None,
+    outputs: OutputKind | None = None,
+    box_format: BoxFormat | None = None,
     threads: int | None = None,
     executor: Executor | None = None,
     tail: PathLike | None = None,
@@ -43,13 +47,18 @@ def evaluate(
     """Compare the integer program with the original ONNX file.
 
     `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
+    For a folder of pictures, `labels` is a COCO file, or a folder of YOLO's text files, of masks or of target
+    pictures. `outputs` and `box_format` say what the outputs hold, where their shapes leave that open.
     An `executor` runs both models on the samples. `tail` is the float rest of a model that was cut.
     A sample far outside the calibrated range is an error, unless `saturate` asks to clip it to that range.
     """
     from intone.evaluation import compare
 
     rest = None if tail is None else as_path(tail)
-    return compare.evaluate(_checked(model), as_path(against), data, threads, executor, rest, saturate)
+    judging = _judging(labels, outputs, box_format)
+    return compare.evaluate(
+        _checked(model), as_path(against), data, threads, executor, rest, saturate, judging
+    )
 
 
 def report(
@@ -58,19 +67,23 @@ def report(
     data: Any,
     path: PathLike,
     *,
+    labels: PathLike | None = None,
+    outputs: OutputKind | None = None,
+    box_format: BoxFormat | None = None,
     probes: int | None = None,
     executor: Executor | None = None,
 ) -> "Report":
     """Write one HTML file that shows where the accuracy goes and what to try, and return its main findings.
 
-    `data` is as for `evaluate`. Each layer is measured on `probes` of the samples: by default 8 to 128, by
-    the model's size. docs/accuracy.md explains the figures.
+    `data`, `labels`, `outputs` and `box_format` are as for `evaluate`. Each layer is measured on `probes` of
+    the samples: by default 8 to 128, by the model's size. docs/accuracy.md explains the figures.
     """
     from intone.evaluation.report import write_report
     from intone.importers.onnx.file import files_of
 
     check_writable(path, keep=files_of(as_path(against)))
-    return write_report(_checked(model), as_path(against), data, as_path(path), probes, executor)
+    judging = _judging(labels, outputs, box_format)
+    return write_report(_checked(model), as_path(against), data, as_path(path), probes, executor, judging)
 
 
 def tune(
@@ -95,6 +108,10 @@ def tune(
     tuned = tuning.tune(as_path(model), data, options, Budget(max_drop, min_sqnr, metric), executor)
     tuned.outcome.save_tail()
     return tuned
+
+
+def _judging(labels: PathLike | None, outputs: OutputKind | None, box_format: BoxFormat | None) -> Judging:
+    return Judging(None if labels is None else as_path(labels), outputs, box_format)
 
 
 def _checked(model: object) -> Model:

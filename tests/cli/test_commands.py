@@ -161,7 +161,6 @@ def test_demo(cli):
     ("line", "message"),
     [
         ("quantize m.onnx", "--data"),
-        ("quantize m.onnx --data photos", "--shapes x=1,3,224,224"),
         ("quantize m.onnx --data nowhere", "nowhere does not exist"),
         ("quantize m.onnx --data photos --weight-bits four", "2, 3, 4"),
         ("quantize m.onnx --data photos --layers smooth", "Write it as"),

@@ -15,7 +15,7 @@ STROKE = GREY % 3 == 0
 
 
 def read(path, channels=1):
-    return read_image(path, Frame(channels, 4, 6, False), ImagePreparation(), raw=True)[..., 0]
+    return read_image(path, Frame(channels, 4, 6, False), ImagePreparation(), raw=True)[0][..., 0]
 
 
 def write_tiff(path, pixels, bits, photometric=1, sample_format=1):

@@ -9,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from intone.core.files import check_replaceable, check_writable
+from intone.evaluation.tasks.kinds import BoxFormat, OutputKind
 
 _IN_ORDER_OF_USE = (
     "demo",
@@ -37,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-DATA_HELP = "An .npz, .npy or .csv file, or a folder of photos or of such files. Subfolders are classes."
+DATA_HELP = "An .npz, .npy or .csv file, a photo, a recording, or a folder of such. Subfolders are classes."
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
 Against = Annotated[Path, typer.Option(metavar="MODEL.onnx", help="The original model.")]
@@ -45,6 +46,19 @@ Data = Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)]
 Tail = Annotated[
     Path | None,
     typer.Option(metavar="TAIL.onnx", help="The float rest of a model that was cut, to run after it."),
+]
+Labels = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH",
+        help="For photos: a COCO file, or a folder of YOLO's text files, of masks or of targets.",
+    ),
+]
+Outputs = Annotated[
+    OutputKind | None, typer.Option(help="What the first output holds, where its shape leaves that open.")
+]
+Boxes = Annotated[
+    BoxFormat | None, typer.Option(help="A detector's four numbers, where they leave that open.")
 ]
 Probes = Annotated[
     int | None,

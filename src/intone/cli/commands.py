@@ -32,7 +32,7 @@ def demo(json: Json = False) -> None:
 def run(
     model: ModelFile,
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="Photos, arrays, or folders of them.")
+        list[Path], typer.Argument(metavar="INPUT...", help="Photos, recordings, arrays, or folders of them.")
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the outputs.")

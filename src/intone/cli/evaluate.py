@@ -5,9 +5,22 @@ from typing import Annotated
 import typer
 
 from intone.cli import text
-from intone.cli.app import Against, Data, Json, ModelFile, Saturate, Tail, Threads, app
+from intone.cli.app import (
+    Against,
+    Boxes,
+    Data,
+    Json,
+    Labels,
+    ModelFile,
+    Outputs,
+    Saturate,
+    Tail,
+    Threads,
+    app,
+)
 from intone.cli.cluster import Scheduler, connected
 from intone.errors import IntoneError
+from intone.evaluation.tasks.kinds import Judging
 from intone.model import load
 
 
@@ -16,6 +29,9 @@ def evaluate(
     model: ModelFile,
     against: Against,
     data: Data,
+    labels: Labels = None,
+    outputs: Outputs = None,
+    box_format: Boxes = None,
     restore: Annotated[
         list[str] | None,
         typer.Option(metavar="GLOB", help="Simulate the model with these nodes or operators in float."),
@@ -29,6 +45,9 @@ def evaluate(
     """Compare the quantized model's outputs with the original's."""
     from intone.evaluation import compare, restoring
 
+    judging = Judging(labels, outputs, box_format)
+    if restore and judging.is_asked:
+        raise IntoneError("--restore compares the outputs as numbers. Leave --labels and its flags out.")
     if restore and tail:
         raise IntoneError("--restore measures the integer part alone. Leave --tail out.")
     loaded = load(model)
@@ -39,7 +58,7 @@ def evaluate(
             )
         else:
             text.show(
-                compare.evaluate(loaded, against, data, threads, executor, tail, saturate),
+                compare.evaluate(loaded, against, data, threads, executor, tail, saturate, judging),
                 text.fidelity,
                 json,
             )

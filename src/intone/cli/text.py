@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from intone.core import channels
-from intone.evaluation.units import shortened, size
+from intone.evaluation.units import metric, shortened, size
 
 if TYPE_CHECKING:
     from intone.analysis.inspection import ModelFacts, OnnxFacts, Scales
@@ -88,6 +88,12 @@ def _fidelity_rows(measured: "Fidelity") -> list[tuple[str, str]]:
         rows.append(("agreement", f"{measured.agreement:.2f}% of the samples keep the original's top class"))
     if measured.accuracy is not None:
         rows.append(("accuracy", f"{measured.accuracy:.2f}% (the original: {measured.float_accuracy:.2f}%)"))
+    if measured.read_as:
+        rows.append(("read as", measured.read_as))
+    for name, value in measured.metrics.items():
+        original = measured.float_metrics.get(name)
+        beside = "" if original is None else f" (the original: {metric(name, original)})"
+        rows.append((name, metric(name, value) + beside))
     return rows
 
 
@@ -159,6 +165,7 @@ def summary(made: "Summary") -> Iterator[str]:
             samples if made.calibration_samples else "none, so nothing was measured; intone eval does that",
         ),
         *_fidelity_rows(made.fidelity),
+        *([("sample rate", f"{made.sample_rate} Hz")] if made.sample_rate else []),
         *([("fixed shapes", fixed)] if fixed else []),
         *(("any length", f"{name}, up to {bound}") for name, bound in made.open_dimensions.items()),
         *(("runs only if", text) for text in made.guards),

@@ -1,6 +1,8 @@
 """A photo as a model's input."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,74 +38,130 @@ _UPRIGHT = {  # for each EXIF orientation
 }
 _NEARLY_BLACK = 1 / 16  # of the range: what a 12-bit camera fills of 16 bits
 _NEARLY_WHITE = 224
+_ROUNDED = 0.02  # what rounding its sides does to a small picture's proportions
+
+
+Region = tuple[
+    float, float, float, float
+]  # left, top, right and bottom, as fractions of a width and a height
+WHOLE: Region = (0, 0, 1, 1)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the part of a picture that the model sees lies in the picture, and where in the input."""
+
+    path: Path
+    size: tuple[int, int]  # the picture's width and height, upright
+    in_picture: Region = WHOLE
+    in_input: Region = WHOLE
+
+    def check_proportions(self, label: str, width: float, height: float) -> None:
+        """A label may be of a larger or a smaller copy."""
+        if not math.isclose(width / height, self.size[0] / self.size[1], rel_tol=_ROUNDED):
+            raise IntoneError(
+                f"{self.path} is {self.size[0]}x{self.size[1]} when upright, but {label} is "
+                f"{width:g}x{height:g}. Give them the same proportions."
+            )
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The picture that an input takes."""
+    """The picture that an input takes. A side that is open is None."""
 
     channels: int
-    height: int
-    width: int
+    height: int | None
+    width: int | None
     channels_first: bool
 
     @staticmethod
     def of(name: str, shape: Sequence[object] | None) -> "Frame":
         sizes = list(shape or ())[-3:] if len(shape or ()) in (3, 4) else []
+        sizes = [3 if "channel" in str(size) else size for size in sizes]  # as Optimum leaves them open
         first = bool(sizes) and sizes[0] in (1, 3) and (sizes[2] not in (1, 3) or sizes[1] == sizes[2])
         if not first and not (sizes and sizes[2] in (1, 3)):
             raise IntoneError(
                 f'input "{name}" has the shape {list(shape or ())}, which is not that of a picture with '
                 "1 or 3 channels. Give its samples as arrays, or its shape with the option shapes."
             )
-        numbers = [size for size in (sizes if first else [sizes[2], *sizes[:2]]) if isinstance(size, int)]
-        if len(numbers) < 3:
-            raise IntoneError(
-                f'input "{name}" takes pictures of any size, and a program needs one. Choose it with the '
-                f"option shapes, as in --shapes {name}={'1,3,224,224' if first else '1,224,224,3'}."
-            )
-        return Frame(numbers[0], numbers[1], numbers[2], first)
+        channels, *sides = sizes if first else [sizes[2], *sizes[:2]]
+        height, width = (side if isinstance(side, int) else None for side in sides)
+        return Frame(1 if channels == 1 else 3, height, width, first)
 
 
-def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> Array:
+def read_image(path: Path, frame: Frame, how: ImagePreparation, raw: bool) -> tuple[Array, Placement]:
     """Without a batch axis. `raw` is for an input of integers, which takes the pixels as they are."""
     if any(len(numbers) not in (1, frame.channels) for numbers in (how.mean, how.std)):
         raise IntoneError(
             f"mean and std need one number, or one for each of the input's {frame.channels} channels."
         )
+    picture = read_picture(path, frame.channels)
+    with _decoding(path):
+        image, in_picture, in_input = _resized(picture, frame, how.resize)
+    pixels = np.atleast_3d(np.asarray(image))[..., :: -1 if how.bgr else 1]
+    values = pixels if raw else ((pixels / 255 - how.mean) / how.std).astype(np.float32)
+    placement = Placement(path, picture.size, in_picture, in_input)
+    return values.transpose(2, 0, 1) if frame.channels_first else values, placement
+
+
+def read_picture(path: Path, channels: int) -> Image.Image:
+    return _upright(path, lambda stored: _opaque(_eight_bit(stored), "L" if channels == 1 else "RGB"))
+
+
+def read_mask(path: Path) -> Array | None:
+    """Each pixel's class: its grey, or its place in the palette. None for a picture in colours."""
+    image = _upright(path, Image.Image.copy)
+    bands = np.atleast_3d(np.asarray(image))[..., : 3 if len(image.getbands()) > 2 else 1]
+    is_grey = image.mode != "F" and (bands == bands[..., :1]).all()
+    return bands[..., 0].astype(np.int64) if is_grey else None
+
+
+def _upright(path: Path, converted: Callable[[Image.Image], Image.Image]) -> Image.Image:
     if path.suffix.lower() in _UNREADABLE:
         raise IntoneError(f"cannot read {path.suffix} pictures, such as {path}. Convert them to JPEG or PNG.")
     Image.init()
+    # Only these decoders: another, for PostScript, would run the file as a program.
+    formats = [name for name in _FORMATS if name in Image.OPEN]
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
+    with _decoding(path), path.open("rb") as file, Image.open(file, formats=formats) as stored:
+        stored.load()  # which turns a TIFF upright
+        # ImageOps.exif_transpose also writes the other tags back, and fails on a mistyped one.
+        turn = _UPRIGHT.get(stored.getexif().get(Tag.Orientation, 1))
+        image = converted(stored)
+        return image if turn is None else image.transpose(turn)
+
+
+@contextmanager
+def _decoding(path: Path) -> Iterator[None]:
     try:
-        # Only these decoders: another, for PostScript, would run the file as a program.
-        formats = [name for name in _FORMATS if name in Image.OPEN]
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is rotated.
-        with path.open("rb") as file, Image.open(file, formats=formats) as stored:
-            stored.load()  # which turns a TIFF upright
-            # ImageOps.exif_transpose also writes the other tags back, and fails on a mistyped one.
-            turn = _UPRIGHT.get(stored.getexif().get(Tag.Orientation, 1))
-            image = _opaque(_eight_bit(stored), "L" if frame.channels == 1 else "RGB")
-        image = _resized(image if turn is None else image.transpose(turn), frame, how.resize)
+        yield
     except UnidentifiedImageError:
         raise IntoneError(
             f"cannot read the picture {path}: cannot identify its format. Save it as PNG."
         ) from None
     except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
         raise IntoneError(f"cannot read the picture {path}: {error}. Replace or remove it.") from None
-    pixels = np.asarray(image).reshape(frame.height, frame.width, frame.channels)[
-        ..., :: -1 if how.bgr else 1
-    ]
-    values = pixels if raw else ((pixels / 255 - how.mean) / how.std).astype(np.float32)
-    return values.transpose(2, 0, 1) if frame.channels_first else values
 
 
-def _resized(image: Image.Image, frame: Frame, how: Resize) -> Image.Image:
-    size, smooth = (frame.width, frame.height), Image.Resampling.BICUBIC
+def _resized(image: Image.Image, frame: Frame, how: Resize) -> tuple[Image.Image, Region, Region]:
+    """With the regions of a `Placement`. An open side follows the other one, so that shapes are kept."""
+    zoom = frame.height / image.height if frame.height else (frame.width or image.width) / image.width
+    width, height = size = (
+        frame.width or max(round(image.width * zoom), 1),
+        frame.height or max(round(image.height * zoom), 1),
+    )
+    smooth = Image.Resampling.BICUBIC
+    if how == "stretch" or not (frame.width and frame.height):
+        return image.resize(size, smooth), WHOLE, WHOLE
     if how == "crop":
-        return ImageOps.fit(image, size, smooth)
-    if how == "letterbox":
-        return ImageOps.pad(image, size, smooth, color=(_LETTERBOX_GREY,) * frame.channels)
-    return image.resize(size, smooth)
+        wider = (image.width / image.height) / (width / height)
+        x, y = (1 - min(1 / wider, 1)) / 2, (1 - min(wider, 1)) / 2
+        return ImageOps.fit(image, size, smooth), (x, y, 1 - x, 1 - y), WHOLE
+    inner = ImageOps.contain(image, size, smooth)
+    boxed = Image.new(image.mode, size, (_LETTERBOX_GREY,) * frame.channels)
+    x, y = round((width - inner.width) / 2), round((height - inner.height) / 2)
+    boxed.paste(inner, (x, y))
+    return boxed, WHOLE, (x / width, y / height, (x + inner.width) / width, (y + inner.height) / height)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

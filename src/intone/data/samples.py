@@ -12,6 +12,7 @@ from intone.core import dims
 from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.core.encoding import MASKING
+from intone.data.images import Placement
 from intone.data.sources import Item
 from intone.errors import IntoneError
 
@@ -35,6 +36,7 @@ class Sample:
     arrays: dict[str, Array]
     label: int | None
     lengths: Mapping[str, int]  # of each open dimension
+    placement: Placement | None = None  # of a picture's file
 
 
 def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
@@ -61,7 +63,7 @@ def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
                 slot.name: _checked(name, slot, array).reshape(dims.resolve(slot.shape, lengths))
                 for slot, array in zip(slots, arrays, strict=True)
             }
-            yield Sample(name, checked, label, lengths)
+            yield Sample(name, checked, label, lengths, item.placement)
 
 
 def _lengths(item: Item, slots: Sequence[Slot]) -> dict[str, int]:
@@ -73,12 +75,23 @@ def _lengths(item: Item, slots: Sequence[Slot]) -> dict[str, int]:
         for dim, size in zip(reversed(want), reversed(have), strict=False):
             if symbol := dims.length_of(dim):
                 dims.check_length(f'{item.name}: input "{slot.name}"', symbol, size)
+                _check_step(f'{item.name}: input "{slot.name}"', dim, symbol, size)
                 if lengths.setdefault(symbol.name, size) != size:
                     raise IntoneError(
                         f'{item.name}: input "{slot.name}" has the length {size} along "{symbol.name}", and '
                         f"another has {lengths[symbol.name]}. Give them one length."
                     )
     return {x.name: x.bound for slot in slots for x in dims.symbols_in(slot.shape)} | lengths
+
+
+def _check_step(what: str, dim: dims.Dim, along: dims.Symbol, length: int) -> None:
+    """An axis that must be a multiple is that multiple in the shape."""
+    if (below := dims.evaluate(dim, {along.name: length})) != length:
+        longer = dims.evaluate(dim, {along.name: np.arange(length, along.bound + 1)})
+        raise IntoneError(
+            f'{what} has the length {length} along "{along.name}", which the model cannot take. '
+            f"Crop it to {below}, or pad it to {longer[longer > length][0]}."
+        )
 
 
 def _pieces(item: Item, slot: Slot, lengths: Mapping[str, int]) -> tuple[int, Iterable[Any]]:

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from intone.core.channels import Array
 from intone.core.images import ImagePreparation
-from intone.data import arrays, classes, headers, images, tables
+from intone.data import arrays, classes, headers, images, recordings, tables
 from intone.errors import IntoneError
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,9 @@ log = logging.getLogger(__name__)
 _ARRAY_SUFFIXES = (".npz", ".npy", ".csv")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _HIDDEN = (".", "~$", "__MACOSX", "@eaDir")  # and what Office, macOS's zip and network drives leave behind
-_FORMATS = "an .npz, .npy or .csv file, a picture, or a folder of those"
+_FORMATS = "an .npz, .npy or .csv file, a picture, a recording, or a folder of those"
+_SUFFIXES = images.SUFFIXES | recordings.SUFFIXES | set(_ARRAY_SUFFIXES)
+_PADDING_MASKS = ("pixel_mask", "attention_mask")  # the inputs that Transformers puts beside pixels and sound
 _PART = "(train|test|val|valid|eval|true)"
 _LABELS = re.compile(f"{_PART}?(y|targets?|(?P<of_classes>labels?|class)){_PART}?")
 
@@ -33,7 +36,8 @@ class Item:
     arrays: Mapping[str, Any]
     labels: Any = None  # one class for all its samples, or an array with one for each
     is_flat: bool = False  # a row of a table, which has no shape of its own
-    is_picture: bool = False
+    placement: images.Placement | None = None  # of a picture
+    sample_rate: int | None = None  # of a recording, in Hz
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class _Inputs:
     preparation: ImagePreparation
     optional: Collection[str]  # further inputs, which a sample may have
     columns: Sequence[str]
+    sample_rate: int | None
 
     def only(self, where: object) -> str:
         if len(self.shapes) != 1:
@@ -50,6 +55,20 @@ class _Inputs:
                 f"{where} gives one array, but the model has the inputs {self.listed}. Name each."
             )
         return next(iter(self.shapes))
+
+    def signal(self, where: object) -> str:
+        """The input that takes a picture or a recording."""
+        names = [name for name in self.shapes if name not in _PADDING_MASKS]
+        return names[0] if len(names) == 1 else self.only(where)
+
+    def unmasked(self, name: str, batch: Array, sides: Sequence[int]) -> dict[str, Array]:
+        """The batch for that input, and masks that hide nothing of it. Their open axes get these sizes."""
+        given = {name: batch}
+        for mask in self.shapes.keys() - {name}:
+            declared = list(self.shapes[mask] or sides)[-len(sides) :]
+            sizes = (a if isinstance(a, int) else b for a, b in zip(declared, sides, strict=False))
+            given[mask] = np.ones((len(batch), *sizes), np.int64)
+        return given
 
     @property
     def listed(self) -> str:
@@ -64,13 +83,15 @@ def read_items(
     optional: Collection[str] = (),
     columns: Sequence[str] = (),
     numbering: classes.Numbering | None = None,
+    sample_rate: int | None = None,
 ) -> Iterator[Item]:
     """Reads `source` once, lazily. `integers` says that a picture's pixels go in as they are.
 
     Tables are matched to `columns`, or else to the first with names. `numbering` labels subfolders.
+    Recordings are converted to `sample_rate`. Without it, they must all have one rate.
     """
     needed = {name: shape for name, shape in shapes.items() if name not in optional}
-    inputs = _Inputs(needed, integers, preparation, optional, columns)
+    inputs = _Inputs(needed, integers, preparation, optional, columns, sample_rate)
     if isinstance(source, str | os.PathLike):
         return _from_path(Path(source), inputs, numbering or {})
     if isinstance(source, Mapping | np.ndarray):
@@ -97,7 +118,7 @@ def names_in(source: Any, scores: int | None) -> Names:
         return Names(())
     folders, path = class_names(source), Path(source)
     is_clear = scores in (None, len(folders)) and len(classes.numberings(folders, len(folders))) == 1
-    columns = _columns(_samples_among(_files(path)) if path.is_dir() else [path], ())
+    columns = _columns(_samples_among(files_in(path)) if path.is_dir() else [path], ())
     return Names(tuple(folders) if is_clear and not headers.is_unnamed(folders) else (), columns)
 
 
@@ -105,7 +126,7 @@ def class_names(source: Any) -> list[str]:
     """The subfolders that hold samples, in alphabetical order."""
     if not (isinstance(source, str | os.PathLike) and (folder := Path(source)).is_dir()):
         return []
-    files = _samples_among(_files(folder))
+    files = _samples_among(files_in(folder))
     return sorted({file.relative_to(folder).parts[0] for file in files if file.parent != folder})
 
 
@@ -117,7 +138,7 @@ def _columns(files: Sequence[Path], columns: Sequence[str]) -> tuple[str, ...]:
     return tuple(columns)
 
 
-def _files(folder: Path) -> list[Path]:
+def files_in(folder: Path, suffixes: Collection[str] = _SUFFIXES) -> list[Path]:
     found = []
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         inside = [Path(parent, name) for name in subfolders if not name.startswith(_HIDDEN)]
@@ -126,12 +147,25 @@ def _files(folder: Path) -> list[Path]:
             inner.name for inner in inside if inner.resolve() not in around
         ]  # a link can lead back
         found += [Path(parent, name) for name in names if not name.startswith(_HIDDEN)]
-    return sorted(file for file in found if file.suffix.lower() in images.SUFFIXES.union(_ARRAY_SUFFIXES))
+    return sorted(file for file in found if file.suffix.lower() in suffixes)
 
 
 def _samples_among(files: list[Path]) -> list[Path]:
-    """Tables and arrays beside pictures are notes about them."""
-    return [file for file in files if file.suffix.lower() in images.SUFFIXES] or files
+    """Tables and arrays beside pictures are notes about them. Beside recordings they are features."""
+    if pictures := [file for file in files if file.suffix.lower() in images.SUFFIXES]:
+        return pictures
+    sounds = [file for file in files if file.suffix.lower() in recordings.SUFFIXES]
+    others = sorted(set(files) - set(sounds))
+    return sounds if sounds and all(map(_lists_recordings, others)) else others
+
+
+def _lists_recordings(file: Path) -> bool:
+    """As a data set's metadata.csv does."""
+    if file.suffix.lower() != ".csv":
+        return False
+    with arrays.reading_data(str(file)):
+        text = file.read_bytes().lower()
+    return any(suffix.encode() in text for suffix in recordings.SUFFIXES)
 
 
 def _from_path(path: Path, inputs: _Inputs, numbering: classes.Numbering) -> Iterator[Item]:
@@ -140,14 +174,23 @@ def _from_path(path: Path, inputs: _Inputs, numbering: classes.Numbering) -> Ite
     if not path.is_dir():
         yield from _from_file(path, inputs, None)
         return
-    files = _files(path)
+    files = files_in(path)
     if not (samples := _samples_among(files)):
         raise IntoneError(f"{path} holds no samples. Give {_FORMATS}.")
     if others := len(files) - len(samples):
-        log.warning("%s: reading its %d pictures, and not its %d other files", path, len(samples), others)
+        suffix = samples[0].suffix.lower()
+        kind = "pictures" if suffix in images.SUFFIXES else f"{suffix} files"
+        log.warning("%s: reading its %d %s, and not its %d other files", path, len(samples), kind, others)
     inputs = dataclasses.replace(inputs, columns=_columns(samples, inputs.columns))
+    rate = None
     for file in samples:
-        yield from _from_file(file, inputs, numbering.get(file.relative_to(path).parts[0]))
+        for item in _from_file(file, inputs, numbering.get(file.relative_to(path).parts[0])):
+            if (rate := rate or item.sample_rate) != item.sample_rate:
+                raise IntoneError(
+                    f"{file} is sampled at {item.sample_rate} Hz, and {samples[0]} at {rate} Hz. "
+                    "Convert them to the rate that the model was trained on."
+                )
+            yield item
 
 
 def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]:
@@ -163,10 +206,18 @@ def _from_file(path: Path, inputs: _Inputs, label: int | None) -> Iterator[Item]
                 row.where, {name: row.numbers}, label if row.label is None else row.label, is_flat=True
             )
     elif suffix in images.SUFFIXES:
-        name = inputs.only(path)
+        name = inputs.signal(path)
         frame = images.Frame.of(name, inputs.shapes[name])
-        picture = images.read_image(path, frame, inputs.preparation, inputs.integers)
-        yield Item(str(path), {name: picture}, label, is_picture=True)
+        picture, placement = images.read_image(path, frame, inputs.preparation, inputs.integers)
+        sides = picture.shape[1:] if frame.channels_first else picture.shape[:2]
+        given = inputs.unmasked(name, picture[None], sides)
+        given[name] = picture if len(inputs.shapes[name] or ()) == 3 else picture[None]
+        yield Item(str(path), given, label, placement=placement)
+    elif suffix in recordings.SUFFIXES:
+        name = inputs.signal(path)
+        sound, rate = recordings.read_recording(path, inputs.sample_rate)
+        batch = recordings.as_samples(path, sound, name, inputs.shapes[name], inputs.integers)
+        yield Item(str(path), inputs.unmasked(name, batch, [max(batch.shape[1:])]), label, sample_rate=rate)
     elif suffix in _PICKLES:
         raise IntoneError(f"{path} is a pickle, which is never loaded. Save its arrays with numpy.savez.")
     else:

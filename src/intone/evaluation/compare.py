@@ -20,6 +20,8 @@ from intone.evaluation.clipping import Saturation
 from intone.evaluation.float_tail import Tail
 from intone.evaluation.metrics import Fidelity, fidelity_of
 from intone.evaluation.samples import Described, labelled_samples
+from intone.evaluation.tasks.judge import Judge
+from intone.evaluation.tasks.kinds import Judging
 from intone.importers.onnx.model import read_model
 from intone.model import Model
 from intone.quantization.original import source_of
@@ -40,10 +42,13 @@ def evaluate(
     executor: Executor | None = None,
     tail: Path | None = None,
     saturate: bool = False,
+    judging: Judging | None = None,
 ) -> Fidelity:
     joined = Tail(model, read_model(tail)) if tail else None
     samples = samples_of(model, source, joined)
-    return fidelity_of(joined or model, compare(model, against, samples, threads, executor, joined, saturate))
+    judge = Judge(model, source, judging or Judging(), joined)
+    compared = compare(model, against, samples, threads, executor, joined, saturate)
+    return judge.scored(fidelity_of(joined or model, judge.passing(compared)))
 
 
 def samples_of(model: Model, source: Any, end: Described | None = None) -> Iterator[Sample]:

@@ -13,6 +13,7 @@ from intone.evaluation.metrics import Fidelity, decibels, fidelity_of
 from intone.evaluation.probes import Picker, probe_count
 from intone.evaluation.samples import class_count
 from intone.evaluation.simulated import Simulated
+from intone.evaluation.tasks.judge import Judge
 from intone.model import Model
 from intone.quantization.noise import Kind
 from intone.quantization.sensitivity import Effect
@@ -77,11 +78,14 @@ def diagnose(
     source: Any,
     probes: int | None = None,
     executor: futures.Executor | None = None,
+    judge: Judge | None = None,
 ) -> Diagnosis:
     simulated, worst = Simulated.of(model, against), list[Hard]()
     picker = Picker(probe_count(model, simulated, probes))
     compared = compare(model, against, picker.passing(samples_of(model, source)), executor=executor)
-    fidelity, picked = fidelity_of(model, _noting_the_worst(model, compared, worst)), picker.picked()
+    compared = _noting_the_worst(model, judge.passing(compared) if judge else compared, worst)
+    fidelity, picked = fidelity_of(model, compared), picker.picked()
+    fidelity = judge.scored(fidelity) if judge else fidelity
     effects, inside = (
         simulated.effects(picked, executor),
         look_inside(model, simulated, picked, executor),

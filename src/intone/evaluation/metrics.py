@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Fidelity:
     accuracy: float | None  # % of the labelled samples
     float_accuracy: float | None
     other_counts: dict[str, int]  # samples in which an output has another number of rows; its SQNR omits them
+    read_as: str | None = None  # what the outputs were taken for: boxes, masks or a picture, and in what form
+    metrics: dict[str, float] = field(default_factory=dict)  # mAP, mAP50 or mIoU in %, or PSNR in dB
+    float_metrics: dict[str, float] = field(default_factory=dict)
 
 
 class Meter:

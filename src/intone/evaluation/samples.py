@@ -39,8 +39,12 @@ class Described(Protocol):
 def read_samples(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Sample]:
     """Photos are prepared, and columns ordered, as they were for calibration."""
     warned = model.images is not None or not any(port.is_real for port in model.inputs)
+    rate = model.sample_rate
     for item in _items(model, source, numbering):
-        if item.is_picture and not warned:
+        if item.sample_rate and not rate:
+            rate = item.sample_rate
+            log.warning("the model does not know its sample rate, so %s goes in at its %d Hz", source, rate)
+        if item.placement and not warned:
             log.warning("the model was quantized without --mean and --std, so pixels go in as 0 to 1")
             warned = True
         yield from data.split([item], _slots(model))
@@ -51,10 +55,11 @@ def _slots(model: Model) -> list[data.Slot]:
 
 
 def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Item]:
-    shapes = {port.name: tuple(map(dims.most, port.shape)) for port in model.inputs}
+    shapes = {port.name: [x if isinstance(x, int) else "open" for x in port.shape] for port in model.inputs}
     integers = not any(port.is_real for port in model.inputs)
+    preparation = model.images or ImagePreparation()
     return data.read_items(
-        source, shapes, model.images or ImagePreparation(), integers, (), model.columns, numbering
+        source, shapes, preparation, integers, (), model.columns, numbering, model.sample_rate
     )
 
 

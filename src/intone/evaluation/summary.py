@@ -20,6 +20,7 @@ class Summary:
     open_dimensions: dict[str, int]  # the bound of each
     guards: list[str]  # what a run needs of those
     widened: list[str]
+    sample_rate: int | None  # in Hz, of the recordings
 
 
 def summarize(outcome: Outcome, saved: Path) -> Summary:
@@ -42,4 +43,5 @@ def summarize(outcome: Outcome, saved: Path) -> Summary:
         bounds,
         guards,
         outcome.widened,
+        outcome.model.sample_rate,
     )

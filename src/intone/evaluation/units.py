@@ -11,3 +11,7 @@ def size(number: int) -> str:
 def shortened(name: str, longest: int = 36) -> str:
     """Its end, where exporters put what is special to a name."""
     return name if len(name) <= longest else f"...{name[3 - longest :]}"
+
+
+def metric(name: str, value: float) -> str:
+    return f"{value:.2f}{' dB' if name.startswith('PSNR') else '%'}"

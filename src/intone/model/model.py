@@ -30,6 +30,7 @@ class Model:
     classes: tuple[str, ...] = ()  # names for the first output's positions, where they are known
     columns: tuple[str, ...] = ()  # names for the input's positions, where a table's header gave them
     plan: Plan | None = None
+    sample_rate: int | None = None  # in Hz, where the input is a waveform and that is known
 
     def __post_init__(self) -> None:
         for side, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):

@@ -85,7 +85,7 @@ def quantize_file(
         _check_names(graph, options)
         if options.images and max(options.images.mean) > 1:
             log.warning("mean is over 1: mean and std are on a scale of 0 to 1, so divide both by 255")
-        if first and first.is_picture and not options.images:
+        if first and first.placement and not options.images:
             options = dataclasses.replace(options, images=ImagePreparation())
         names = data.names_in(calibration, None if options.cut else dims.capacity(graph.outputs[0].shape))
 
@@ -109,7 +109,8 @@ def quantize_file(
         else:
             plan, count, compared = plan_without_samples(graph, points, options), 0, []
             model = build(plan)
-    model = dataclasses.replace(model, plan=saved(plan, model.program, source.digest()))
+    rate = first.sample_rate if first else None
+    model = dataclasses.replace(model, plan=saved(plan, model.program, source.digest()), sample_rate=rate)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
     return Outcome(model, source.files, count, compared, fixed, list(plan.widened), rest)

@@ -13,8 +13,10 @@ from intone.core.files import check_writable, replacing
 from intone.evaluation.advice import Advice, advise
 from intone.evaluation.diagnosis import Layer, diagnose
 from intone.evaluation.metrics import Fidelity, decibels
-from intone.evaluation.report import charts
-from intone.evaluation.units import shortened, size
+from intone.evaluation.report import charts, gallery
+from intone.evaluation.tasks.judge import Judge
+from intone.evaluation.tasks.kinds import Judging
+from intone.evaluation.units import metric, shortened, size
 from intone.model import Model
 
 
@@ -34,9 +36,12 @@ def write_report(
     path: Path,
     probes: int | None = None,
     executor: futures.Executor | None = None,
+    judging: Judging | None = None,
 ) -> Report:
-    check_writable(path, keep=[against, source])
-    found = diagnose(model, against, source, probes, executor)
+    judging = judging or Judging()
+    check_writable(path, keep=[against, source, judging.labels])
+    judge = Judge(model, source, judging)
+    found = diagnose(model, against, source, probes, executor, judge)
     advice = advise(found)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, ""),
@@ -56,6 +61,9 @@ def write_report(
         simulated_sqnr=decibels(1, sum(effect.noise for effect in found.effects)),
         plot=charts.along_the_network(found),
         charts=charts,
+        examples=judge.examples(),
+        gallery=gallery,
+        metric=metric,
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
