@@ -1,9 +1,10 @@
-"""Recordings as samples. The files are written byte by byte, apart from the library that reads them."""
+"""Recordings as samples. WAV files are written byte by byte, apart from the library that reads them."""
 
 import struct
 
 import numpy as np
 import pytest
+import soundfile
 
 import intone
 from intone import IntoneError, data
@@ -51,6 +52,13 @@ def read(path, shape, **options):
 def test_each_kind_of_wav_file_gives_the_same_sound(tmp_path, bits, kind, extensible):
     path = write(tmp_path / "é a.WAV", TONE, 8000, bits, kind, extensible)
     assert read(path, ("batch", "time")) == pytest.approx(TONE[None], abs=max(2.0**-bits, 1e-7))
+
+
+@pytest.mark.parametrize("suffix", ["flac", "ogg", "mp3"])
+def test_compressed_recordings(tmp_path, suffix):
+    sound = np.sin(np.arange(8000) / 6) / 2
+    soundfile.write(path := tmp_path / f"a.{suffix}", sound, 16000)
+    assert read(path, (1, "time"))[0, 500:-500] == pytest.approx(sound[500:-500], abs=0.05)
 
 
 def test_an_input_of_integers_takes_16_bit_pcm(tmp_path):
