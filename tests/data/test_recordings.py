@@ -155,3 +155,14 @@ def test_a_model_converts_to_its_rate_or_says_that_it_has_none(net, tmp_path, ca
     assert "sample rate" not in caplog.text
     assert intone.evaluate(intone.quantize(path, net.samples()), path, fast).samples == 10
     assert "fast.wav goes in at its 16000 Hz" in caplog.text
+
+
+def test_the_file_keeps_the_rate_that_was_given(net, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    path, run = net.save(net.MatMul(net.input([1, 100]), net.weights(100, 3))), command_line(capsys)
+    for rate in (8000, 32000):
+        write(tmp_path / "sounds" / f"{rate}.wav", net.rng.uniform(-0.5, 0.5, rate // 20), rate)
+    assert "--sample-rate" in run(f"quantize {path} --data sounds -o m.intone", status=2)
+    made = run(f"quantize {path} --data sounds --sample-rate 16000 -o m.intone --json")
+    assert (made["calibration_samples"], intone.load("m.intone").sample_rate) == (16, 16000)
+    assert len(run("run m.intone sounds/32000.wav --json")) == 8

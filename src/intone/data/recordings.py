@@ -14,6 +14,7 @@ SUFFIXES = frozenset({".wav", ".wave", ".flac", ".ogg", ".mp3"})
 
 _MOST_CHANNELS = 8  # a longer axis beside the time holds features
 _MOST_VALUES = 1 << 28  # 1 GiB of floats, or over four hours at 16 kHz
+_MOST_RATE = 1_000_000  # as the file format allows
 _FULL_SCALE = 1 << 15
 
 
@@ -31,7 +32,8 @@ def read_recording(path: Path, rate: int | None) -> tuple[Array, int]:
         path.open("rb") as file,
         soundfile.SoundFile(file) as stored,
     ):
-        rate = rate or stored.samplerate
+        if (rate := rate or stored.samplerate) > _MOST_RATE:
+            raise IntoneError(f"{path} is sampled at over {_MOST_RATE:,} Hz. Give its values as an array.")
         if stored.frames * stored.channels * max(rate / stored.samplerate, 1) > _MOST_VALUES:
             raise IntoneError(f"{path} has over {_MOST_VALUES:,} values. Cut it into shorter recordings.")
         sound = stored.read(dtype="float32", always_2d=True)

@@ -188,7 +188,7 @@ def _from_path(path: Path, inputs: _Inputs, numbering: classes.Numbering) -> Ite
             if (rate := rate or item.sample_rate) != item.sample_rate:
                 raise IntoneError(
                     f"{file} is sampled at {item.sample_rate} Hz, and {samples[0]} at {rate} Hz. "
-                    "Convert them to the rate that the model was trained on."
+                    "Quantize with --sample-rate and the rate that the model was trained on."
                 )
             yield item
 

@@ -53,6 +53,7 @@ class Contents(NamedTuple):
     classes: tuple[str, ...]
     columns: tuple[str, ...]
     plan: wire.Plan | None
+    sample_rate: int | None = None
 
 
 def dumps(contents: Contents) -> bytes:
@@ -88,7 +89,14 @@ def _task(contents: Contents) -> wire.Task:
         if y.embedding
     )
     cut = tuple(y.name for y in contents.outputs if y.is_cut)
-    return wire.Task(_written(contents.images), contents.classes, contents.columns, next(made, None), cut)
+    return wire.Task(
+        _written(contents.images),
+        contents.classes,
+        contents.columns,
+        next(made, None),
+        cut,
+        contents.sample_rate,
+    )
 
 
 def _output(record: wire.Port, task: wire.Task) -> Port:
@@ -173,7 +181,14 @@ def read(path: PathLike) -> Contents:
     inputs = migration.upgraded_inputs(_restored(document.inputs), program, document.version)
     outputs = tuple(_output(record, task) for record in document.outputs)
     return Contents(
-        program, inputs, outputs, _restored(task.images), task.classes, task.columns, document.plan
+        program,
+        inputs,
+        outputs,
+        _restored(task.images),
+        task.classes,
+        task.columns,
+        document.plan,
+        task.sample_rate,
     )
 
 

@@ -192,6 +192,7 @@ class Task(Record, frozen=True):
     columns: tuple[str, ...] = ()
     embedding: Embedding | None = None
     cut: tuple[str, ...] = ()
+    sample_rate: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | None = None
 
 
 class QParams(Record, frozen=True):

@@ -98,7 +98,14 @@ class Model:
         """Write a .intone file. An earlier file at `path` stays whole unless this succeeds."""
         data = file.dumps(
             file.Contents(
-                self.program, self.inputs, self.outputs, self.images, self.classes, self.columns, self.plan
+                self.program,
+                self.inputs,
+                self.outputs,
+                self.images,
+                self.classes,
+                self.columns,
+                self.plan,
+                self.sample_rate,
             )
         )
         with replacing(path) as out:

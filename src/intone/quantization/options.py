@@ -124,6 +124,9 @@ class LayerOptions:
 class Options:
     everywhere: LayerOptions = field(default_factory=LayerOptions)
     images: ImagePreparation | None = None  # None: no option about photos was given
+    sample_rate: Annotated[int, Meta(gt=0, le=1_000_000)] | None = _option(
+        None, "HZ", "That the model was trained on; recordings are converted to it. Default: theirs."
+    )
     shapes: Mapping[str, _Shape] = _option(
         {}, "INPUT=1,3,224,224", "Sizes that the model leaves open; or 'INPUT=batch,tokens<=512'."
     )

@@ -115,7 +115,7 @@ def quantize_file(
         else:
             plan, count, compared = plan_without_samples(graph, points, options), 0, []
             model = build(plan)
-    rate = first.sample_rate if first else None
+    rate = options.sample_rate or (first.sample_rate if first else None)
     model = dataclasses.replace(model, plan=saved(plan, model.program, source.digest()), sample_rate=rate)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None

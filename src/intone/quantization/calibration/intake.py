@@ -34,6 +34,7 @@ def graph_and_items(
         preparation,
         source.takes_integers,
         options.state.values(),
+        sample_rate=options.sample_rate,
     )
     first = next(rest, None)
     if first is None and (refusals := survey(source, shapes)):
