@@ -55,7 +55,7 @@ def benchmark(
 ) -> Benchmark:
     session = Session(model, threads, saturate=True)
     samples, lengths = (
-        ([random_inputs(model)], model.program.lengths_near({}))
+        ([random_inputs(model)], model.program.lengths_near(model.program.typical))
         if source is None
         else _typical(model, source)
     )
