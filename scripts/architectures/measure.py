@@ -1,8 +1,8 @@
 """Exports architectures with PyTorch's defaults, quantizes them with intone's, and prints rows for the docs.
 
-    python scripts/architectures/measure.py FOLDER --photos PHOTOS --speech SPEECH.wav --text LINES.txt [NAME...]
+    python scripts/architectures/measure.py FOLDER --photos DIR --speech WAV --text LINES [NAME...]
 
-It needs torch and transformers. FOLDER keeps the ONNX and .intone files, and those that it has are used again.
+It needs torch and transformers. FOLDER keeps the ONNX and .intone files, which are used again.
 """
 
 import argparse
@@ -122,7 +122,7 @@ ARCHITECTURES = {
     ),
     "DETR": Architecture(detr, photos((416, 320)), outputs=2),
     "T5-small's encoder": Architecture(
-        lambda: tf.T5EncoderModel.from_pretrained("google-t5/t5-small"),
+        lambda: tf.T5EncoderModel.from_pretrained("google-t5/t5-small", attn_implementation="eager"),
         sentences("google-t5/t5-small"),
         SENTENCE,
     ),

@@ -137,7 +137,8 @@ class Verifier:
                 is_band = group[0] >= self._samples.given
                 signal = max(_variance([pairs[at][0] for at in group]), usual / 100) if is_band else usual
                 noise, shares = self._noise(y, [pairs[at] for at in group], signal, doubt)
-                found.append((noise, y.name, dict(zip(group, shares.tolist(), strict=True))))
+                if noise > FAILING or not is_band:  # other lengths must work, but need not be good
+                    found.append((noise, y.name, dict(zip(group, shares.tolist(), strict=True))))
         return max(found, key=lambda entry: entry[0])
 
     def _noise(
