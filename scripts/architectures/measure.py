@@ -129,7 +129,7 @@ ARCHITECTURES = {
     "U-Net": Architecture(UNet, SIZES, PICTURE),
     "YOLO": Architecture(Yolo, photos((320, 320))),
     "ConvNeXt": classifier("ConvNext", layer_scale_init_value=1.0),
-    "Swin": classifier("Swin"),
+    "Swin": classifier("Swin", attn_implementation="eager"),  # PyTorch cannot export its other form
     "SegFormer": Architecture(
         untrained("Segformer", "ForSemanticSegmentation", num_labels=19), SIZES, PICTURE
     ),
@@ -155,7 +155,13 @@ ARCHITECTURES = {
         SENTENCE,
     ),
     "Conformer": Architecture(
-        untrained("Wav2Vec2Conformer", **SMALL, conv_dim=[128] * 7, feat_extract_norm="layer"),
+        untrained(
+            "Wav2Vec2Conformer",
+            **SMALL,
+            conv_dim=[128] * 7,
+            feat_extract_norm="layer",
+            attn_implementation="eager",
+        ),
         waveforms,
         (1, "time<=80000"),
     ),

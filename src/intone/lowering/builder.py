@@ -134,8 +134,10 @@ class Builder:
     def filled(self, x: Value, shape: Shape) -> Value:
         return x if x.shape == shape else self.apply(ops.Broadcast(shape), x)
 
-    def size(self, dim: Dim) -> Value:
+    def size(self, dim: Dim, rank: int = 1) -> Value:
         """As a value. A length is a sum of ones, so programs need no operator for it."""
+        if isinstance(dim, int):
+            return self.integers(dim, rank)
 
         def leaf(part: int | dims.Symbol) -> Value:
             if isinstance(part, int):
@@ -148,16 +150,21 @@ class Builder:
                 _ON_SIZES[function], a, self.clamp(b, 1, b.range.most) if function == "//" else b
             )
 
-        return self.clamp(dims.fold(dim, leaf, apply), *dims.bounds(dim))
+        return self.along(self.clamp(dims.fold(dim, leaf, apply), *dims.bounds(dim)), 0, rank)
 
     def line(self, count: Dim, step: Dim, start: Dim, denominator: Dim = 1) -> Value:
         """`(i * step + start) // denominator`, for each `i` below the count."""
+        if isinstance(step, int) and isinstance(start, int) and isinstance(denominator, int):
+            return self.cut(
+                self.integers((np.arange(dims.most(count)) * step + start) // denominator), (count,)
+            )
         positions = self.cut(self.integers(np.arange(dims.most(count))), (count,))
         total = self.apply(ops.Add(), self.apply(ops.Mul(), positions, self.size(step)), self.size(start))
         return total if denominator == 1 else self.apply(ops.Div(), total, self.size(denominator))
 
     def along(self, vector: Value, axis: int, rank: int) -> Value:
-        return self.apply(ops.Reshape((*[1] * axis, *vector.shape, *[1] * (rank - 1 - axis))), vector)
+        shape = (*[1] * axis, *vector.shape, *[1] * (rank - 1 - axis))
+        return self.apply(ops.Reshape(shape), vector) if rank > 1 else vector
 
     def round(self, x: Quantized, rounding: QParams) -> Quantized:
         """Every requantize is made here, but for those that follow a model's own rule of rounding."""

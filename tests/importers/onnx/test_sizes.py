@@ -113,6 +113,12 @@ class SizedGraph:
         axis = self.axis()
         return self.net.Gather(x, self.listed(self.net.Mod(self.size(), self.dim(x, axis))), axis=axis)
 
+    def step_picked_apart(self, x):
+        """Each element by an index of its own, which counts from the end."""
+        ids = self.net.Add(self.positions(x, 1), np.arange(WIDTH))
+        ids = self.net.Sub(-1, self.net.Mod(ids, self.dim(x, 1)))
+        return self.net.GatherElements(x, self.net.Expand(ids, self.net.Shape(x)), axis=1)
+
     def step_numbered(self, x):
         ids = self.net.Mod(self.net.Div(self.positions(x, self.axis()), self.pick([1, 2])), 5)
         return self.net.Add(x, self.net.Gather(self.net.normal(5), ids))
@@ -143,7 +149,10 @@ class SizedGraph:
 
 def results(net):
     """The original's, for each size at which it gives some."""
-    session, found = float_session(net.path, "the test's model", 1, optimize=False), {}
+    try:
+        session, found = float_session(net.path, "the test's model", 1, optimize=False), {}
+    except intone.IntoneError:  # its steps fit at no size
+        return {}
     for shape in itertools.product(range(1, BATCH + 1), range(1, LENGTH + 1), [WIDTH]):
         feeds = [{"x": net.normal(*shape).astype("f4")} for _ in range(4)]
         try:
@@ -165,7 +174,7 @@ def test_each_size_follows_the_original_or_is_refused(tmp_path):
         rows = f"rows<={BATCH}" if seed % 6 == 0 else "batch"
         # The samples have few of the sizes, so nothing can be right merely because it was seen.
         seen = [shape for shape in expected if shape[:2] in ((1, 4), (1, 6))] or list(expected)[-1:]
-        samples = [{"x": net.normal(*shape).astype("f4")} for shape in seen * 8]
+        samples = [{"x": 2 * net.normal(*shape).astype("f4")} for shape in seen * 8]  # so that nothing clips
         options = {
             "shapes": {"x": (rows, f"positions<={LENGTH}", WIDTH)},
             "weight_bits": 16,

@@ -110,8 +110,8 @@ def write(writer: Writer, op: ops.Op, inputs: Sequence[str], shapes: Sequence[Sh
         case ops.Gather():
             return node("Gather", x, ids(1), axis=op.axis)
         case ops.Pick():
-            shape, (size,) = op.shape(*shapes), ops.fixed([shapes[0][op.axis]])
-            inside = writer.cast(node("Clip", inputs[1], real(-size), real(size - 1)), np.int64)
+            shape, size = op.shape(*shapes), shapes[0][op.axis]
+            inside = node("Min", node("Max", ids(1), writer.sizes((-size,))), writer.sizes((size - 1,)))
             whole = node("Expand", x, writer.sizes((*shape[: op.axis], size, *shape[op.axis + 1 :])))
             return node("GatherElements", whole, node("Expand", inside, writer.sizes(shape)), axis=op.axis)
         case ops.Reshape() | ops.Expand():

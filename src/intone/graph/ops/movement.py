@@ -189,9 +189,6 @@ class Pick(Op):
     def is_whole(self, inputs: Sequence[bool]) -> bool:
         return inputs[0]
 
-    def must_be_fixed(self, *shapes: Shape) -> Iterable[Dim]:
-        return shapes[0]
-
 
 @dataclass(frozen=True)
 class Concat(Op):

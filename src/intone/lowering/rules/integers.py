@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from intone.core import dims
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Node
 from intone.graph import ops as real
@@ -69,25 +70,29 @@ def _with_positive_divisor(build: Builder, dividend: Value, divisor: Value) -> t
 def pick(build: Builder, node: Node[real.Pick], *variables: Quantized) -> Quantized:
     """The axes along which the indices differ become one with the picked axis, and get offsets."""
     (x, given), axis = operands(build, node, variables), node.op.axis
-    indices, shape = within(build, build.whole(given), x.shape[axis]), x.shape
-    paired = [axis, *(i for i, size in enumerate(shape) if size > 1 and given.shape[i] > 1)]
-    spread = [i for i, size in enumerate(given.shape) if size > 1]
-    first, stop = min(paired + spread), max(paired + spread) + 1
-    sizes = shape[first:stop]
-    offsets = np.arange(math.prod(sizes)).reshape(sizes).take([0], axis - first)
-    indices = build.apply(ops.Reshape(indices.shape[first:stop]), indices)
-    if (stride := math.prod(shape[axis + 1 : stop])) > 1:
-        indices = build.arithmetic(ops.Mul(), indices, stride)
-    if offsets.any():
-        indices = build.apply(ops.Add(), indices, build.integers(offsets))
+    shape, counts = x.codes.shape, given.codes.shape
+    indices = within(build, build.whole(given), shape[axis])
+    spanned = [axis, *(i for i, count in enumerate(counts) if count != 1)]
+    first, stop = min(spanned), max(spanned) + 1
+    sizes, axis = shape[first:stop], axis - first
+    indices = build.apply(ops.Reshape(counts[first:stop]), indices)
+    if (stride := dims.size(sizes[axis + 1 :])) != 1:
+        indices = build.apply(ops.Mul(), indices, build.size(stride, indices.rank))
+    for other in (other for other, size in enumerate(sizes) if other != axis and size != 1):
+        offsets = build.line(sizes[other], dims.size(sizes[other + 1 :]), 0)
+        indices = build.apply(ops.Add(), indices, build.along(offsets, other, indices.rank))
     if len(sizes) > 1:
-        x = build.move(ops.Reshape((*shape[:first], math.prod(sizes), *shape[stop:])), x)
-    return build.move(ops.Gather(first), x, indices)
+        x = build.move(ops.Reshape((*shape[:first], dims.size(sizes), *shape[stop:])), x)
+    return build.move(ops.Gather(first), x, build.clamp(indices, 0, dims.most(dims.size(sizes)) - 1))
 
 
-def within(build: Builder, indices: Value, size: int) -> Value:
+def within(build: Builder, indices: Value, size: dims.Dim) -> Value:
     """A negative index counts from the end."""
     if indices.range.least < 0:
         is_negative = build.arithmetic(ops.Compare("less"), indices, 0)
-        indices = build.apply(ops.Add(), indices, build.arithmetic(ops.Mul(), is_negative, size))
-    return build.clamp(indices, 0, size - 1)
+        indices = build.apply(
+            ops.Add(), indices, build.apply(ops.Mul(), is_negative, build.size(size, indices.rank))
+        )
+    if indices.range.most >= dims.least(size):
+        indices = build.apply(ops.Min(), indices, build.size(size - 1, indices.rank))
+    return build.clamp(indices, 0, dims.most(size) - 1)

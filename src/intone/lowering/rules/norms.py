@@ -23,15 +23,9 @@ def normalize(build: Builder, node: Node[real.Normalize], x: Quantized) -> Quant
     x = build.one_scale(x, min(24, (_SUM_BITS - count.bit_length()) // 2 - _LEAST_FRACTION_BITS))
     codes, epsilon = x.codes, node.op.epsilon / x.scale.item() ** 2
     size = dims.size([codes.shape[axis] for axis in axes])
-    terms = (
-        build.apply(ops.Reshape((1,) * codes.rank), build.size(size))
-        if size != count
-        else build.integers(count, codes.rank)
-    )
+    terms = build.size(size, codes.rank)
     if node.op.centred:
-        half = (
-            build.arithmetic(ops.Div(), terms, 2) if size != count else build.integers(count // 2, codes.rank)
-        )
+        half = build.size(size // 2, codes.rank)
         total = build.apply(ops.Add(), build.apply(ops.Reduce("sum", axes), codes), half)
         mean = build.clamp(build.apply(ops.Div(), total, terms), codes.range.least, codes.range.most)
         codes = build.apply(ops.Sub(), codes, mean)

@@ -42,8 +42,7 @@ def _over_open_axes(build: Builder, node: AnyNode, x: Quantized, axes: tuple[int
     total = Quantized(build.apply(ops.Reduce("sum", axes), x.codes), x.encoding)
     if isinstance(node.op, real.ReduceSum):
         return total
-    count = build.size(dims.size([x.codes.shape[axis] for axis in axes]))
-    return by_count(build, total, build.apply(ops.Reshape((1,) * x.codes.rank), count))
+    return by_count(build, total, build.size(dims.size([x.codes.shape[axis] for axis in axes]), x.codes.rank))
 
 
 @lowers(real.MaxPool)
