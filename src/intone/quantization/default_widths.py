@@ -80,7 +80,7 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
 
     def excess(steps: Steps) -> float:
         noises[steps] = noise = trials.of(steps).noise
-        return noise / _REPAIRED if noise > FAILING else 0
+        return noise / _REPAIRED if noise > verifier.tolerated else 0
 
     steps = search(excess, trials.ladder)[-1]
     best = trials.of(steps)

@@ -76,6 +76,8 @@ class Verifier:
         spliced = np.intersect1d(spliced, samples.held_out) if len(samples.held_out) else spliced
         self._bands = np.array_split(spliced, _BANDS) if len(spliced) else []
         self._positions: list[int] = np.append(self._given, spliced).tolist()
+        # On the samples that it was fitted to, a program looks up to 3 dB better than it is.
+        self.tolerated = FAILING if len(self._unseen) else FAILING / 2
         self._original: Original | None = None
         self._expected: dict[int, Outputs] = {}
 

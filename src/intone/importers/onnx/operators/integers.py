@@ -77,7 +77,8 @@ def cast(node: OnnxNode) -> Operand:
     least, most = int(to.min), int(to.max)
     if not x.is_integer:
         y = truncated(node, x if to.bitwidth >= 32 else node.clip(x, least, most))
-        return y if y.data is None else constant(y.data.astype(np.int64), shape=y.shape)
+        with np.errstate(invalid="ignore"):  # T5 casts a logarithm of 0, and never uses it
+            return y if y.data is None else constant(y.data.astype(np.int64), shape=y.shape)
     if to.bitwidth >= 32 or given in (to, onnx_ir.DataType.BOOL):
         return x
     return node.add(
