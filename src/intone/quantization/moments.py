@@ -10,6 +10,7 @@ from intone.core.channels import Array
 from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total, patches, weight_matrix
 
 _MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
+_LEAST_TERMS = 512  # groups share the most, but each gets blocks of this size
 _ROWS_PER_TERM = 8  # more positions than this barely improve the estimate
 _LEAST_ROWS = 8192
 _ROWS_AT_ONCE = 4096
@@ -31,10 +32,9 @@ def measure(
     """
     groups, _, taps, depth = weight_matrix(node).shape
     terms, total = taps * depth, NOTHING
-    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * terms) / count)
-    spans = [
-        slice(start, min(start + _MOST_TERMS, terms)) for start in range(0, terms * covariance, _MOST_TERMS)
-    ]
+    width = max(_MOST_TERMS // groups // 2 * 2, _LEAST_TERMS)  # even, so that pairs stay together
+    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * min(terms, width)) / count)
+    spans = [slice(start, min(start + width, terms)) for start in range(0, terms * covariance, width)]
     blocks = [np.zeros((groups, span.stop - span.start, span.stop - span.start)) for span in spans]
     rng, rows, sums = np.random.default_rng(0), 0, np.zeros((groups, terms))
 
