@@ -113,7 +113,8 @@ def test_the_c_function_reports_what_the_proof_does_not_cover(model):
         outputs = [np.zeros(value.nbytes, np.uint8) for value in model.program.outputs.values()]
         given, results = (c.new("void *[]", [c.from_buffer(x) for x in own]) for own in (inputs, outputs))
         lengths, constants = c.new("int32_t[]", [length]), c.from_buffer(native.constants)
-        return network(given, results, lengths, constants, native.new_workspace(1), c.NULL, c.NULL)
+        arena = c.new("uint8_t[]", native.working_bytes(c.new("int32_t[]", [BOUND])))
+        return network(given, results, lengths, constants, arena, c.NULL, c.NULL)
 
     assert [status(n) for n in (0, 1, BOUND, BOUND + 1)] == [-1, 0, 0, -1]
     assert [status(3, word=WORDS), status(3, flag=2)] == [1, 2]

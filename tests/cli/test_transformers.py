@@ -79,7 +79,7 @@ def test_bench_works_at_the_samples_length(cli, monkeypatch):
     assert {"intone", "ONNX Runtime, float", "ONNX Runtime, dynamic int8"} <= result["milliseconds"].keys()
     widest = next(k for k in result["kernels"] if k["gmacs"] and k["shape"].endswith(f"7,{2 * WIDTH}]"))
     assert widest["gmacs"] * widest["milliseconds"] * 1e6 == pytest.approx(7 * 2 * WIDTH**2)
-    assert "tokens=14" in cli("bench m.intone --threads 1")
+    assert "tokens=7" in cli("bench m.intone --threads 1")
 
 
 def test_inspect_gives_the_cost_at_any_shapes(cli):

@@ -4,9 +4,9 @@ import { pathToFileURL } from "node:url";
 
 const model = await (await import(pathToFileURL(process.argv[2]))).load();
 const exact = (item) => (typeof item === "string" ? BigInt(item) : item); // JSON rounds long integers
-const results = JSON.parse(readFileSync(process.argv[3])).map(([method, arrays]) => {
+const results = JSON.parse(readFileSync(process.argv[3])).map(([method, arrays, lengths]) => {
   try {
-    return model[method](Object.fromEntries(Object.entries(arrays).map(([name, x]) => [name, x.map(exact)])));
+    return model[method](Object.fromEntries(Object.entries(arrays).map(([name, x]) => [name, x.map(exact)])), lengths);
   } catch (error) {
     return error.message;
   }

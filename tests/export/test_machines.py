@@ -35,7 +35,13 @@ def test_the_same_bits_in_webassembly(target, kind, tmp_path):
     codes = list(samples(model.program, 0))
     expected = [flat(interpret(model.program, own)) for own in codes]
     assert list(map(flat, under_wasmtime(module, model.program, codes))) == expected
-    assert under_node(tmp_path / "net.mjs", [("runInteger", own) for own in codes]) == expected
+    # The size of a flat picture does not show its height and its width.
+    sides = (
+        dict(zip(model.program.symbols, x["x"].shape[2:], strict=True)) if kind == "picture" else {}
+        for x in codes
+    )
+    calls = [("runInteger", *arguments) for arguments in zip(codes, sides, strict=True)]
+    assert under_node(tmp_path / "net.mjs", calls) == expected
 
     text = run(need("wasm2wat", "wabt"), module)
     code = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("(data"))

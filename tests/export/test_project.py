@@ -98,7 +98,8 @@ def test_cortex_m0_needs_integer_helpers_only_and_no_ram_of_its_own(kind, tmp_pa
     )
     assert [name for kind, name in symbols if kind == "U" and not re.fullmatch(helper, name)] == []
     assert [name for kind, name in symbols if kind in "bBdDC" and not name.startswith("$")] == []
-    assert [name for kind, name in symbols if kind == "T"] == ["net_run"]
+    public = ["net_arena_bytes", "net_run"] if small_model(kind).program.symbols else ["net_run"]
+    assert [name for kind, name in symbols if kind == "T"] == public
     assert ".far" in run(need("readelf", "binutils"), "-S", tmp_path / "net.o")
 
 
@@ -115,6 +116,14 @@ def test_two_models_link_into_a_cpp_program(tmp_path):
         assert(plus_run(x, sum, arena) == PLUS_OK && Times_2_run(x, product, arena) == TIMES_2_OK);
         assert(shape[0] == 3 && sum[2] == 306 && product[2] == -18 && PLUS_INPUT0_SCALE == 1);"""
     call(tmp_path, body, "g++", ["plus.c", "Times_2.c"], ["plus.h", "Times_2.h"], "cpp")
+
+
+def test_the_arena_follows_the_sizes(tmp_path):
+    export(small_model("picture"), "c", tmp_path)
+    body = """assert(net_arena_bytes(64, 64) <= NET_ARENA_BYTES);
+        assert(net_arena_bytes(16, 16) < NET_ARENA_BYTES / 10);
+        assert(net_arena_bytes(17, 16) == -1 && net_arena_bytes(16, 66) == -1);"""
+    call(tmp_path, body)
 
 
 def test_errors_have_names_and_write_nothing(tmp_path):

@@ -72,7 +72,7 @@ BIG, SMALL, OPEN = (
         (ops.Lookup(np.array([-(2**62), 2**62] * 4), 1), (SMALL,), "overflow"),
         (ops.Gather(1), (SMALL, ops.constant([4])), "out of bounds"),
         (ops.Gather(1), (SMALL, ops.constant([-1])), "out of bounds"),
-        (ops.Gather(0), (OPEN, ops.constant([1])), "out of bounds"),  # when the length is 1
+        (ops.Gather(0), (OPEN, ops.constant([8])), "out of bounds"),  # at every length
         (ops.Slice((0, 2), (1, 3), (1, 1)), (SMALL,), "out of bounds"),
         (ops.Slice((1,), (symbol("n", 8),), (1,)), (OPEN,), "out of bounds"),
         (ops.Reshape((5,)), (SMALL,), "number of elements"),

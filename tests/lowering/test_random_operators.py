@@ -24,10 +24,10 @@ NOT_DRAWN = """Attention If Loop Scan NonMaxSuppression Upsample RMSNormalizatio
 DequantizeLinear QLinearConv QLinearMatMul ConvInteger MatMulInteger Quant IntQuant BipolarQuant Trunc
 MultiThreshold Einsum Shape Size Range ConstantOfShape SequenceAt SequenceConstruct SequenceEmpty
 SequenceInsert SequenceLength SplitToSequence ConcatFromSequence""".split()  # noqa: SIM905
-# Those of scatters and sampling, and ONNX's own cases, have these.
+# Those of scatters, sampling and fused operators, and ONNX's own cases, have these.
 NOT_DRAWN += """ScatterND ScatterElements Scatter TensorScatter MaxUnpool Col2Im GridSample AffineGrid
 DeformConv DFT STFT CausalConvWithState CumProd SwiGLU GeGLU Expm1 Tan Asin Acos Acosh Atanh IsInf EyeLike
-RoiAlign OneHot Hardmax CenterCropPad ReverseSequence""".split()  # noqa: SIM905
+RotaryEmbedding SimplifiedLayerNormalization RoiAlign OneHot Hardmax CenterCropPad ReverseSequence""".split()  # noqa: SIM905
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -104,13 +104,15 @@ def under_wasmtime(module, program, samples):
 
 
 def under_node(loader, calls):
-    """For each method of the loader and its arrays: flat lists by name, or an error's message."""
+    """For each method of the loader, its arrays and any lengths: flat lists by name, or an error's message."""
 
     def listed(array):
         return [str(x) if array.dtype == np.int64 else x for x in array.ravel().tolist()]
 
     file = loader.with_name("calls.json")
-    file.write_text(json.dumps([(call, {k: listed(x) for k, x in given.items()}) for call, given in calls]))
+    file.write_text(
+        json.dumps([(call, {k: listed(x) for k, x in given.items()}, *rest) for call, given, *rest in calls])
+    )
     results = json.loads(run(need("node", "nodejs"), TESTS / "export" / "run.mjs", loader, file))
     return [
         result

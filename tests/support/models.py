@@ -75,6 +75,22 @@ def frames():
     ]
 
 
+def _picture():
+    """Down and up again, at any even size."""
+
+    def build(net):
+        first = net.Relu(net.conv(net.input([1, 3, "height", "width"]), 3, 8))
+        net.shapes["x"] = [1, 3, 16, 20]
+        small = net.AveragePool(first, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+        small = net.InstanceNormalization(
+            net.conv(small, 8, 8, group=8), np.ones(8), np.zeros(8), epsilon=0.01
+        )
+        large = net.Resize(small, "", [1.0, 1, 2, 2], mode="linear")
+        return net.conv(net.Concat(first, large, axis=1), 16, 2)
+
+    return _quantized(build, shapes={"x": (1, 3, "height<=64", "width<=64")})
+
+
 def _detector():
     boxes, scores = variable("boxes", [2, 30, 4], -9, 9), variable("scores", [2, 3, 30], -20, 20)
     limits = ((30, 5, 2**18), (4, -99, 0), (7, -20, 2**20))
@@ -84,6 +100,7 @@ def _detector():
 KINDS = {
     "cnn": lambda: _quantized(residual_network),
     "transformer": lambda: _quantized(encoder, samples=sentences([3, 9, 16, 12, 5, 16])),
+    "picture": _picture,
     "binary": _binary,
     "recurrent": lambda: _quantized(lstm, samples=frames(), shapes=STEPS),
     "detector": _detector,

@@ -98,10 +98,6 @@ def test_two_open_dimensions(net):
     assert net.sqnr(model) > 30
 
 
-def convolved(net, x):
-    return net.Conv(net.Transpose(x, perm=[0, 2, 1]), net.weights(2, 4, 1), name="culprit")
-
-
 def test_an_index_sets_the_least_length(net):
     model = net.quantize(net.Gather(net.input(["batch", "n", 4]), 2, axis=1), samples=rows(net, [4, 6] * 8))
     assert net.sqnr(model, rows(net, [3, 8])) > 30
@@ -110,7 +106,7 @@ def test_an_index_sets_the_least_length(net):
 
 
 def test_a_length_that_cannot_stay_open_is_refused(net):
-    y = convolved(net, net.input(["batch", "n", 4]))
+    y = net.ReduceProd(net.input(["batch", "n", 4]), axes=[1], name="culprit")
     with pytest.raises(
         IntoneError, match=r'(?s)axis 1 of input "x" cannot stay open.*culprit.*option shapes'
     ):

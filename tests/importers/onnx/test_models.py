@@ -132,8 +132,10 @@ def test_an_open_size_is_fixed_to_the_samples_or_by_shapes(net):
     net.shapes["x"] = [1, 2, 5, 6]
     assert net.quantize(y).inputs[0].shape == (1, 2, 5, 6)
     assert net.quantize(y, shapes={"x": ("batch", 2, 5, 6)}).inputs[0].batch_axis == 0
-    with pytest.raises(IntoneError, match=r'axis 2 of input "x" cannot stay open.*"conv0".*option shapes'):
-        net.quantize(y, samples=[{"x": np.ones((1, 2, size, size))} for size in (5, 6)])
+    model = net.quantize(
+        y, samples=[{"x": net.normal(1, 2, size, 12 - size).astype("f4")} for size in (3, 6)]
+    )
+    assert model.program.symbols == {"h": 8, "w": 16}
 
 
 @pytest.mark.parametrize("batch", ["n", 1, 4])

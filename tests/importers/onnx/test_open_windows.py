@@ -149,3 +149,28 @@ def test_one_file_follows_the_original_at_every_size(tmp_path, seed):
         np.testing.assert_array_equal(integer.run(None, codes)[0], reference.run_integer(codes)[graph.x])
         right += 1
     assert right > len(expected) / 4
+
+
+def pictures(net, *sizes, depth=DEPTH):
+    return [{"x": net.normal(1, depth, *size).astype("f4")} for size in sizes]
+
+
+def test_strides_that_round_up_take_runs_of_sizes(net):
+    fine = net.conv(net.input([1, DEPTH, "height", "width"]), DEPTH, DEPTH, strides=[2, 2])
+    coarse = net.conv(net.conv(fine, DEPTH, DEPTH, strides=[2, 2]), DEPTH, DEPTH, strides=[2, 2])
+    y = net.Add(net.Resize(coarse, "", [1.0, 1, 4, 4]), fine)
+    model = net.quantize(y, samples=pictures(net, (16, 24), (32, 16)) * 4)
+    assert net.sqnr(model, pictures(net, (7, 32), (15, 23), (31, 8)), "native", saturate=True) > 25
+    with pytest.raises(
+        intone.IntoneError, match="height is a multiple of 8, or up to 1 less, but height is 14"
+    ):
+        intone.Session(model).run(pictures(net, (14, 16))[0])
+
+
+@pytest.mark.parametrize("window", [{"pads": [2, 1, 0, 2]}, {"auto_pad": "SAME_UPPER", "strides": [2, 3]}])
+def test_padding_is_zero_where_no_code_is(net, window):
+    y = net.Conv(net.input([1, DEPTH, "height", "width"]), net.weights(5, DEPTH, 3, 4), **window)
+    samples = [{"x": np.float32(net.rng.choice([-1, 1], (1, DEPTH, n, 10 - n)))} for n in range(1, 9)]
+    codes = {"x": {"dtype": "uint8", "scale": 2.0, "zero_point": 0.5}}
+    model = net.quantize(y, samples=samples, inputs=codes, weight_bits=16)
+    assert net.sqnr(model, backend="native") > 60

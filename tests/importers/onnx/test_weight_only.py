@@ -42,7 +42,7 @@ def operators(graph):
 
 def given_weights(graph):
     """Each product's codes less their zero points, in order of size."""
-    constants = {x.name: numpy_helper.to_array(x).astype(int) for x in graph.initializer}
+    constants = {x.name: numpy_helper.to_array(x).astype(float) for x in graph.initializer}
     nodes = (node for node in graph.node if node.op_type.endswith("Integer"))
     return sorted(np.sort(constants[x.input[1]] - constants[x.input[3]], None).tolist() for x in nodes)
 
