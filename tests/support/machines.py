@@ -104,7 +104,7 @@ def under_wasmtime(module, program, samples):
 
 
 def under_node(loader, calls):
-    """For each method of the loader, its arrays and any lengths: flat lists by name, or an error's message."""
+    """For each method of the loader and its arguments: flat lists by name, or an error's message."""
 
     def listed(array):
         return [str(x) if array.dtype == np.int64 else x for x in array.ravel().tolist()]
