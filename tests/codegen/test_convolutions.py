@@ -64,3 +64,13 @@ def test_an_odd_run_of_terms_keeps_the_pairs_that_cannot_saturate():
     model = model_of(Value(ops.Conv(window([3, 3], 2, pad=1), np.array([7])), x, ops.constant(weights)))
     assert kinds(model) == {"int8"}
     check(model, "avx2-emulated")
+
+
+@every_target
+def test_a_small_picture_takes_a_gemm_where_a_large_one_takes_winograd(target):
+    x = variable("x", [1, symbol("height", 12), symbol("width", 12), 200])
+    weights = ops.constant(np.random.default_rng(0).integers(-60, 60, (144, 3, 3, 200)))
+    model = model_of(Value(ops.Conv(window([3, 3], pad=1), np.array([5])), x, weights))
+    (call,) = emit(model.program, TARGETS["avx2"]).calls
+    assert ("winograd" in call.kind, "winograd" in call.instead[1].kind) == (True, False)
+    check(model, target, threads=2, more=[{"x": np.arange(400).reshape(1, 1, 2, 200).astype(np.uint8)}])

@@ -29,6 +29,7 @@ class KernelCall:
     function: str
     arguments: Sequence[str]
     shares: Size
+    instead: "tuple[Size, KernelCall] | None"
 
     @property
     def node(self) -> str:
@@ -59,19 +60,22 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
     kernels = [build_kernel(build, program) for build in builders]
     places = _Places(program, kernels, target.memory.in_place and not symbols, linked)
-    scratch = max(kernel.operands.scratch_bytes for kernel in kernels)
+    scratch = max(x.operands.scratch_bytes for x in kernels + [x.instead[1] for x in kernels if x.instead])
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
             f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
         )
     functions: dict[str, tuple[str, Kernel]] = {}
-    calls = []
-    for kernel in kernels:
+
+    def call_of(kernel: Kernel) -> KernelCall:
         # Layers of the same shape share one function, which keeps compiling short.
         fresh = f"{kernel.kind.split()[0]}_{len(functions)}"
         name, _ = functions.setdefault(kernel.text(""), (fresh, kernel))
         arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
-        calls.append(KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares))
+        instead = kernel.instead and (kernel.instead[0], call_of(kernel.instead[1]))
+        return KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares, instead)
+
+    calls = list(map(call_of, kernels))
     source = render(
         "network.c.j2",
         target=target,

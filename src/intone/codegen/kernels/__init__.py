@@ -1,5 +1,7 @@
 """Choosing the kind of kernel for a chain of fused groups."""
 
+import dataclasses
+
 from intone.codegen.bit_planes import PlanePool, Popcount
 from intone.codegen.fusion import goes_by_rows, inner_values
 from intone.codegen.kernels.depthwise import depthwise_kernel
@@ -14,7 +16,9 @@ from intone.codegen.kernels.selection import nms_kernel, top_k_kernel
 from intone.codegen.kernels.window import window_kernel
 from intone.codegen.kernels.winograd import winograd_kernel
 from intone.codegen.kernels.winograd_transforms import choose_winograd
-from intone.ir import Program, ops
+from intone.codegen.scalars import ceil_div, less, maximum
+from intone.core import dims
+from intone.ir import Program, Value, ops
 
 __all__ = ["Builder", "Kernel", "build_kernel"]
 
@@ -39,8 +43,28 @@ def build_kernel(build: Builder, program: Program) -> Kernel:
         case ops.Conv() if 1 < op.groups == anchor.shape[-1] == anchor.inputs[0].shape[-1]:
             return depthwise_kernel(anchor, op, build) or window_kernel(anchor, op, build)
         case ops.Conv() | ops.MatMul():
-            schedule = choose_schedule(anchor, build)
-            if faster := choose_winograd(anchor, schedule.cycles, build):
-                return winograd_kernel(anchor, faster, build)
-            return gemm_kernel(anchor, schedule, build)
+            return _product_kernel(anchor, build, program)
     return move_kernel(anchor, build)
+
+
+def _product_kernel(anchor: Value, build: Builder, program: Program) -> Kernel:
+    """A GEMM or Winograd's. With open sizes it can be both, and each run takes the one with fewer cycles."""
+    schedule, shape = choose_schedule(anchor, build), anchor.shape[:-1]
+    faster, tuned = choose_winograd(anchor, schedule.cycles, build), build
+    if not faster and not dims.is_fixed(shape[1:]):
+        tuned = build.tuned_for(program.symbols)
+        faster = choose_winograd(anchor, schedule.cycles * tuned.typical(shape) / build.typical(shape), tuned)
+    if not faster:
+        return gemm_kernel(anchor, schedule, build)
+    kernel = winograd_kernel(anchor, faster, tuned)
+    if dims.is_fixed(shape[1:]) or (tuned is build and faster.keeps_weights):
+        return kernel
+    # Winograd's cycles follow its tiles of patches, however empty those are.
+    small = build.tuned_for(build.lengths)
+    tiles = ceil_div(build.size([shape[0], *faster.grid]), faster.tile.rows)
+    rows_each = (
+        faster.cycles / -(-faster.patches // faster.tile.rows) * build.typical(shape) / schedule.cycles
+    )
+    limit = maximum(tiles * round(rows_each), 0 if tuned is build else build.typical(shape) + 1)
+    gemm = gemm_kernel(anchor, choose_schedule(anchor, small), small)
+    return dataclasses.replace(kernel, instead=(less(build.size(shape), limit), gemm))

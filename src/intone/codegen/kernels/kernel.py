@@ -28,6 +28,7 @@ class Kernel:
     operands: "Builder"
     shares: Size = 1  # the most threads that it pays to use
     rows_at_once: int = 0  # on one thread it finishes its rows in order, so many at a time; 0 if it does not
+    instead: "tuple[Size, Kernel] | None" = None  # another that runs at the lengths where a condition holds
 
     @property
     def values(self) -> list[Value]:
@@ -46,6 +47,10 @@ class Builder(Operands):
     def __init__(self, chain: Chain, target: Target, open_sizes: dict[Dim, int], lengths: Lengths) -> None:
         super().__init__(open_sizes)
         self.chain, self.target, self.lengths = chain, target, lengths
+
+    def tuned_for(self, lengths: Lengths) -> "Builder":
+        """For another kernel of the same chain."""
+        return Builder(self.chain, self.target, self._open_sizes, lengths)
 
     def typical(self, shape: Sequence[Dim]) -> int:
         """The number of elements at the lengths that the code is tuned for."""
