@@ -202,7 +202,10 @@ class Planner:
                 is_rectified = any(isinstance(node.op, ops.Clip) for node in chain) or any(
                     isinstance(node.op, ops.Function) for node in self.graph.users[chain[-1].output]
                 )
-                layers[use.node] = Layer(node, chosen, bits, reads, writes, is_rectified, use.keeps_codes)
+                keeps_codes = use.keeps_codes or (
+                    use.has_codes and not (node in widths or chosen.weight_bits)
+                )
+                layers[use.node] = Layer(node, chosen, bits, reads, writes, is_rectified, keeps_codes)
         return [layers[node] for node in self.graph.nodes if node in layers]
 
     def _fused(self, product: AnyNode, qparams: Mapping[Tensor, QParams]) -> list[AnyNode]:

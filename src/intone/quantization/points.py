@@ -36,14 +36,19 @@ class Use:
         return matching(self.node, ops.Gemm)
 
     @cached_property
+    def has_codes(self) -> bool:
+        """Whether its weights came quantized."""
+        return self.gemm is not None and self.gemm.inputs[1].codes() is not None
+
+    @cached_property
     def keeps_codes(self) -> bool:
-        """Whether its weights came as codes that one product can use: with one scale for each output."""
+        """Whether its weights came as codes that serve as they are: with one scale for each output."""
         gemm, arriving = self.gemm, self.carry(Encoding(1.0))
         if gemm is None or (grid := gemm.inputs[1].grid) is None or arriving is None:
             return False
         scales = gemm.op.matrix(grid)
         is_even = channels.compact(arriving.scale).size == 1 and (scales == scales[:, :, :1, :1]).all()
-        return bool(is_even) and gemm.inputs[1].codes() is not None
+        return bool(is_even) and self.has_codes
 
     def carry(self, encoding: Encoding) -> Encoding | None:
         """The encoding with which the point's codes arrive, if the product can take it."""

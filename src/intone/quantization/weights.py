@@ -24,6 +24,7 @@ _SMALLEST_SCALE = 1e-200
 _PAIR_TOLERANCE = 0.12  # half a decibel: the growth of a layer's own noise that faster products are worth
 _ROW_PAIR_TOLERANCE = 1.0  # with row scales: three decibels, in layers whose noise is far lower to begin with
 _NARROW_PRODUCT_BITS = 30
+_MOST_FACTOR = 128, 255  # for the scale of a block: codes of 4 bits then fit 12, and those of 8 fit 16
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,17 @@ class Layer:
 
 
 def given_weights(layer: Layer) -> Weights:
-    """With the codes that they came with. The input has one scale, which joins theirs."""
+    """With the codes that they came with. Where an output has several scales, those become whole factors."""
     op, (_, weights, bias) = layer.node.op, layer.node.inputs
     codes, grid = weights.codes(), weights.grid
     assert codes is not None
     assert grid is not None
-    codes, scales = op.matrix(codes).astype(np.int32), (op.matrix(grid) * layer.input_scale)[:, :, 0, :1]
+    codes, steps = op.matrix(codes).astype(np.int32), op.matrix(grid) * layer.input_scale
+    scales = steps[:, :, 0, :1]
+    if (steps != scales[..., None]).any():
+        most = np.clip(np.iinfo(np.int16).max // max(np.abs(codes).max(), 1), *_MOST_FACTOR)
+        scales = np.abs(steps).max(2).max(2, keepdims=True) / most
+        codes = codes * np.rint(steps / scales[..., None]).astype(np.int32)
     bits = max(int(codes.max()), int(~codes.min())).bit_length() + 1
     return Weights(layer.reads, codes, scales, codes.shape[-1], bias.constant.astype(np.float64), bits)
 

@@ -157,11 +157,12 @@ def n_bits(net, x, depth, count, bits=4, zeros=None, block=16):
 @pytest.mark.parametrize(
     ("bits", "zeros"), [(4, None), (4, "packed"), (4, "float"), (2, "packed"), (8, None), (8, "packed")]
 )
-def test_blocks_of_few_bits_become_one_product_of_bytes(net, bits, zeros):
+def test_blocks_of_few_bits_become_one_product(net, bits, zeros):
     y = n_bits(net, net.input(["batch", 3, 40]), 40, 6, bits, zeros)
     assert net.sqnr(net.quantize(y, **WIDE)) > 70
-    assert net.sqnr(model := net.quantize(y)) > 33
-    assert [x.inputs[1].dtype for x in products(model)] == [np.int8]
+    for options, dtype in (({}, np.int8 if zeros == "float" else np.int16), ({"weight_bits": 8}, np.int8)):
+        assert net.sqnr(model := net.quantize(y, **options)) > 33
+        assert [x.inputs[1].dtype for x in products(model)] == [dtype]
 
 
 def test_one_block_for_each_output_keeps_its_codes(net):
@@ -185,7 +186,9 @@ def test_blocks_in_dequantize_linear(net):
     given = np.concatenate([sample["x"] for sample in net.calibration])
     want = as_written(net.path, {"x": given})
     assert np.square(run(model, given) - want).sum() < 10**-3.3 * np.square(want).sum()
-    assert [x.inputs[1].dtype for x in products(model)] == [np.int8]
+    (kept,) = (x.inputs[1].op.data for x in products(model))
+    assert ((kept == 0) == (codes == 0)).all()
+    assert not (kept % np.where(codes == 0, 1, codes.astype(int))).any()
 
 
 @pytest.mark.parametrize("kind", [0, 1])
