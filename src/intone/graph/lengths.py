@@ -91,6 +91,12 @@ class Domain:
         return changes
 
 
+def longest_step(size: Dim) -> int:
+    """From one length that an input's axis takes to the next."""
+    symbol = dims.length_of(size)
+    return int(np.diff(_lengths(symbol, size)).max()) if symbol and size != _plain(symbol) else 1
+
+
 def _plain(symbol: Symbol) -> Dim:
     return dims.symbol(symbol.name, symbol.bound, symbol.least)
 

@@ -159,7 +159,8 @@ def test_strides_that_round_up_take_runs_of_sizes(net):
     fine = net.conv(net.input([1, DEPTH, "height", "width"]), DEPTH, DEPTH, strides=[2, 2])
     coarse = net.conv(net.conv(fine, DEPTH, DEPTH, strides=[2, 2]), DEPTH, DEPTH, strides=[2, 2])
     y = net.Add(net.Resize(coarse, "", [1.0, 1, 4, 4]), fine)
-    model = net.quantize(y, samples=pictures(net, (16, 24), (32, 16)) * 4)
+    shapes = {"x": (1, DEPTH, "height<=36", "width<=32")}
+    model = net.quantize(y, samples=pictures(net, (16, 24), (32, 16)) * 4, shapes=shapes)
     assert net.sqnr(model, pictures(net, (7, 32), (15, 23), (31, 8)), "native", saturate=True) > 25
     with pytest.raises(
         intone.IntoneError, match="height is a multiple of 8, or up to 1 less, but height is 14"

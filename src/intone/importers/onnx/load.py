@@ -9,7 +9,7 @@ from intone.core.dims import Dim, Lengths, Shape
 from intone.errors import IntoneError
 from intone.graph import Graph, Terminal
 from intone.graph.folding import UNBOUNDED
-from intone.graph.lengths import Domain
+from intone.graph.lengths import Domain, longest_step
 from intone.graph.passes.batch import per_sample
 from intone.importers.onnx import limits
 from intone.importers.onnx.model import DeclaredShape, OnnxModel
@@ -57,8 +57,7 @@ def load_graph(model: OnnxModel, declared: Declared, seen: Seen) -> Graph:
     for axes in found:
         name, axis = axes.places[0]
         (size,) = (x.shape[axis] for x in graph.inputs if x.name == name)
-        step = dims.most(size) - dims.resolve([size], {x.name: x.bound - 1 for x in graph.symbols})[0]
-        if axes.bound and dims.most(size) + max(step, 1) <= axes.bound:
+        if axes.bound and dims.most(size) + longest_step(size) <= axes.bound:
             raise IntoneError(
                 f'shapes: the model takes "{axes.name}" up to {dims.most(size)}, not {axes.bound}. '
                 "Lower the bound."

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 import onnx_ir
@@ -21,22 +22,11 @@ from intone.graph.ops import SizeError, UnsupportedError
 from intone.graph.passes.canonical import canonical
 from intone.importers.onnx import inference, limits, operators  # noqa: F401  (registers them)
 from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
+from intone.model.ports import DType
 
 OWN_LAYOUT = "it has a memory layout for one kind of processor"
 
-_TYPES = (
-    "bfloat16",
-    "float16",
-    "float32",
-    "float64",
-    "bool",
-    "uint8",
-    "int8",
-    "uint16",
-    "int16",
-    "int32",
-    "int64",
-)
+_TYPES = get_args(DType)
 _DYNAMIC = "it finds a scale at run time, and more than products read that scale or its codes"
 _MALFORMED = ValueError, TypeError, IndexError, KeyError, AttributeError, ArithmeticError, VerificationError
 
