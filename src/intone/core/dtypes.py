@@ -1,10 +1,13 @@
 """The types of a model's inputs and outputs, among which NumPy lacks bfloat16."""
 
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
+DType = Literal[
+    "bfloat16", "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
+]
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # the import also teaches NumPy its name
 
 

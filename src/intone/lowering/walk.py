@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 
 from intone.core.dims import Lengths
+from intone.core.dtypes import DType
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Graph, Tensor, Terminal
 from intone.graph import ops as real
@@ -16,7 +17,7 @@ from intone.lowering import rules  # noqa: F401  (registers them)
 from intone.lowering.builder import Builder, Quantized
 from intone.lowering.registry import rule_for
 from intone.model import Model, Port
-from intone.model.ports import DType, Masked
+from intone.model.ports import Masked
 from intone.quantization.plan import Plan
 
 log = logging.getLogger(__name__)

@@ -8,16 +8,13 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dtypes import is_numeric, is_real
+from intone.core.dtypes import DType, is_numeric, is_real
 from intone.core.encoding import Encoding
 from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
 from intone.ir import Interval, Shape, Value
 from intone.ir.value import require
 
-DType = Literal[
-    "bfloat16", "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
-]
 _EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
 
 

@@ -13,6 +13,7 @@ from onnx_ir.convenience import get_const_tensor
 
 from intone.core import dims
 from intone.core.dims import Dim, Shape
+from intone.core.dtypes import DType
 from intone.core.guards import Guard
 from intone.errors import IntoneError, VerificationError
 from intone.graph import AnyNode, Graph, Tensor, Terminal, ops
@@ -22,7 +23,6 @@ from intone.graph.ops import SizeError, UnsupportedError
 from intone.graph.passes.canonical import canonical
 from intone.importers.onnx import inference, limits, operators  # noqa: F401  (registers them)
 from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
-from intone.model.ports import DType
 
 OWN_LAYOUT = "it has a memory layout for one kind of processor"
 
