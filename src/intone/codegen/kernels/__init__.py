@@ -60,11 +60,10 @@ def _product_kernel(anchor: Value, build: Builder, program: Program) -> Kernel:
     if dims.is_fixed(shape[1:]) or (tuned is build and faster.keeps_weights):
         return kernel
     # Winograd's cycles follow its tiles of patches, however empty those are.
-    small = build.tuned_for(build.lengths)
     tiles = ceil_div(build.size([shape[0], *faster.grid]), faster.tile.rows)
     rows_each = (
         faster.cycles / -(-faster.patches // faster.tile.rows) * build.typical(shape) / schedule.cycles
     )
     limit = maximum(tiles * round(rows_each), 0 if tuned is build else build.typical(shape) + 1)
-    gemm = gemm_kernel(anchor, choose_schedule(anchor, small), small)
+    gemm = gemm_kernel(anchor, schedule, build.tuned_for(build.lengths))
     return dataclasses.replace(kernel, instead=(less(build.size(shape), limit), gemm))

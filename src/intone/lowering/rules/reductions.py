@@ -59,7 +59,8 @@ def average_pool(build: Builder, node: Node[real.AveragePool], x: Quantized) -> 
     x = build.with_whole_zero(x) if window.is_padded else x
     sums = _pool(build, node, x, "sum", np.rint(x.zero_point * window.is_padded).astype(np.int64))
     total, space = Quantized(sums, Encoding(x.scale, x.zero_point * window.taps)), x.codes.shape[2:]
-    if dims.is_fixed(space) and not node.op.sizes:
+    is_fixed = dims.is_fixed(space) and not node.op.sizes
+    if is_fixed:
         counts = node.op.divisors(x.shape[2:])
     else:  # all that there can be
         outside = (most_outside(window, space, *pair) for pair in enumerate(node.op.margins))
@@ -73,7 +74,7 @@ def average_pool(build: Builder, node: Node[real.AveragePool], x: Quantized) -> 
     # Windows at the border divide by less: bring all of them to a common denominator.
     common = math.lcm(*np.unique(counts).tolist())
     common = common if common <= _MOST_EXACT_FACTOR else _MOST_EXACT_FACTOR * window.taps
-    if dims.is_fixed(space) and not node.op.sizes:
+    if is_fixed:
         factors = build.beside(common / counts, sums.shape)
     else:
         factors = build.apply(ops.Div(), build.integers(common, sums.rank), _divisors(build, node.op, space))

@@ -72,10 +72,15 @@ def _within(indices: Operand, size: Dim) -> channels.Array:
     return places.reshape(places.shape if indices.shape else ())
 
 
+def anywhere(shape: Shape) -> list[Dim]:
+    """The coordinates of an element, as symbols. Along an axis of size 1, that is the number 0."""
+    return [dims.symbol(f"(axis {axis})", dims.most(dim) - 1, 0) for axis, dim in enumerate(shape)]
+
+
 def _in_order(node: OnnxNode, indices: Operand, sizes: Sequence[Dim], is_last_a_list: bool) -> Shape | None:
     """If the indices only count through axes of these sizes: their shape, with 1 where they stand still."""
     shape = indices.shape[:-1] if is_last_a_list else indices.shape
-    place = [dims.symbol(f"(axis {axis})", dims.most(dim) - 1, 0) for axis, dim in enumerate(shape)]
+    place = anywhere(shape)
     flat: Dim = 0
     for position, size in enumerate(sizes):
         part = element(indices.tensor, [*place, position][: indices.tensor.rank], node.producer)
@@ -111,11 +116,15 @@ def gather_elements(node: OnnxNode) -> Operand:
     for other, size in enumerate(indices.shape):
         x = x if other == axis else node.slice(x, other, 0, size)
     # Detection heads repeat each index over a box's coordinates. Whole rows are cheaper to pick.
-    while (spread := node.producer(indices.tensor, ops.Expand)) and spread.inputs[0].shape[
-        axis
-    ] == indices.shape[axis]:
+    return node.emit(ops.Pick(axis), x, unexpanded(node, indices, axis))
+
+
+def unexpanded(node: OnnxNode, indices: Operand, axis: int) -> Operand:
+    """From before they were repeated along the other axes."""
+    size = indices.shape[axis]
+    while (spread := node.producer(indices.tensor, ops.Expand)) and spread.inputs[0].shape[axis] == size:
         indices = Operand(spread.inputs[0], spread.inputs[0].shape, True)
-    return node.emit(ops.Pick(axis), x, indices)
+    return indices
 
 
 @imports("GatherND", integers="any", limits=_CLAMPED)

@@ -18,7 +18,14 @@ from intone.graph.executor import Extent, forward
 from intone.graph.folding import element
 from intone.graph.ops import UnsupportedError
 from intone.importers.onnx.node import OnnxNode, axis_in, imports
-from intone.importers.onnx.operators.gathers import check_positions, flat_index, gathered, picked_rows
+from intone.importers.onnx.operators.gathers import (
+    anywhere,
+    check_positions,
+    flat_index,
+    gathered,
+    picked_rows,
+    unexpanded,
+)
 from intone.importers.onnx.operators.reductions import product
 
 _MOST_PAIRS = 1 << 26  # of a position and an update that it asks
@@ -36,7 +43,7 @@ def scatter_nd(node: OnnxNode) -> Operand:
     ops.require_equal(updates.shape, (*places, *x.shape[count:]), "its updates do not match its indices")
     if 0 in updates.shape:
         return x
-    place = _anywhere(places)
+    place = anywhere(places)
     formulas = [element(indices.tensor, [*place, axis], node.producer) for axis in range(count)]
     if (box := _box(formulas, place, places, x.shape)) is not None:
         updates = node.reshape(updates, (*(size for _, size, _ in box), *x.shape[count:]))
@@ -57,14 +64,6 @@ def _reduction(node: OnnxNode) -> str:
     if reduction in ("add", "mul", "mean") and node.input(0).is_integer and dtype and dtype.bitwidth < 32:
         raise UnsupportedError("it computes on integers that can wrap around; Cast them to float first")
     return reduction
-
-
-def _anywhere(shape: dims.Shape) -> list[Dim]:
-    """The coordinates of an element, as symbols."""
-    return [
-        0 if dim == 1 else dims.symbol(f"(axis {axis})", dims.most(dim) - 1, 0)
-        for axis, dim in enumerate(shape)
-    ]
 
 
 def _parts(node: OnnxNode, indices: Operand) -> list[Operand]:
@@ -139,7 +138,7 @@ def scatter_elements(node: OnnxNode) -> Operand:
     ops.require_equal(updates.shape, indices.shape, "its updates do not match its indices")
     if 0 in updates.shape:
         return x
-    place = _anywhere(indices.shape)
+    place = anywhere(indices.shape)
     formulas = [*place[:axis], element(indices.tensor, place, node.producer), *place[axis + 1 :]]
     if (box := _box(formulas, place, indices.shape, x.shape)) is not None:
         return _assigned(node, x, box, updates, _reduction(node))
@@ -147,10 +146,7 @@ def scatter_elements(node: OnnxNode) -> Operand:
     for other, (_, size, _) in enumerate(box):
         part = node.slice(part, other, 0, size)
     # Graph networks repeat each index over a node's features.
-    while (spread := node.producer(indices.tensor, ops.Expand)) and (
-        spread.inputs[0].shape[axis] == indices.shape[axis]
-    ):
-        indices = Operand(spread.inputs[0], spread.inputs[0].shape, True)
+    indices = unexpanded(node, indices, axis)
     targets = flat_index(node, [indices], ops.fixed([x.shape[axis]]))
     return _assigned(node, x, box, _along(node, axis, part, targets, updates), "none")
 
