@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-import re
 import shlex
 import zipfile
 from collections.abc import Callable, Iterator
@@ -17,6 +16,7 @@ from onnx_ir.passes import common
 from intone.core.authorship import is_model
 from intone.core.files import reading
 from intone.errors import IntoneError
+from intone.importers.links import belongs
 from intone.importers.onnx import limits
 
 OLDEST_OPSET = 7
@@ -49,7 +49,6 @@ _OTHER_FORMATS = {
 }
 _SAVED_MODEL = "a TensorFlow SavedModel", _TF2ONNX.replace("{flag}", "--saved-model")
 _LFS_POINTER = b"version https://git-lfs"
-_HASH = re.compile("[0-9a-f]{64}")
 
 Tensor = onnx_ir.TensorProtocol
 
@@ -181,7 +180,7 @@ def _located(path: Path, tensor: Tensor) -> Tensor:
         return tensor
     file = path.parent / tensor.location
     real, name = file.resolve(), Path(os.path.normpath(tensor.location))
-    if name.is_absolute() or ".." in name.parts or not _belongs(real, path.parent.resolve()):
+    if name.is_absolute() or ".." in name.parts or not belongs(real, path.parent.resolve()):
         raise IntoneError(
             f"{path} keeps its weights in {tensor.location}, which lies or links outside the model's folder "
             "and is not read. Copy the model and its weights into one folder."
@@ -196,20 +195,6 @@ def _located(path: Path, tensor: Tensor) -> Tensor:
         raise IntoneError(f'{file} ends before the weights "{tensor.name}" of {path} do. Copy it again.')
     place = real.name, tensor.offset, tensor.length, tensor.dtype
     return onnx_ir.ExternalTensor(*place, shape=tensor.shape, name=tensor.name, base_dir=real.parent)
-
-
-def _belongs(file: Path, folder: Path) -> bool:
-    """A model that could name any file could copy it into its quantized weights. Both paths are resolved.
-
-    In Hugging Face's cache, CACHE/REPOSITORY/snapshots/REVISION holds links into REPOSITORY/blobs, which may
-    link on to CACHE/blobs. Where `blobs` is itself a link, no resolved path lies in it.
-    """
-    repositories = (parent.parent for parent in folder.parents if parent.name == "snapshots")
-    return file.is_relative_to(folder) or any(
-        file.parent == repository / "blobs"
-        or (file.parent == repository.parent / "blobs" / file.name[:2] and _HASH.fullmatch(file.name))
-        for repository in repositories
-    )
 
 
 def reading_onnx(path: Path, problem: str = "is malformed") -> AbstractContextManager[None]:

@@ -1,0 +1,1 @@
+"""Language models in the folders that Hugging Face's libraries save, read without PyTorch."""
