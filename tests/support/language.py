@@ -61,6 +61,7 @@ def write_tokenizer(path):
     path.mkdir(parents=True, exist_ok=True)
     (path / "tokenizer.json").write_text(_tokenizer(), "utf-8")
     settings = {"bos_token": BEGIN, "eos_token": END, "chat_template": CHAT_TEMPLATE}
+    settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     (path / "tokenizer_config.json").write_text(json.dumps(settings))
 
 

@@ -179,7 +179,7 @@ FAMILIES: dict[str, type[Llama]] = {x.__name__.lower(): x for x in (Llama, Mistr
 
 def read_config(path: Path) -> Llama:
     settings = folder.read_json(path, dict[str, Any])
-    advice = "Export the model to ONNX, and give that file."
+    advice = "Export another to ONNX, with past keys and values, and give that file."
     family = _chosen(path, "model_type", settings.pop("model_type", None), FAMILIES, advice)
     architectures = settings.pop("architectures", None)
     if architectures and str(architectures).lower() != str([f"{family.__name__}ForCausalLM"]).lower():
@@ -191,6 +191,15 @@ def read_config(path: Path) -> Llama:
         return msgspec.convert(settings, family)
     except msgspec.ValidationError as error:
         raise folder.malformed(path, error) from None
+
+
+class _Context(Struct):
+    max_position_embeddings: Count | None = None
+
+
+def read_longest(path: Path) -> int | None:
+    """The context that a configuration of any family names, if there is one."""
+    return folder.read_json(path, _Context).max_position_embeddings if path.exists() else None
 
 
 def _rope_parameters(path: Path, settings: dict[str, Any], family: type[Llama]) -> dict[str, Any]:

@@ -28,7 +28,9 @@ def of(path: Path) -> Path | None:
     """The folder, if the path is that of one, of its configuration or of its weights."""
     with suppress(OSError):
         if path.is_dir():
-            return path if any(x.name == CONFIG or x.suffix in _WEIGHTS for x in path.iterdir()) else None
+            suffixes = {x.suffix for x in path.iterdir()}
+            is_configured = (path / CONFIG).exists() and ".onnx" not in suffixes
+            return path if is_configured or suffixes.intersection(_WEIGHTS) else None
         if path.is_file() and (path.name in (CONFIG, INDEX) or path.suffix in _WEIGHTS):
             return path.parent
     return None

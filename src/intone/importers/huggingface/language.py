@@ -45,15 +45,18 @@ class _Chat(Struct):
     chat_template: str | list[_NamedTemplate] | None = None
 
 
-def read_language(home: Path, vocabulary: int) -> Language:
-    """`vocabulary` counts the rows of the model's embedding."""
-    path = home / folder.TOKENIZER
-    if not path.exists():
+def check_tokenizer(home: Path) -> None:
+    if not (path := home / folder.TOKENIZER).exists():
         raise IntoneError(
             f"{path} is missing. Fetch it from where the model came from, or make it in Python: "
             f"transformers.AutoTokenizer.from_pretrained(name).save_pretrained({str(home)!r})"
         )
-    text = folder.read_text(path)
+
+
+def read_language(home: Path, vocabulary: int) -> Language:
+    """`vocabulary` counts the rows of the model's embedding."""
+    check_tokenizer(home)
+    text = folder.read_text(path := home / folder.TOKENIZER)
     with reading(path, (Exception,), lambda error: folder.malformed(path, error)):  # it has no narrower one
         Tokenizer.from_str(text)
     tokens = folder.read_json(path, _Tokens).ids()

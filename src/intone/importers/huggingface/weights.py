@@ -23,7 +23,7 @@ _ELEMENTS_AT_ONCE = 1 << 20
 _ADAPTER = "a LoRA adapter. Merge it into its base model with PEFT's merge_and_unload, and save that."
 _OTHER_FORMATS = {
     ".gguf": "a model in GGUF. Give the Hugging Face folder that it was made from.",
-    ".onnx": "a model in ONNX. Give that file, and not its folder.",
+    ".onnx": "a model in ONNX, but no decoder with past keys and values.",
     **dict.fromkeys(
         (".bin", ".pt", ".pth"),
         "a PyTorch checkpoint, which is a pickle and is never loaded. Convert it in Python: "
