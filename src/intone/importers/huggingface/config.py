@@ -31,12 +31,12 @@ _HARMLESS = re.compile(
     r"""
     _.* | .*_version | .*_token_ids? | .*dropout | .*_pdrop | unsloth_.* | output_.* | .*_tp | .*_plan
     | name_or_path | model_name | (torch_)?dtype | initializer_range | use_cache | gradient_checkpointing
-    | attn_implementation | use_flash_attn | use_flash_attention(_2)? | is_llama_config | transformers\.js_config
-    | tokenizer_class | id2label | label2id | num_labels | problem_type | finetuning_task | task_specific_params
+    | attn_implementation | use_flash_att(n|ention|ention_2) | is_llama_config | transformers\.js_config
+    | tokenizer_class | id2label | label2id | num_labels | problem_type | finetuning_task | prefix
     | return_dict | torchscript | use_bfloat16 | tf_legacy_loss | chunk_size_feed_forward | is_decoder
-    | tie_encoder_decoder | max_sequence_length | max_seq_len(gth)? | model_max_length | seq_length | prefix
+    | tie_encoder_decoder | max_seq(uence)?_len(gth)? | model_max_length | seq_length | task_specific_params
     # Settings for sampling, which old versions kept here.
-    | (max|min)_(length|new_tokens) | do_sample | temperature | top_[kp] | typical_p | num_beams | num_beam_groups
+    | (max|min)_(length|new_tokens) | do_sample | temperature | top_[kp] | typical_p | num_beam(s|_groups)
     | .*_penalty | .*no_repeat_ngram_size | early_stopping | num_return_sequences | bad_words_ids
     | .*suppress_tokens | remove_invalid_values | return_dict_in_generate | cache_implementation
     """,

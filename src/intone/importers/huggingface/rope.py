@@ -67,7 +67,7 @@ class Yarn(Default, tag="yarn"):
             low, high = math.floor(low), math.ceil(high)
         low, high = max(low, 0), min(high, head_size - 1)
         slowed = np.clip((np.arange(head_size // 2) - low) / (high - low or 0.001), 0, 1)
-        return super().frequencies(head_size) * (1 - slowed + slowed / self.factor)
+        return np.asarray(super().frequencies(head_size) * (1 - slowed + slowed / self.factor))
 
     def gain(self) -> float:
         growth = 0.1 * math.log(max(self.factor, 1))

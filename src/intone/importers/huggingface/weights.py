@@ -1,12 +1,11 @@
 """Tensors by name, from safetensors in one file or several."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import ml_dtypes  # noqa: F401 (it makes bfloat16 known to NumPy, and so to safetensors)
+import ml_dtypes
+import msgspec
 import numpy as np
 import safetensors
 from msgspec import Struct
@@ -17,7 +16,8 @@ from intone.errors import IntoneError
 from intone.importers.huggingface import folder
 
 _SINGLE = "model.safetensors"
-_TYPES = "BF16", "F16", "F32"
+_TYPES = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
+_LENGTH_BYTES = 8  # of the header's length
 _FROM_THE_CONFIG = "rotary_emb.inv_freq"  # old checkpoints store it, and transformers computes it anew
 _ELEMENTS_AT_ONCE = 1 << 20
 _ADAPTER = "a LoRA adapter. Merge it into its base model with PEFT's merge_and_unload, and save that."
@@ -34,6 +34,12 @@ _OTHER_FORMATS = {
 
 class _Index(Struct):
     weight_map: dict[str, str]
+
+
+class _Entry(Struct):
+    dtype: str
+    shape: list[int]
+    data_offsets: tuple[int, int]
 
 
 def shards(home: Path, given: Path) -> list[Path]:
@@ -65,18 +71,18 @@ def _indexed(index: Path) -> list[Path]:
 
 
 class Weights:
-    """Hands out each tensor once, so that it knows those that nothing reads."""
+    """Hands out each tensor once, mapped and read-only, and so knows those that nothing reads."""
 
     def __init__(self, home: Path, files: Sequence[Path]) -> None:
         self._home = home
         self._files: dict[str, Path] = {}
+        self._stored: dict[str, tuple[_Entry, Array]] = {}
         for path in files:
-            folder.check_present(path)
-            with _opened(path) as file:
-                names = file.keys()
-            for name in (x for x in names if not x.endswith(_FROM_THE_CONFIG)):
+            entries, data = _mapped(path)
+            for name in (x for x in entries if not x.endswith(_FROM_THE_CONFIG)):
                 if (other := self._files.setdefault(name, path)) != path:
                     raise IntoneError(f'{other} and {path} both have "{name}". Save the model again.')
+                self._stored[name] = entries[name], data
 
     def __contains__(self, name: str) -> bool:
         return name in self._files
@@ -84,16 +90,12 @@ class Weights:
     def take(self, name: str, *shape: int) -> Array:
         if name not in self:
             raise self._mismatch(f'its weights lack "{name}"')
-        path = self._files.pop(name)
-        with _opened(path) as file:  # anew for each tensor, or its mapped pages would count as well
-            stored = file.get_slice(name)
-            if stored.get_dtype() not in _TYPES:
-                raise IntoneError(
-                    f'{path} has "{name}" as {stored.get_dtype()}. Give the model in {", ".join(_TYPES)}.'
-                )
-            if stored.get_shape() != list(shape):
-                raise self._mismatch(f'"{name}" has the shape {stored.get_shape()}, and not {list(shape)}')
-            tensor: Array = file.get_tensor(name)
+        path, (entry, data) = self._files.pop(name), self._stored[name]
+        if entry.dtype not in _TYPES:
+            raise IntoneError(f'{path} has "{name}" as {entry.dtype}. Give the model in {", ".join(_TYPES)}.')
+        if entry.shape != list(shape):
+            raise self._mismatch(f'"{name}" has the shape {entry.shape}, and not {list(shape)}')
+        tensor = data[slice(*entry.data_offsets)].view(_TYPES[entry.dtype]).reshape(shape)
         if not all(np.isfinite(x).all() for x in pieces(tensor)):
             raise IntoneError(f'{path} has NaN or infinity in "{name}". Give a checkpoint without them.')
         return tensor
@@ -115,10 +117,17 @@ def pieces(tensor: Array) -> list[Array]:
     return np.array_split(tensor.reshape(-1), math.ceil(tensor.size / _ELEMENTS_AT_ONCE))
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _mapped(path: Path) -> tuple[dict[str, _Entry], Array]:
+    """Its header, and the bytes after it. The library checks the file, but would copy each tensor."""
+
     def explain(error: Exception) -> IntoneError:
         return IntoneError(f"{path} is damaged: {str(error)[:300]}. Fetch it again.")
 
-    with reading(path, (safetensors.SafetensorError,), explain), safetensors.safe_open(path, "np") as file:
-        yield file
+    folder.check_present(path)
+    with reading(path, (safetensors.SafetensorError, msgspec.DecodeError), explain):
+        with safetensors.safe_open(path, "np") as file:
+            names = file.keys()
+        data = np.asarray(np.memmap(path, np.uint8, "r"))
+        start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES].tobytes(), "little")
+        header = msgspec.json.decode(data[_LENGTH_BYTES:start].tobytes())
+        return {name: msgspec.convert(header[name], _Entry) for name in names}, data[start:]

@@ -64,7 +64,7 @@ class _Probe:
             raise UnfitError("its queries, keys and values do not have heads of one size")
         is_fused = len(self._products) == 1
         thirds = np.split(np.arange(total), [-2 * shared, -shared] if is_fused else self._starts[1:-1])
-        reached = {tuple(y.any() for y in self._run(self._ones(x))[1:]): x for x in thirds}
+        reached = {tuple(bool(y.any()) for y in self._run(self._ones(x))[1:]): x for x in thirds}
         roles = [reached.get(x, np.arange(0)) for x in ((False, False), (True, False), (False, True))]
         if list(map(len, roles)) != [total - 2 * shared, shared, shared]:
             raise UnfitError("its queries, keys and values do not each come from one run of channels")
@@ -125,8 +125,19 @@ class _Probe:
         key = far.positioned(np.ones((2, 1, self.size), np.float32), attention.key_norm)[1]
         if not agree(growth * key, self._last_key(results), _TOLERANCE + _DRIFT * seen):
             raise UnfitError(f"its keys do not turn by whole heads at a steady rate up to position {seen:,}")
-        count = 1 / results[0].flat[0]
-        return round(float(count)) if 0.5 < count < seen + 0.5 else None
+        count = float(1 / results[0].flat[0])
+        if not 1.5 < count < seen + 0.5:
+            return None
+        self._check_window(window := round(count), seen - 1)
+        return window
+
+    def _check_window(self, window: int, seen: int) -> None:
+        """At another position, it must see just as many, and the latest."""
+        keys, values = np.zeros((2, 1, self._heads, seen, self.size), np.float32)
+        values[0, 0, seen + 1 - window :, 0] = 1
+        before, own = self._run(self._ones(self.value[1:2]), seen, (keys, values))[0].flat[:2]
+        if not np.allclose([before + own, own * window], 1, rtol=_TOLERANCE):
+            raise UnfitError("its mask is neither causal nor a sliding window")
 
     def check(self, attention: Attention) -> None:
         channels = np.random.default_rng(0).normal(0, 1.5, (_STEPS, self._starts[-1])).astype(np.float32)

@@ -36,7 +36,8 @@ class Flow:
     def __init__(self, graph: onnx_ir.Graph) -> None:
         self.ports = Ports(graph)
         self.nodes, outputs = _with_past(graph)
-        self.embedding, self.positions, self.embedded = self._embedding()
+        self.embedding, self.rows = self._embedding()
+        self.positions, self.embedded = _positions(self.rows)
         self.products: dict[int, list[Product]] = defaultdict(list)  # by the depth of their results
         self._depths = {self.embedded: 0}
         self._origins = {self.embedded: {self.embedded}}  # the deepest results that a value is made of
@@ -56,18 +57,12 @@ class Flow:
         stage = self._stages[self._depths[results[0]]]
         return [node for node in stage if self._origins[node.outputs[0]] <= set(results)]
 
-    def _embedding(self) -> tuple[Array, Array | None, Value]:
-        """The tables of tokens and of positions, and the sum of their rows."""
+    def _embedding(self) -> tuple[Array, Value]:
+        """The table, and the rows that are taken from it."""
         tokens = {self.ports.ids}
         for node in (x for x in self.nodes if _reads(x, tokens)):
             if node.op_type == "Gather" and (table := _matrix(node.inputs[0])) is not None:
-                for add, other in _addends(node.outputs[0]):
-                    while (source := other.producer()) and source.op_type in _MOVEMENT and source.inputs[0]:
-                        other = source.inputs[0]
-                    is_lookup = source and source.op_type in ("Gather", "Slice")
-                    if source and is_lookup and (positions := _matrix(source.inputs[0])) is not None:
-                        return table, positions, add.outputs[0]
-                return table, None, node.outputs[0]
+                return table, node.outputs[0]
             tokens.update(node.outputs)
         raise UnfitError(f'no Gather looks "{self.ports.ids.name}" up in a table of constants')
 
@@ -84,6 +79,16 @@ class Flow:
         self._stages[depth].append(node)
         for y in node.outputs:
             self._depths[y], self._origins[y] = depth, origins
+
+
+def _positions(rows: Value) -> tuple[Array | None, Value]:
+    """The table whose rows are added to those of the embedding, and the sum."""
+    for add, other in _addends(rows):
+        while (node := other.producer()) and node.op_type in _MOVEMENT and node.inputs[0]:
+            other = node.inputs[0]
+        if node and node.op_type in ("Gather", "Slice") and (table := _matrix(node.inputs[0])) is not None:
+            return table, add.outputs[0]
+    return None, rows
 
 
 def _with_past(graph: onnx_ir.Graph) -> tuple[list[Node], list[Value]]:

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir
-from google.protobuf.message import DecodeError
 from onnx_ir import Value
 
 from intone.core.channels import Array
@@ -24,7 +23,7 @@ _VARINT, _DELIMITED = 0, 2  # protobuf's wire types; a model and a graph have no
 
 def has_past(path: Path) -> bool:
     """Whether it takes integers and pairs of caches that grow, and gives those and one thing more."""
-    with suppress(OSError, ValueError, IndexError, DecodeError):  # its reader explains them
+    with suppress(Exception):  # protobuf's own among them; the file's reader explains it
         graph = _only_ports(path)
         kinds = [x.type.tensor_type for x in graph.input]
         pasts = [x.shape.dim for x in kinds if onnx_ir.DataType(x.elem_type).is_floating_point()]

@@ -43,10 +43,10 @@ def decoder_in(model: OnnxModel, longest: int | None) -> Decoder:
 def _assembled(parts: Parts, longest: int | None) -> Decoder:
     flow, longest = parts.flow, longest and min(longest, LONGEST)
     layers = len(flow.ports.pasts) // 2
-    if flow.depth != layers * DEPTH_OF_A_LAYER + 1 or len(flow.products[flow.depth]) != 1:
+    if flow.depth != (usual := layers * DEPTH_OF_A_LAYER + 1) or len(flow.products[flow.depth]) != 1:
         raise UnfitError(
             f"its {layers} layers are not each attention and then a perceptron, with one head after them: "
-            f"a token passes {flow.depth} products with weights in turn, and not {layers * DEPTH_OF_A_LAYER + 1}"
+            f"a token passes {flow.depth} products with weights in turn, and not {usual}"
         )
     blocks: list[Attention | Perceptron] = []
     for layer in range(layers):
@@ -83,7 +83,7 @@ def _norm(parts: Parts, depth: int) -> Norm:
         results = part(dict(zip(terms, rows, strict=True)))
         if not (norm and all(agree(norm(rows.sum(0)), y, _PART_TOLERANCE) for y in results)):
             raise UnfitError(
-                "the weights do not read a LayerNorm or an RMSNorm of the plain sum of the embedding and "
+                "the weights do not read one LayerNorm or RMSNorm of the unscaled sum of the embedding and "
                 f"the blocks before. It has {operators(nodes)}"
             )
     assert norm
