@@ -19,9 +19,8 @@ class Parts:
 
     def __init__(self, model: onnx_ir.Model, flow: Flow) -> None:
         self.model, self.flow, self.is_half = model, flow, bool(half_floats(model))
-        self.cuts: dict[Value, tuple[int, ...]] = {  # with their shapes for one token
-            x: (1, 1, flow.embedding.shape[1]) for x in (flow.rows, flow.embedded)
-        }
+        row: tuple[int, ...] = 1, 1, flow.embedding.shape[1]
+        self.cuts = {flow.rows: row, flow.embedded: row}  # with their shapes for one token
         for x in (x for products in flow.products.values() for x in products):
             self.cuts[x.result] = (1, x.outputs) if x.node.op_type == "Gemm" else (1, 1, x.outputs)
         self._order = {node: place for place, node in enumerate(flow.nodes)}
