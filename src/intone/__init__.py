@@ -9,11 +9,28 @@ if TYPE_CHECKING:
     from intone.analysis.digits import digits
     from intone.api import evaluate, quantize, report, tune
     from intone.model import Model, load
-    from intone.runtime import Session
+    from intone.runtime import Generator, Session
 
-__all__ = ["IntoneError", "Model", "Session", "digits", "evaluate", "load", "quantize", "report", "tune"]
+__all__ = [
+    "Generator",
+    "IntoneError",
+    "Model",
+    "Session",
+    "digits",
+    "evaluate",
+    "load",
+    "quantize",
+    "report",
+    "tune",
+]
 
-_HOMES = {"Model": "model", "load": "model", "Session": "runtime", "digits": "analysis.digits"}
+_HOMES = {
+    "Model": "model",
+    "load": "model",
+    "Session": "runtime",
+    "Generator": "runtime",
+    "digits": "analysis.digits",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -90,7 +90,8 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
                 _range(last),
                 Scales.of(last.origin.encoding) if last.origin.encoding else None,
                 batch.count * sum(value.cost_at(batch.lengths) for value in call.values),
-                sum(x.nbytes for x in constants),
+                sum(x.nbytes for x in constants)
+                + (first.op.weights.nbytes if isinstance(first.op, ops.Blocked) else 0),
                 batch.count * bytes_at(last, batch.lengths),
             )
         )

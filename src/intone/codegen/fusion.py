@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from intone.codegen.bit_planes import Plane, Popcount
 from intone.ir import Program, Shape, Value, ops
 
-_ANCHORS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce, Popcount)
+_ANCHORS = (ops.Conv, ops.MatMul, ops.BlockMatMul, ops.Pool, ops.Reduce, Popcount)
 
 
 @dataclass(eq=False)

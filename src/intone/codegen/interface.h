@@ -13,7 +13,8 @@ typedef struct intone_job {
 typedef void intone_dispatch(void *context, const intone_job *job);
 
 /* Runs one sample. Returns 0, or 1 + the index of an input with a value out of its range, or -1 for a
-   length out of its bounds. Without a dispatch function, it runs on the calling thread alone. */
+   length out of its bounds. Without a dispatch function, it runs on the calling thread alone. A network
+   with caches takes their memory as one more output. */
 typedef int intone_network(const void *const *input, void *const *output, const int32_t *length,
                            const void *constants, uint8_t *arena, intone_dispatch *dispatch, void *context);
 

@@ -4,13 +4,9 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-ALIGNMENT = 64  # a cache line, and the widest vector
+from intone.core.pages import aligned
 
 Key = TypeVar("Key", bound=Hashable)
-
-
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,13 @@ from intone.codegen import memory, overlap
 from intone.codegen.bit_planes import with_planes
 from intone.codegen.fusion import fuse, link, storage
 from intone.codegen.kernels import Builder, Kernel, build_kernel
-from intone.codegen.operands import Later, Operand, Operands, made
+from intone.codegen.kernels.attention import cache_bytes
+from intone.codegen.operands import Borrowed, Later, Operand, Operands, made
 from intone.codegen.scalars import Scalar, Size, size_in_c
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
+from intone.core.pages import ALIGNMENT, aligned
 from intone.errors import IntoneError
 from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
@@ -43,6 +45,7 @@ class Emitted:
     constant_bytes: int
     arena_bytes: int  # at the bounds
     scratch_bytes: int  # for each thread, after the arena
+    state_bytes: int  # of the caches, which start as zeros. One more output points to them.
     calls: Sequence[KernelCall]
 
     def write_constants(self, block: Array) -> None:
@@ -80,6 +83,7 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         "network.c.j2",
         target=target,
         linked=linked,
+        has_panels=any(isinstance(x.op, ops.Blocked | ops.Normalize | ops.Cache) for x in program.values),
         functions=functions.values(),
         calls=calls,
         symbols=program.lengths,
@@ -87,11 +91,19 @@ def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
         checks=list(_range_checks(program, operands)),
         buffers=[(operands.size([x.dtype.itemsize, *x.shape]), lower) for x, lower in places.stacked],
         sizes=[size_in_c(dim, lambda x: f"(idx)given[{symbols.index(x.name)}]") for dim in open_sizes],
-        alignment=memory.ALIGNMENT,
+        alignment=ALIGNMENT,
         arena_bytes=places.arena_bytes,
         scratch_bytes=scratch,
     )
-    return Emitted(source, places.constants, places.constant_bytes, places.arena_bytes, scratch, calls)
+    return Emitted(
+        source,
+        places.constants,
+        places.constant_bytes,
+        places.arena_bytes,
+        scratch,
+        places.state_bytes,
+        calls,
+    )
 
 
 def _with_distinct_outputs(program: Program) -> Program:
@@ -115,6 +127,10 @@ class _Places:
         self.constant_bytes = 0
         self._known = {value: f"(void *)input[{i}]" for i, value in enumerate(program.inputs.values())}
         self._known |= {storage(value): f"output[{i}]" for i, value in enumerate(program.outputs.values())}
+        self.state_bytes = 0
+        for cache in program.caches:
+            self._known[cache] = f"(uint8_t *)output[{len(program.outputs)}] + {self.state_bytes}"
+            self.state_bytes += cache_bytes(cache)
         lifetimes: dict[Value, memory.Lifetime] = {}
         for position, kernel in enumerate(kernels):
             for value in (storage(x.content) for x in kernel.operands.all if isinstance(x.content, Value)):
@@ -130,11 +146,19 @@ class _Places:
     def address(self, operand: Operand) -> str:
         if isinstance(operand.content, np.ndarray | Later):
             return self._constant(operand.content)
+        if isinstance(operand.content, Borrowed):
+            return self._borrowed(operand.content.array)
         assert isinstance(operand.content, Value)
         value = storage(operand.content)
         if isinstance(value.op, ops.Constant) and value not in self._known:
             self._known[value] = self._constant(value.op.data.astype(value.dtype, copy=False))
         return self._known[value]
+
+    def _borrowed(self, array: Array) -> str:
+        """The block of constants has its address, which holds in this process while the program lives."""
+        if self._names is not None:
+            return self._constant(array)
+        return f"*(void *const *)({self._constant(np.array([array.ctypes.data], np.uintp))})"
 
     def _constant(self, array: Array | Later) -> str:
         if self._names is None:
@@ -148,7 +172,7 @@ class _Places:
     def _added(self, array: Array | Later) -> int:
         offset = self.constant_bytes
         self.constants.append((offset, array))
-        self.constant_bytes += memory.aligned(array.nbytes)
+        self.constant_bytes += aligned(array.nbytes)
         return offset
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from intone.codegen.memory import aligned
 from intone.codegen.scalars import BLOCK, ROW, Scalar, Size
 from intone.core.channels import Array
+from intone.core.pages import aligned
 from intone.ir import Dim, Value
 from intone.ir.text import type_name
 
@@ -29,6 +29,17 @@ class Later:
         return self.size * self.dtype.itemsize
 
 
+@dataclass(frozen=True, eq=False)
+class Borrowed:
+    """A constant that stays where the program has it, so that its weights are in memory once."""
+
+    array: Array
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.array.dtype
+
+
 def made(constant: Array | Later) -> Array:
     if isinstance(constant, Later):
         return np.ascontiguousarray(constant.make()).reshape(-1).view(constant.dtype)
@@ -41,7 +52,9 @@ class Operand:
 
     name: str
     dtype: np.dtype[Any]
-    content: Value | Array | Later | int  # a tensor, a constant, or an offset in the thread's scratch
+    content: (
+        Value | Array | Later | Borrowed | int
+    )  # a tensor, a constant, or an offset in the thread's scratch
     written: bool = False
     stride: int = 0  # of a tensor in the scratch, which holds the rows of one block
 
@@ -108,7 +121,7 @@ class Operands:
             self._values[value] = self._add(name, value.dtype, value, written)
         return self._values[value]
 
-    def constant(self, name: str, array: Array | Later) -> Operand:
+    def constant(self, name: str, array: Array | Later | Borrowed) -> Operand:
         return self._add(name, array.dtype, array)
 
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:

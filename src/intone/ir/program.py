@@ -7,7 +7,7 @@ from functools import cached_property
 from intone.core import dims
 from intone.core.dims import Lengths, Symbol
 from intone.core.guards import Guard, nearest_lengths
-from intone.ir.ops import Constant, Input, Scan
+from intone.ir.ops import Attention, Blocked, Cache, Constant, Input, Scan
 from intone.ir.value import Value, check_size, require
 
 
@@ -27,6 +27,8 @@ class Program:
             require(value not in defined, "a value is defined twice")
             require(defined.issuperset(value.inputs), f"{value.op.name} uses a value before it is defined")
             defined.add(value)
+            plain = value.inputs[::3] if isinstance(value.op, Attention) else value.inputs
+            require(not any(isinstance(x.op, Cache) for x in plain), "only attention can read a cache")
         used = {x for value in self.values for x in value.symbols}
         for symbol in used.union(dims.symbols_in(guard.condition for guard in self.guards)):
             require(symbol in self.lengths, f"no input gives the dimension {symbol} its length")
@@ -35,6 +37,7 @@ class Program:
             check_size(guard.condition)
         require(self.outputs, "the program has no output")
         require(defined.issuperset(self.outputs.values()), "an output is never defined")
+        require(set(self.caches).isdisjoint(self.outputs.values()), "only attention can read a cache")
         count = sum(isinstance(value.op, Input) for value in self.values)
         require(count == len(self.inputs), "two inputs have the same name")
 
@@ -66,6 +69,16 @@ class Program:
     def constants(self) -> list[Value]:
         inner = (x for value in self.values if isinstance(value.op, Scan) for x in value.op.body)
         return [value for value in (*self.values, *inner) if isinstance(value.op, Constant)]
+
+    @property
+    def constant_bytes(self) -> int:
+        """Tied weights count once."""
+        packed = {id(x.op.weights.codes): x.op.weights for x in self.values if isinstance(x.op, Blocked)}
+        return sum(x.nbytes for x in self.constants) + sum(x.nbytes for x in packed.values())
+
+    @property
+    def caches(self) -> list[Value]:
+        return [value for value in self.values if isinstance(value.op, Cache)]
 
     @cached_property
     def users(self) -> dict[Value, list[Value]]:

@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.numpy
 
 from intone.core.channels import Array
 from intone.core.files import PathLike
+from intone.core.pages import aligned, aligned_bytes
 from intone.errors import IntoneError, VerificationError
 from intone.ir.value import require
 from intone.model.format import VERSION
 
-MOST_FILE_BYTES = 4 << 30
+MOST_FILE_BYTES = 128 << 30
 
 _KEY = "intone"
-_TENSOR_TYPES = {"U8", "I8", "U16", "I16", "I32", "I64", "F64"}
+_TENSOR_TYPES = {"U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F64": "<f8"}
 
 
 def seal(document: Mapping[str, Any], tensors: dict[str, Array]) -> bytes:
@@ -37,7 +39,7 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
             require(text, "it holds no intone program")
             known = all(stored.get_slice(name).get_dtype() in _TENSOR_TYPES for name in names)
             require(known, "a tensor has an unknown type")
-            tensors = {name: stored.get_tensor(name) for name in names}
+        tensors = _tensors(path)
         document = json.loads(text)
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
         raise VerificationError(f"it is truncated, damaged or of another format ({error})") from None
@@ -53,6 +55,21 @@ def unseal(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     return document, tensors
 
 
+def _tensors(path: PathLike) -> dict[str, Array]:
+    """Of a file that safetensors has checked. Each is read once, to where kernels can use it."""
+    with Path(path).open("rb") as file:
+        entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        spans = sorted(
+            (entry["data_offsets"], name) for name, entry in entries.items() if name != "__metadata__"
+        )
+        block, tensors = aligned_bytes(sum(aligned(end - start) for (start, end), _ in spans)), {}
+        for (start, end), name in spans:
+            data, block = block[: end - start], block[aligned(end - start) :]
+            file.readinto(data.data)
+            tensors[name] = data.view(_TENSOR_TYPES[entries[name]["dtype"]]).reshape(entries[name]["shape"])
+    return tensors
+
+
 def _canonical(document: Any) -> str:
     return json.dumps(document, sort_keys=True, separators=(",", ":"))
 
@@ -61,5 +78,5 @@ def _checksum(document: Mapping[str, Any], tensors: Mapping[str, Array]) -> str:
     digest = hashlib.sha256(_canonical(document).encode())
     for name, array in sorted(tensors.items()):
         digest.update(_canonical([name, array.dtype.name, array.shape]).encode())
-        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
     return digest.hexdigest()

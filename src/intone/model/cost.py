@@ -28,7 +28,7 @@ def cost_of(program: Program, batch: Batch) -> Cost:
         sum(work.values()),
         sum(count for value, count in work.items() if value.op.is_product),
         batch.count * sum(bytes_at(value, batch.lengths) for value, count in work.items() if count),
-        sum(value.nbytes for value in program.constants),
+        program.constant_bytes,
     )
 
 

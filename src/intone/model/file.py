@@ -17,6 +17,7 @@ from intone.core.encoding import Encoding
 from intone.core.files import PathLike
 from intone.core.guards import Guard
 from intone.core.images import ImagePreparation
+from intone.core.language import Language
 from intone.errors import IntoneError, VerificationError
 from intone.ir import Interval, Origin, Program, Value, ops
 from intone.ir.value import fingerprint, require
@@ -38,6 +39,7 @@ _RECORDS: dict[type, type[wire.Record]] = {
     Origin: wire.Origin,
     Packed: wire.Packed,
     ops.Window: wire.Window,
+    ops.BlockWeights: wire.BlockWeights,
     Trim: wire.Trim,
     Port: wire.Port,
     ImagePreparation: wire.Images,
@@ -54,6 +56,7 @@ class Contents(NamedTuple):
     columns: tuple[str, ...]
     plan: wire.Plan | None
     sample_rate: int | None = None
+    language: Language | None = None
 
 
 def dumps(contents: Contents) -> bytes:
@@ -63,7 +66,11 @@ def dumps(contents: Contents) -> bytes:
         if isinstance(item, np.generic) or item.shape == (1,):
             return item.item()
         array = np.asarray(item)
-        array = array if array.dtype.kind == "f" else array.astype(Interval(array.min(), array.max()).dtype)
+        array = (
+            array
+            if array.dtype.kind == "f"
+            else array.astype(Interval(array.min(), array.max()).dtype, copy=False)
+        )
         name = names.setdefault(fingerprint(array), f"t{len(names)}")
         tensors[name] = np.ascontiguousarray(array)
         return name
@@ -96,7 +103,21 @@ def _task(contents: Contents) -> wire.Task:
         next(made, None),
         cut,
         contents.sample_rate,
+        _language_record(contents.language) if contents.language else None,
     )
+
+
+def _language_record(language: Language) -> wire.Language:
+    """As a tensor, the tokenizer's megabytes are not parsed with the program."""
+    tokenizer = np.frombuffer(language.tokenizer.encode(), np.uint8).view(wire.IntArray)
+    return wire.Language(
+        tokenizer, language.end_tokens, language.chat_template, dict(language.special_tokens)
+    )
+
+
+def _language(record: wire.Language) -> Language:
+    tokenizer = record.tokenizer.tobytes().decode(errors="replace")
+    return Language(tokenizer, record.end_tokens, record.chat_template, record.special_tokens)
 
 
 def _output(record: wire.Port, task: wire.Task) -> Port:
@@ -189,6 +210,7 @@ def read(path: PathLike) -> Contents:
         task.columns,
         document.plan,
         task.sample_rate,
+        _language(task.language) if task.language else None,
     )
 
 

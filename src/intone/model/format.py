@@ -98,6 +98,14 @@ class Window(Record, frozen=True):
     after: Shape
 
 
+class BlockWeights(Record, frozen=True):
+    codes: IntArray
+    multipliers: IntArray
+    scales: IntArray
+    bits: Int
+    depth: Int
+
+
 class Scan(Record, frozen=True):
     values: tuple[Value, ...]
     results: Ints
@@ -132,6 +140,11 @@ ATTRIBUTES: dict[str, type[Record]] = {
     "pad": _record("pad", before=Shape, after=Shape, value=IntArray),
     "gather": _record("gather", axis=Int),
     "broadcast": _record("broadcast", dims=Shape),
+    "block_matmul": _record("block_matmul", weights=BlockWeights, shift=Int, budget=Int),
+    "block_gather": _record("block_gather", weights=BlockWeights, shift=Int),
+    "normalize": _record("normalize", gains=IntArray, epsilon=Int, is_centred=(bool, False)),
+    "cache": _record("cache", length=Int, role=Literal["keys", "values"]),
+    "attention": _record("attention", window=Int),
 }
 
 
@@ -184,6 +197,13 @@ class Images(Record, frozen=True):
     resize: Literal["crop", "stretch", "letterbox"]
 
 
+class Language(Record, frozen=True):
+    tokenizer: IntArray  # the bytes of its JSON
+    end_tokens: Ints = ()
+    chat_template: str | None = None
+    special_tokens: dict[str, str] = {}
+
+
 class Task(Record, frozen=True):
     """How samples are read and outputs judged. Running a program needs none of it."""
 
@@ -193,6 +213,7 @@ class Task(Record, frozen=True):
     embedding: Embedding | None = None
     cut: tuple[str, ...] = ()
     sample_rate: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] | None = None
+    language: Language | None = None
 
 
 class QParams(Record, frozen=True):

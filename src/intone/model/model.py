@@ -10,6 +10,7 @@ import numpy as np
 from intone.core.channels import Array
 from intone.core.files import PathLike, as_path, reading, replacing
 from intone.core.images import ImagePreparation
+from intone.core.language import Language
 from intone.errors import IntoneError, VerificationError
 from intone.ir import Program
 from intone.ir.value import require
@@ -17,6 +18,7 @@ from intone.model import file, ports
 from intone.model.cost import Cost, batch_of, cost_of
 from intone.model.format import Plan
 from intone.model.ports import Batch, Port
+from intone.model.signature import check_signature
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +33,7 @@ class Model:
     columns: tuple[str, ...] = ()  # names for the input's positions, where a table's header gave them
     plan: Plan | None = None
     sample_rate: int | None = None  # in Hz, where the input is a waveform and that is known
+    language: Language | None = None  # of a language model, which `Generator` runs
 
     def __post_init__(self) -> None:
         for side, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
@@ -50,6 +53,17 @@ class Model:
         require(
             self.images is None or min(self.images.std, default=0) > 0, "its image preparation is malformed"
         )
+
+        if self.language or self.program.caches:
+            require(self.language, "it has a cache, but no tokenizer")
+            check_signature(self.program)
+
+    def refuse_language(self, action: str) -> None:
+        if self.language:
+            raise IntoneError(
+                f"{action} does not take a language model. `intone generate` and intone.Generator run one, "
+                "and it exports to C and wasm."
+            )
 
     def encode(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The codes of real inputs. Values beyond an encoding's range saturate."""
@@ -106,6 +120,7 @@ class Model:
                 self.columns,
                 self.plan,
                 self.sample_rate,
+                self.language,
             )
         )
         with replacing(path) as out:

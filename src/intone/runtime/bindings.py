@@ -1,22 +1,15 @@
 """Loading compiled code."""
 
-import contextlib
 import functools
-import mmap
 from collections.abc import Callable, Mapping
 from importlib import resources
 from typing import Any
 
 import _cffi_backend
 import cffi
-import numpy as np
 
-from intone.codegen.memory import ALIGNMENT
-from intone.core.channels import Array
 from intone.errors import IntoneError
 from intone.runtime.cache import build_library
-
-_LARGE_PAGE = 2 << 20
 
 # The same as ffi().from_buffer, but with no Python in between.
 address_of: Callable[[Any], Any] = _cffi_backend.FFI().from_buffer
@@ -53,20 +46,3 @@ def host_library(cpu: str) -> Any:
 def system_library() -> Any:
     """The C library that Python has loaded. Compiled code links none, and gets pointers from this."""
     return ffi().dlopen(None)
-
-
-def aligned_bytes(size: int) -> Array:
-    """Zeros, which take memory only once they are used. Large blocks ask the system for large pages."""
-    boundary = _LARGE_PAGE if size >= _LARGE_PAGE else ALIGNMENT
-    try:
-        pages = mmap.mmap(-1, size + 2 * boundary, flags=mmap.MAP_PRIVATE)
-    except (OSError, OverflowError):
-        raise IntoneError(
-            f"the model needs {size} bytes of memory, which this machine cannot give."
-        ) from None
-    block = np.frombuffer(pages, np.uint8)
-    start = -block.ctypes.data % boundary
-    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % boundary)
-    return block[start:]

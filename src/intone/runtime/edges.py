@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from intone.codegen.memory import aligned
 from intone.core import channels, dims
 from intone.core.channels import Array
+from intone.core.pages import aligned
 from intone.ir import Value
 from intone.model import Batch, Port
 from intone.model.input_range import harmless_loss

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from intone.codegen import KernelCall, Target, emit
+from intone.core.pages import aligned_bytes
 from intone.model import Model
-from intone.runtime.bindings import aligned_bytes, host_library, load_library
+from intone.runtime.bindings import ffi, host_library, load_library
 from intone.runtime.pool import Pool
 
 _MOST_LANES_BYTES = 256 << 20
@@ -19,6 +20,8 @@ class Native:
     def __init__(self, model: Model, target: Target, threads: int) -> None:
         emitted = emit(model.program, target)
         self.calls: Sequence[KernelCall] = emitted.calls
+        self.state_bytes = emitted.state_bytes
+        self._program = model.program  # its packed weights are read where they lie
         self.host = host_library(target.cpu)
         self.library = load_library({"network.c": emitted.source}, target.cpu)
         self.constants = aligned_bytes(emitted.constant_bytes)
@@ -32,6 +35,15 @@ class Native:
         self.symbols = list(model.program.symbols)
         self._scratch_bytes = self.shares * emitted.scratch_bytes
         self.workspaces: dict[int, list[Any]] = {}  # by their bytes; one for each call in flight
+
+    def call(self, edges: Any, inputs: int, lengths: Any) -> Any:
+        """An `intone_call`, which points to these arrays and does not keep them."""
+        record = ffi().new("intone_call *")
+        record.network = ffi().addressof(self.library, "intone_run")
+        record.constants = ffi().cast("void *", self.constants.ctypes.data)
+        record.pool, record.length = self.pool.shared, lengths
+        record.edge, record.inputs, record.outputs = edges, inputs, len(edges) - inputs
+        return record
 
     def working_bytes(self, lengths: Any) -> int:
         """The arena, and the threads' scratch."""

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from intone.runtime.bindings import aligned_bytes, ffi, system_library
+from intone.core.pages import aligned_bytes
+from intone.runtime.bindings import ffi, system_library
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy import empty, ndarray
 
 from intone.core.channels import Array
+from intone.core.pages import aligned_bytes
 from intone.ir import Value
 from intone.model import Batch, Model, Port, ports
 from intone.model.input_range import check_ranges
-from intone.runtime.bindings import address_of, aligned_bytes, ffi, system_library
+from intone.runtime.bindings import address_of, ffi, system_library
 from intone.runtime.edges import Edge, describe
 from intone.runtime.native import Native
 
@@ -118,17 +119,13 @@ class Runner:
         native, batch = self._native, Batch.of(self._ports, shapes, self._model.program.guards)
         lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
         edges, kept, lane_bytes = describe(self._edges, batch, native.working_bytes(lengths))
-        record = ffi().new("intone_call *")
-        record.network = ffi().addressof(native.library, "intone_run")
-        record.constants = ffi().cast("void *", native.constants.ctypes.data)
-        record.inputs, record.outputs = len(self._ports), len(self._outputs)
-        record.edge, record.length, record.samples = edges, lengths, batch.count
+        record = native.call(edges, len(self._ports), lengths)
+        record.samples = batch.count
         outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
         is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
         record.apart = native.samples_apart(batch.count, lane_bytes) if is_batched else 0
         record.lane_bytes = lane_bytes
         workers = frozenset(range(1, max(min(record.apart, native.threads), native.shares)))
-        record.pool = native.pool.shared
         rearranges = (
             (batch.count != 1 and any(edge.interleaved for edge in self._edges))
             or any(port.code_axes for port in self._ports)

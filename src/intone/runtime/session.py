@@ -1,23 +1,19 @@
 """A model, ready to run."""
 
-import os
 from collections.abc import Callable, Mapping
-from numbers import Integral
 from typing import Any, Literal
 
 from intone.codegen import KernelCall
 from intone.core.channels import Array
-from intone.core.cores import available_cores
-from intone.errors import IntoneError
 from intone.model import Model
 from intone.model.input_range import encoded
+from intone.runtime.backends import check_model, target_of, thread_count
 from intone.runtime.native import Native
 from intone.runtime.processor import pick_target
 from intone.runtime.reference import run_reference
 from intone.runtime.runner import Runner
 
 _Run = Callable[[Mapping[str, Any]], dict[str, Array]]
-_MOST_THREADS = 1024
 
 
 class Session:
@@ -37,34 +33,20 @@ class Session:
         target: str | None = None,
         saturate: bool = False,
     ) -> None:
-        if not isinstance(model, Model):
-            raise IntoneError(
-                f"Session takes a model, not a {type(model).__name__}. Get one from intone.load()."
-            )
-        if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= _MOST_THREADS):
-            raise IntoneError(
-                f"threads cannot be {threads!r}: it must be a whole number, 1 to {_MOST_THREADS}."
-            )
-        if backend not in ("native", "reference"):
-            raise IntoneError(f"backend cannot be {backend!r}: it must be 'native' or 'reference'.")
-        self.model = model
-        self.threads = int(threads or available_cores())
+        check_model(model, "Session")
+        model.refuse_language("Session")
+        self.model, self.threads = model, thread_count(threads)
         self._arguments = (model, threads, backend, target, saturate)
         self.target: str | None = None
         self._on_reals: _Run
         self._on_codes: _Run
-        if backend == "native":
-            if os.name != "posix":
-                raise IntoneError("the native backend needs a POSIX system. Use WSL, or backend='reference'.")
-            picked = pick_target(target)
+        if picked := target_of(backend, target):
             native, self.target = Native(model, picked, self.threads), picked.name
             self._on_reals = Runner(model, native, reals=True, saturate=saturate)
             self._on_codes = Runner(model, native, reals=False)
             if any(port.is_count or port.masked for port in model.outputs):
                 whole = self._on_reals
                 self._on_reals = lambda inputs: model.trimmed(whole(inputs))
-        elif target:
-            raise IntoneError("the reference backend has no target. Leave one of the two out.")
         else:
             self._on_reals = lambda inputs: model.decode(
                 run_reference(model, encoded(model, inputs, saturate))

@@ -4,11 +4,14 @@ import dataclasses
 
 from intone.codegen.bit_planes import PlanePool, Popcount
 from intone.codegen.fusion import goes_by_rows, inner_values
+from intone.codegen.kernels.attention import attention_kernel, cache_kernel
+from intone.codegen.kernels.blocked import block_gather_kernel, block_matmul_kernel
 from intone.codegen.kernels.depthwise import depthwise_kernel
 from intone.codegen.kernels.gemm import gemm_kernel
 from intone.codegen.kernels.gemm.schedule import choose_schedule
 from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.move import move_kernel
+from intone.codegen.kernels.norm import norm_kernel
 from intone.codegen.kernels.popcount import plane_pool_kernel, popcount_kernel
 from intone.codegen.kernels.rows import rows_kernel
 from intone.codegen.kernels.scan import scan_kernel
@@ -38,6 +41,16 @@ def build_kernel(build: Builder, program: Program) -> Kernel:
             return nms_kernel(anchor, op, build)
         case ops.Scan():
             return scan_kernel(anchor, op, build, build_kernel)
+        case ops.BlockMatMul():
+            return block_matmul_kernel(anchor, op, build)
+        case ops.BlockGather():
+            return block_gather_kernel(anchor, op, build)
+        case ops.Normalize():
+            return norm_kernel(anchor, op, build)
+        case ops.Cache():
+            return cache_kernel(anchor, op, build)
+        case ops.Attention():
+            return attention_kernel(anchor, op, build)
         case ops.Pool():
             return window_kernel(anchor, op, build)
         case ops.Conv() if 1 < op.groups == anchor.shape[-1] == anchor.inputs[0].shape[-1]:

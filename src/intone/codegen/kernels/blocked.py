@@ -20,7 +20,7 @@ def _weights(op: ops.Blocked, build: Builder) -> dict[str, object]:
         "weights": weights,
         "PANEL": PANEL,
         "codes": build.constant("codes", Borrowed(weights.codes)),
-        "multipliers": build.constant("multipliers", Borrowed(weights.multipliers.astype(np.int8, copy=False))),
+        "multipliers": build.constant("multipliers", Borrowed(weights.multipliers)),
         "scales": build.constant("scales", scales),
         "shift": build.constant("shift", np.array([op.shift], np.int32)),
     }
@@ -48,5 +48,9 @@ def block_matmul_kernel(value: Value, op: ops.BlockMatMul, build: Builder) -> Ke
 
 
 def block_gather_kernel(value: Value, op: ops.BlockGather, build: Builder) -> Kernel:
-    tensors = {"ids": build.read(value.inputs[0]), "y": build.write(value), "rows": build.size(value.shape[:1])}
+    tensors = {
+        "ids": build.read(value.inputs[0]),
+        "y": build.write(value),
+        "rows": build.size(value.shape[:1]),
+    }
     return Kernel(op.name, "block_gather.c.j2", _weights(op, build) | tensors, build)

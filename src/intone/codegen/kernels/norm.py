@@ -19,4 +19,6 @@ def norm_kernel(value: Value, op: ops.Normalize, build: Builder) -> Kernel:
         "is_centred": op.is_centred,
         "squared_bits": SQUARED_BITS,
     }
-    return Kernel(op.name, "norm.c.j2", context, build, build.shares(build.typical(value.shape), value.shape, rows))
+    return Kernel(
+        op.name, "norm.c.j2", context, build, build.shares(build.typical(value.shape), value.shape, rows)
+    )

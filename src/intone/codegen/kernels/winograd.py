@@ -7,13 +7,13 @@ import numpy as np
 from intone.codegen.kernels.geometry import geometry_in_c
 from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.winograd_transforms import WinogradSchedule, block_of
-from intone.codegen.memory import ALIGNMENT
 from intone.codegen.operands import Later, Operand
 from intone.codegen.scalars import ceil_div, less, select
 from intone.codegen.targets.microkernel import INT16, pack_by_lane
 from intone.codegen.vectors import width_of
 from intone.core import channels, dims
 from intone.core.channels import Array
+from intone.core.pages import ALIGNMENT
 from intone.ir import Value, ops
 
 _SLAB_BYTES = 12 << 10  # of weights that are transformed at once, and stay in the first cache

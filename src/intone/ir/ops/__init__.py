@@ -1,5 +1,7 @@
 """The closed set of integer operators."""
 
+from intone.ir.ops.attention import Attention, Cache
+from intone.ir.ops.blocked import Blocked, BlockGather, BlockMatMul, BlockWeights
 from intone.ir.ops.elementwise import (
     Add,
     BitLength,
@@ -16,6 +18,7 @@ from intone.ir.ops.elementwise import (
 )
 from intone.ir.ops.leaves import Constant, Input, constant, data_of
 from intone.ir.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
+from intone.ir.ops.norm import Normalize
 from intone.ir.ops.products import Conv, MatMul
 from intone.ir.ops.reductions import Pool, Reduce
 from intone.ir.ops.rescaling import Lookup, Requantize, Threshold
@@ -31,14 +34,21 @@ _ALL: tuple[type[Operator], ...] = (
     *(Requantize, Lookup, Threshold),
     *(Reduce, Pool, TopK, Nms, Scan),
     *(Reshape, Transpose, Slice, Concat, Pad, Gather, Broadcast),
+    *(BlockMatMul, BlockGather, Normalize, Cache, Attention),
 )
 OPERATORS = {operator.name: operator for operator in _ALL}
 
 __all__ = [
     "OPERATORS",
     "Add",
+    "Attention",
     "BitLength",
+    "BlockGather",
+    "BlockMatMul",
+    "BlockWeights",
+    "Blocked",
     "Broadcast",
+    "Cache",
     "Compare",
     "Concat",
     "Constant",
@@ -55,6 +65,7 @@ __all__ = [
     "Movement",
     "Mul",
     "Nms",
+    "Normalize",
     "Pad",
     "Pool",
     "Reduce",

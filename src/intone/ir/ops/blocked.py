@@ -57,14 +57,21 @@ class BlockWeights:
     def nbytes(self) -> int:
         return self.codes.nbytes + self.multipliers.size + 4 * self.outputs
 
+    def __post_init__(self) -> None:
+        """A file has each array in the least type that holds it."""
+        require(
+            Interval(self.multipliers.min(), self.multipliers.max()).fits("int8"), "a multiplier is too wide"
+        )
+        object.__setattr__(self, "multipliers", np.ascontiguousarray(self.multipliers, np.int8))
+        object.__setattr__(self, "codes", np.ascontiguousarray(self.codes))
+
     def check(self) -> None:
         codes, problem = self.codes, "its weights are malformed"
         require(self.bits in (4, 8) and codes.dtype == np.uint8 and codes.ndim == 5, problem)
-        require(self.scales.ndim == 1 and 1 <= self.depth <= MOST_TERMS and self.group <= 256, problem)
+        require(self.scales.ndim == 1 and 1 <= self.depth <= MOST_TERMS and 0 < self.group <= 256, problem)
         blocks = -(-self.outputs // PANEL), -(-self.depth // self.group)
         require(codes.shape == (*blocks, codes.shape[2], PANEL, 4), problem)
         require(self.multipliers.shape == (*blocks, PANEL), problem)
-        require(self.multipliers.min() >= -128 and self.multipliers.max() <= 127, problem)
         require(self.scales.min() >= 0 and int(self.scales.max()) < 2**31, problem)
 
     def unpacked(self, panels: slice | Array) -> Array:

@@ -1,0 +1,33 @@
+"""Blocks of memory for kernels."""
+
+import contextlib
+import mmap
+
+import numpy as np
+
+from intone.core.channels import Array
+from intone.errors import IntoneError
+
+ALIGNMENT = 64  # a cache line, and the widest vector
+_LARGE_PAGE = 2 << 20
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def aligned_bytes(size: int) -> Array:
+    """Zeros, which take memory only once they are used. Large blocks ask the system for large pages."""
+    boundary = _LARGE_PAGE if size >= _LARGE_PAGE else ALIGNMENT
+    try:
+        pages = mmap.mmap(-1, size + 2 * boundary, flags=mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise IntoneError(
+            f"the model needs {size} bytes of memory, which this machine cannot give."
+        ) from None
+    block = np.frombuffer(pages, np.uint8)
+    start = -block.ctypes.data % boundary
+    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % boundary)
+    return block[start:]
