@@ -18,14 +18,19 @@ if TYPE_CHECKING:
 def quantize(
     model: PathLike, calibration: Any = None, *, executor: Executor | None = None, **options: Any
 ) -> Model:
-    """Compile an ONNX file into a proven integer program.
+    """Compile an ONNX file, or a language model's folder, into a proven integer program.
 
     `calibration` is an iterable of `{input name: array}` (bare arrays for a single input), which is read
     once, or the path of an .npz, .npy or .csv file or of a folder. docs/quantization.md has the options.
     An `executor`, such as a process pool or Dask's, runs the float model on the samples.
+    A language model takes the path of a text file, or a list of strings.
     """
+    from intone.importers.decoders import is_decoder
+    from intone.quantization.language.pipeline import quantize_decoder
     from intone.quantization.pipeline import quantize_file
 
+    if is_decoder(as_path(model)):
+        return quantize_decoder(as_path(model), calibration, {**options, "executor": executor}).model
     outcome = quantize_file(model, calibration, options, executor=executor)
     outcome.save_tail()
     return outcome.model

@@ -96,9 +96,12 @@ class Attention:
             mixed[:, :, start:stop] = scores @ v[:, :, :stop] / scores.sum(-1, keepdims=True)
         return mixed.transpose(2, 0, 1, 3).reshape(len(queries), -1)
 
+    def hidden(self, x: Array) -> Array:
+        """From the norm's result to what the output layer reads."""
+        return self.mix(self.query(x), self.key(x), self.value(x))
+
     def __call__(self, x: Array) -> Array:
-        x = self.norm(x)
-        return self.output(self.mix(self.query(x), self.key(x), self.value(x)))
+        return self.output(self.hidden(self.norm(x)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,10 +114,13 @@ class Perceptron:
     down: Linear
     activation: Activation
 
-    def __call__(self, x: Array) -> Array:
-        x = self.norm(x)
+    def hidden(self, x: Array) -> Array:
+        """From the norm's result to what the layer `down` reads."""
         hidden = ACTIVATIONS[self.activation](self.gate(x))
-        return self.down(hidden * self.up(x) if self.up else hidden)
+        return hidden * self.up(x) if self.up else hidden
+
+    def __call__(self, x: Array) -> Array:
+        return self.down(self.hidden(self.norm(x)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -144,6 +144,9 @@ class Options:
     cut: _Tensors = _option((), "TENSOR,...", "Quantize only up to these tensors.")
     tail: _File | None = _option(None, "TAIL.onnx", "Write what follows the cut here, in float.")
     output_bits: Literal[8, 16, 32] | None = _option(None, "", "Default: as many as cost nothing.")
+    context: Annotated[int, Meta(gt=1, le=1 << 20)] | None = _option(
+        None, "TOKENS", "The longest text of a language model. Default: 2048, or its own limit if less."
+    )
     layers: Mapping[str, _Overrides] = _option(
         {}, "GLOB:KEY=VALUE,...", "Options for some nodes or operators."
     )

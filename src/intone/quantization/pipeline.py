@@ -80,6 +80,10 @@ def quantize_file(
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
     source, tail = _body_and_tail(read_model(path), calibration, options)
+    if options.context:
+        raise IntoneError(
+            f"context is for language models, and {path} is no decoder with a cache. Use shapes."
+        )
     source = with_numbered_labels(source)
     with ExitStack() as stack:
         graph, first, items = graph_and_items(source, calibration, options, stack)

@@ -9,7 +9,10 @@ from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.ir.interval import Interval
+from intone.ir.ops.attention import Cache
+from intone.ir.ops.blocked import Blocked
 from intone.ir.ops.leaves import Input
+from intone.ir.ops.norm import Normalize
 from intone.ir.value import Operator, Value, require
 
 
@@ -43,6 +46,8 @@ class Scan(Operator):
             "its body does not match it",
         )
         require(not any(value.symbols for value in self.body), "its body has a symbolic dimension")
+        is_plain = not any(isinstance(value.op, Blocked | Normalize | Cache) for value in self.body)
+        require(is_plain, "its body has an operator of language models")
         length, count = inputs[0].shape[0], len(inputs) - len(self.results)
         for index, (x, parameter) in enumerate(zip(inputs, self.parameters, strict=True)):
             matches = parameter.shape[0] == 1 and x.shape == (

@@ -1,0 +1,1 @@
+"""Quantizing a language model. `pipeline.py` has the stages."""
