@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from intone.evaluation.metrics import Fidelity
     from intone.evaluation.report import Report
     from intone.evaluation.tuning import Tuned
+    from intone.quantization.language.fidelity import TextFidelity
 
 
 def quantize(
@@ -25,11 +26,10 @@ def quantize(
     An `executor`, such as a process pool or Dask's, runs the float model on the samples.
     A language model takes the path of a text file, or a list of strings.
     """
-    from intone.importers.decoders import is_decoder
-    from intone.quantization.language.pipeline import quantize_decoder
+    from intone.quantization.language.pipeline import is_language_model, quantize_decoder
     from intone.quantization.pipeline import quantize_file
 
-    if is_decoder(as_path(model)):
+    if is_language_model(as_path(model), calibration):
         return quantize_decoder(as_path(model), calibration, {**options, "executor": executor}).model
     outcome = quantize_file(model, calibration, options, executor=executor)
     outcome.save_tail()
@@ -48,7 +48,7 @@ def evaluate(
     executor: Executor | None = None,
     tail: PathLike | None = None,
     saturate: bool = False,
-) -> "Fidelity":
+) -> "Fidelity | TextFidelity":
     """Compare the integer program with the original ONNX file.
 
     `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
@@ -56,14 +56,20 @@ def evaluate(
     pictures. `outputs` and `box_format` say what the outputs hold, where their shapes leave that open.
     An `executor` runs both models on the samples. `tail` is the float rest of a model that was cut.
     A sample far outside the calibrated range is an error, unless `saturate` asks to clip it to that range.
+    A language model takes a text, and gives `perplexity`, `divergence` and `agreement`.
     """
     from intone.evaluation import compare
+    from intone.evaluation.language import evaluate_text
+
+    if _checked(model).language:
+        others = {"labels": labels, "outputs": outputs, "box_format": box_format, "executor": executor}
+        return evaluate_text(
+            model, as_path(against), data, threads, {**others, "tail": tail, "saturate": saturate}
+        )
 
     rest = None if tail is None else as_path(tail)
     judging = _judging(labels, outputs, box_format)
-    return compare.evaluate(
-        _checked(model), as_path(against), data, threads, executor, rest, saturate, judging
-    )
+    return compare.evaluate(model, as_path(against), data, threads, executor, rest, saturate, judging)
 
 
 def report(

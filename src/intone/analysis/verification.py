@@ -1,6 +1,6 @@
 """Checking that every target this machine can run gives the reference's bits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +8,12 @@ import numpy as np
 from intone.analysis.random_inputs import random_codes
 from intone.core.progress import track
 from intone.model import Model
-from intone.runtime import Session, runnable_targets
+from intone.runtime import Generator, Session, runnable_targets
 
 _INPUTS = 4
 _THREADS = (1, 3)
 _SHORT = (1, 7)
+_TOKENS = 25
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,30 @@ class Verification:
 
 def verify(model: Model) -> Verification:
     """The proof has been repeated already: a model cannot be loaded without it."""
+    count, agrees = _on_tokens(model) if model.language else _on_samples(model)
+    names = [target.name for target in runnable_targets()]
+    targets = {
+        name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")
+    }
+    return Verification(len(model.program.values), count, targets)
+
+
+def _on_tokens(model: Model) -> tuple[int, Callable[[str, int], bool]]:
+    """Kernels take other paths for one token than for many."""
+    reference = Generator(model, backend="reference")
+    ids = np.random.default_rng(0).integers(reference.vocabulary, size=min(_TOKENS, reference.context))
+    expected = reference.feed_integer(ids.tolist())
+
+    def agrees(target: str, threads: int) -> bool:
+        generator = Generator(model, threads, target=target)
+        return np.array_equal(
+            np.vstack([generator.feed_integer(x.tolist()) for x in np.split(ids, [1, 3, 23, 24])]), expected
+        )
+
+    return len(ids), agrees
+
+
+def _on_samples(model: Model) -> tuple[int, Callable[[str, int], bool]]:
     reference, inputs = Session(model, backend="reference"), list(random_codes(model, _INPUTS))
     inputs += [next(random_codes(model, 1, lengths)) for lengths in _shorter(model.program.symbols)]
     expected = [reference.run_integer(codes) for codes in track(inputs, "Interpreting")]
@@ -36,11 +61,7 @@ def verify(model: Model) -> Verification:
             for name in want
         )
 
-    names = [target.name for target in runnable_targets()]
-    targets = {
-        name: all(agrees(name, threads) for threads in _THREADS) for name in track(names, "Running targets")
-    }
-    return Verification(len(model.program.values), len(inputs), targets)
+    return len(inputs), agrees
 
 
 def _shorter(bounds: Mapping[str, int]) -> list[dict[str, int]]:

@@ -53,6 +53,7 @@ def benchmark(
     threads: int | None = None,
     kernels: bool = False,
 ) -> Benchmark:
+    model.refuse_language("bench")
     session = Session(model, threads, saturate=True)
     samples, lengths = (
         ([random_inputs(model)], model.program.lengths_near(model.program.typical))

@@ -39,6 +39,7 @@ app = typer.Typer(
 )
 
 DATA_HELP = "An .npz, .npy or .csv file, a photo, a recording, or a folder of such. Subfolders are classes."
+DATA_HELP += " For a language model, a text file."
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
 Against = Annotated[Path, typer.Option(metavar="MODEL.onnx", help="The original model.")]

@@ -66,6 +66,7 @@ def run(
             "--raw reads and saves integers, and a tail needs floats. Leave one of the two out."
         )
     loaded, rest, read = load(model), None, [model, *inputs]
+    loaded.refuse_language("run")
     if tail:
         from intone.evaluation.float_tail import Tail as FloatTail
         from intone.importers.onnx.model import read_model

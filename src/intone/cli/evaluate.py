@@ -51,6 +51,12 @@ def evaluate(
     if restore and tail:
         raise IntoneError("--restore measures the integer part alone. Leave --tail out.")
     loaded = load(model)
+    if loaded.language:
+        from intone.evaluation.language import evaluate_text
+
+        others = {"--labels": labels, "--outputs": outputs, "--box-format": box_format, "--restore": restore}
+        given = {**others, "--tail": tail, "--saturate": saturate, "--scheduler": scheduler}
+        return text.show(evaluate_text(loaded, against, data, threads, given), text.text_fidelity, json)
     with connected(scheduler) as executor:
         if restore:
             text.show(

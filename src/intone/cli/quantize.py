@@ -14,7 +14,7 @@ from intone.cli.cluster import Scheduler, connected
 @app.command()
 @settings.with_options
 def quantize(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx | FOLDER")],
     data: Annotated[
         Path | None, typer.Option(metavar="PATH", help=f"About 100 typical inputs. {DATA_HELP}")
     ] = None,
@@ -32,15 +32,22 @@ def quantize(
     scheduler: Scheduler = None,
     **flags: Any,
 ) -> None:
-    """Turn an ONNX model into one that uses only integers. Most models need no option but --data."""
+    """Turn an ONNX model, or a language model's folder, into integers. Most need no option but --data."""
+    from intone.evaluation.language import summarize_text
     from intone.evaluation.summary import summarize
+    from intone.quantization.language.pipeline import is_language_model, quantize_decoder
     from intone.quantization.pipeline import quantize_file
 
     if verbose:
         logging.getLogger("intone").setLevel(logging.DEBUG)
     options = settings.combined(config, flags)
     keep = settings.files_to_keep(model, data, config, options)
-    output = output_path(output, model.parent / f"{model.stem}.intone", keep)
+    beside = Path(f"{model.resolve()}.intone") if model.is_dir() else model.parent / f"{model.stem}.intone"
+    output = output_path(output, beside, keep)
+    if is_language_model(model, data):
+        made = quantize_decoder(model, data, {**options, "executor": scheduler})
+        made.model.save(output)
+        return text.show(summarize_text(made, output), text.text_summary, json)
     with connected(scheduler) as executor:
         outcome = quantize_file(model, data, options, executor=executor)
     outcome.save_tail()

@@ -80,11 +80,12 @@ def files_to_keep(
     model: Path, data: Path | None, config: Path | None, options: Mapping[str, Any]
 ) -> list[Any]:
     """What quantizing reads, and what its options write."""
+    from intone.importers.decoders import files_of_decoder
     from intone.importers.onnx.file import files_of
 
     if isinstance(options.get("tail"), str):
         check_writable(options["tail"], keep=[config])
-    return [*files_of(model), data, config, *map(options.get, _PATHS)]
+    return [*files_of(model), *files_of_decoder(model), data, config, *map(options.get, _PATHS)]
 
 
 def _add_entry(options: dict[str, Any], name: str, entry: str) -> None:

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from intone.cli.demo import Demo
     from intone.cli.raw import Digest
     from intone.cli.running import Result
+    from intone.evaluation.language import TextSummary
     from intone.evaluation.metrics import Fidelity
     from intone.evaluation.report import Report
     from intone.evaluation.restoring import Restoration
     from intone.evaluation.summary import Summary
     from intone.evaluation.tuning import Tuned
     from intone.export import Written
+    from intone.quantization.language.fidelity import TextFidelity
 
 T = TypeVar("T")
 
@@ -173,6 +175,29 @@ def summary(made: "Summary") -> Iterator[str]:
     ]
     yield from _table(rows)
     yield from _SQNR if made.fidelity.sqnr else ()
+
+
+def _text_rows(measured: "TextFidelity") -> list[tuple[str, str]]:
+    return [
+        ("measured on", count(measured.tokens, "token")),
+        ("perplexity", f"{measured.perplexity:.3f}; the original has {measured.original_perplexity:.3f}"),
+        ("KL divergence", f"{measured.divergence:.4f} from the original, in nats"),
+        ("agreement", f"{measured.agreement:.1f}% have the original's top token"),
+    ]
+
+
+def text_fidelity(measured: "TextFidelity") -> Iterator[str]:
+    return _table(_text_rows(measured))
+
+
+def text_summary(made: "TextSummary") -> Iterator[str]:
+    rows = [
+        ("wrote", made.output),
+        ("size", f"{size(made.float_bytes)} before, {size(made.bytes)} after"),
+        ("context", count(made.context, "token")),
+        ("calibrated on", count(made.calibration_tokens, "token")),
+    ]
+    return _table(rows + _text_rows(made.fidelity))
 
 
 def result(run: "Result") -> Iterator[str]:

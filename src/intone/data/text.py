@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,13 @@ MOST_TEXT_BYTES = 1 << 30
 _PIECE = 1 << 16  # characters that are tokenized at once
 
 
+def is_text(source: Any) -> bool:
+    """Whether it may be text, and not samples in arrays."""
+    if isinstance(source, str | os.PathLike):
+        return not as_path(source).is_dir() and as_path(source).suffix.lower() not in (".npz", ".npy", ".csv")
+    return source is None or (isinstance(source, Sequence) and all(isinstance(x, str) for x in source))
+
+
 def read_text(source: Any) -> str:
     """From a file, or from strings that are joined as paragraphs."""
     if isinstance(source, str | os.PathLike):
@@ -26,10 +33,8 @@ def read_text(source: Any) -> str:
             text = str(webencodings.decode(file.read(MOST_TEXT_BYTES), "utf-8", "replace")[0])
         if "\0" in text or text.count("\ufffd") > len(text) / 10:
             raise IntoneError(f"{path} is no text in UTF-8. A language model needs a plain text file.")
-    elif (parts := list(source) if isinstance(source, Iterable) else []) and all(
-        isinstance(x, str) for x in parts
-    ):
-        text = "\n\n".join(parts)
+    elif source is not None and is_text(source):
+        text = "\n\n".join(source).encode(errors="replace").decode()
     else:
         raise IntoneError(
             "a language model needs text: the path of a file with some thousand words such as it will meet, "

@@ -38,6 +38,7 @@ def write_report(
     executor: futures.Executor | None = None,
     judging: Judging | None = None,
 ) -> Report:
+    model.refuse_language("report")
     judging = judging or Judging()
     check_writable(path, keep=[against, source, judging.labels])
     judge = Judge(model, source, judging)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from intone.data.text import excerpts, read_text, windows
+from intone.data.text import excerpts, is_text, read_text, windows
 from intone.errors import IntoneError
-from intone.importers.decoders import read_decoder
+from intone.importers.decoders import is_decoder, read_decoder
 from intone.lowering.decoder import lower_decoder
 from intone.model import Model
 from intone.quantization.language.fidelity import TextFidelity, measure
@@ -35,6 +35,11 @@ class DecoderOutcome:
     files: tuple[Path, ...]  # of the original
     tokens: int  # that calibrated
     fidelity: TextFidelity  # on one window, which it was not fitted to if there were enough
+
+
+def is_language_model(path: Path, calibration: Any) -> bool:
+    """A decoder in ONNX that comes with arrays is quantized as any other graph."""
+    return (path.suffix.lower() != ".onnx" or is_text(calibration)) and is_decoder(path)
 
 
 def quantize_decoder(path: Path, calibration: Any, given: Mapping[str, Any]) -> DecoderOutcome:

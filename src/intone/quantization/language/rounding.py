@@ -42,7 +42,9 @@ def dense(matrix: Matrix) -> Array:
     """The weights that it stands for, in float32."""
     depth, outputs = len(matrix.balance), len(matrix.scales)
     packed = ops.BlockWeights(matrix.codes, matrix.multipliers, np.zeros(outputs, int), matrix.bits, depth)
-    weights: Array = packed.unpacked(slice(None)).reshape(-1, depth)[:outputs] / matrix.balance.astype(np.float32)
+    weights: Array = packed.unpacked(slice(None)).reshape(-1, depth)[:outputs] / matrix.balance.astype(
+        np.float32
+    )
     weights *= matrix.scales[:, None].astype(np.float32)
     return weights
 
@@ -63,7 +65,7 @@ def _steps(weight: Array, bits: int, group: int, importance: Array) -> Array:
             error = np.clip(np.rint(exact / shrink), -8, 7) * shrink - exact
             errors.append(np.einsum("ogk,gk->og", error * error, costs))
         steps[rows] *= shrinks[np.argmin(errors, 0)]
-    return steps
+    return np.asarray(steps)
 
 
 def _factored(steps: Array, most: int, upwards: bool) -> tuple[Array, Array]:
