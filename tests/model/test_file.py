@@ -33,6 +33,11 @@ def test_files_of_every_version_give_the_same_bits(path):
         return {name.partition(":")[2]: kept[name] for name in kept if name.startswith(kind)}
 
     for choice in [{"backend": "reference"}, *({"target": target.name} for target in runnable_targets())]:
+        if model.language:
+            generator, ids = intone.Generator(model, **choice), model.language.encode(str(kept["text"]))
+            np.testing.assert_equal(generator.feed_integer(ids)[-8:], kept["logits"])
+            assert list(generator.generate(ids, 20, 0.8, 40, 0.95, seed=1)) == kept["sampled"].tolist()
+            continue
         session = intone.Session(model, saturate=True, **choice)
         np.testing.assert_equal(session.run_integer(arrays("input_codes")), arrays("output_codes"))
         np.testing.assert_equal(session.run(arrays("input_reals")), arrays("output_reals"))

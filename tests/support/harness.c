@@ -1,5 +1,5 @@
 /* Runs a generated network with each buffer in a heap block of exactly its size.
-   Arguments: constants, lengths, the number of inputs, then a file for each input and each output.
+   Arguments: constants, lengths, the number of inputs, the bytes of the caches, then a file for each input and each output.
    An output's file holds what is expected. Exits 0 if the network gave that. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,11 +32,12 @@ int main(int count, char **argument)
 {
     size_t size[MOST_FILES], ignored;
     void *data[MOST_FILES], *output[MOST_FILES];
-    const int inputs = atoi(argument[3]), files = count - 4;
+    const int inputs = atoi(argument[3]), files = count - 5;
     for (int i = 0; i < files; i++) {
-        data[i] = read_file(argument[4 + i], &size[i]);
+        data[i] = read_file(argument[5 + i], &size[i]);
         output[i] = malloc(size[i]);
     }
+    output[files] = calloc((size_t)atol(argument[4]), 1);
     const int32_t *const length = read_file(argument[2], &ignored);
     int status = intone_run((const void *const *)data, output + inputs, length, read_file(argument[1], &ignored),
                             malloc((size_t)intone_measure_arena(length) + PARTS * SCRATCH_BYTES), in_parts, NULL);

@@ -29,13 +29,17 @@ def requantize(**given):
 
 
 def as_model(program):
+    return Model(program, *ports_of(program))
+
+
+def ports_of(program):
     """With unit encodings and no batch axis."""
 
     def ports(values):
         return tuple(Port(name, "float32", v.shape, None, Encoding(1.0)) for name, v in values.items())
 
     inputs = tuple(Port(p.name, "int64", p.shape, None, p.encoding) for p in ports(program.inputs))
-    return Model(program, inputs, ports(program.outputs))
+    return inputs, ports(program.outputs)
 
 
 def model_of(*outputs):

@@ -59,7 +59,7 @@ def run_sanitized(program, target, folder):
         files = [folder / f"{index}.bin" for index in range(len(arrays))]
         for array, file in zip(arrays, files, strict=True):
             array.tofile(file)
-        command = [folder / "run", *files[:2], str(len(codes)), *files[2:]]
+        command = [folder / "run", *files[:2], str(len(codes)), str(emitted.state_bytes), *files[2:]]
         result = subprocess.run(
             command, env={"ASAN_OPTIONS": "detect_leaks=0"}, capture_output=True, text=True
         )

@@ -56,7 +56,8 @@ def evaluate(
 
         others = {"--labels": labels, "--outputs": outputs, "--box-format": box_format, "--restore": restore}
         given = {**others, "--tail": tail, "--saturate": saturate, "--scheduler": scheduler}
-        return text.show(evaluate_text(loaded, against, data, threads, given), text.text_fidelity, json)
+        text.show(evaluate_text(loaded, against, data, threads, given), text.text_fidelity, json)
+        return
     with connected(scheduler) as executor:
         if restore:
             text.show(

@@ -47,7 +47,8 @@ def quantize(
     if is_language_model(model, data):
         made = quantize_decoder(model, data, {**options, "executor": scheduler})
         made.model.save(output)
-        return text.show(summarize_text(made, output), text.text_summary, json)
+        text.show(summarize_text(made, output), text.text_summary, json)
+        return
     with connected(scheduler) as executor:
         outcome = quantize_file(model, data, options, executor=executor)
     outcome.save_tail()

@@ -55,14 +55,17 @@ class Emitted:
             block[offset : offset + constant.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
 
-def emit(program: Program, target: Target, linked: bool = False) -> Emitted:
-    """`linked` source is part of a larger file, which defines each constant as `constant_<index>`."""
+def emit(program: Program, target: Target, linked: bool = False, borrows: bool = False) -> Emitted:
+    """`linked` source is part of a larger file, which defines each constant as `constant_<index>`.
+
+    Code that `borrows` reads packed weights where the program has them, so it runs only in this process.
+    """
     guards, typical = program.guards, program.lengths_near(program.typical)
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
     symbols, operands = list(program.symbols), Operands(open_sizes)
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
     kernels = [build_kernel(build, program) for build in builders]
-    places = _Places(program, kernels, target.memory.in_place and not symbols, linked)
+    places = _Places(program, kernels, target.memory.in_place and not symbols, linked, borrows)
     scratch = max(x.operands.scratch_bytes for x in kernels + [x.instead[1] for x in kernels if x.instead])
     if places.arena_bytes + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
@@ -121,7 +124,10 @@ def _with_distinct_outputs(program: Program) -> Program:
 class _Places:
     """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
 
-    def __init__(self, program: Program, kernels: Sequence[Kernel], in_place: bool, linked: bool) -> None:
+    def __init__(
+        self, program: Program, kernels: Sequence[Kernel], in_place: bool, linked: bool, borrows: bool
+    ) -> None:
+        self._borrows = borrows
         self._names: dict[Hashable, str] | None = {} if linked else None
         self.constants: list[tuple[int, Array | Later]] = []
         self.constant_bytes = 0
@@ -155,8 +161,8 @@ class _Places:
         return self._known[value]
 
     def _borrowed(self, array: Array) -> str:
-        """The block of constants has its address, which holds in this process while the program lives."""
-        if self._names is not None:
+        """The block of constants has its address."""
+        if not self._borrows:
             return self._constant(array)
         return f"*(void *const *)({self._constant(np.array([array.ctypes.data], np.uintp))})"
 

@@ -31,7 +31,7 @@ class Later:
 
 @dataclass(frozen=True, eq=False)
 class Borrowed:
-    """A constant that stays where the program has it, so that its weights are in memory once."""
+    """A constant that can stay where the program has it, so that its weights are in memory once."""
 
     array: Array
 

@@ -20,6 +20,7 @@ from intone.evaluation.simulated import Simulated
 from intone.importers.onnx.model import read_model
 from intone.model import Model
 from intone.quantization.calibration.sample_set import scattered
+from intone.quantization.language.pipeline import is_language_model
 from intone.quantization.mixed_precision import (
     Ladder,
     Promotion,
@@ -134,6 +135,10 @@ def tune(
     budget: Budget,
     executor: futures.Executor | None = None,
 ) -> Tuned:
+    if is_language_model(path, source):
+        raise IntoneError(
+            "tune does not take a language model. Quantize it with weight_bits 4 or 8, and compare."
+        )
     if source is None:
         raise IntoneError(
             "tune needs samples: some hundreds of typical inputs, with labels if you have them."

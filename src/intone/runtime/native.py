@@ -18,7 +18,7 @@ class Native:
     """A model's compiled network, with its constants, its workers and its spare workspaces."""
 
     def __init__(self, model: Model, target: Target, threads: int) -> None:
-        emitted = emit(model.program, target)
+        emitted = emit(model.program, target, borrows=True)
         self.calls: Sequence[KernelCall] = emitted.calls
         self.state_bytes = emitted.state_bytes
         self._program = model.program  # its packed weights are read where they lie
