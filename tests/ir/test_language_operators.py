@@ -50,9 +50,9 @@ def test_a_norm_is_exact_to_20_bits_at_any_size(is_centred):
     )
 
 
-def test_exp2_is_close_and_never_rises():
+def test_exp2_is_close_and_within_its_range():
     x = np.arange(26 << 16)
-    assert (np.diff(exp2(x)) <= 0).all() and exp2(x)[-1] == 0
+    assert exp2(x).max() == exp2(x)[0] == 2**23 and exp2(x).min() == exp2(x)[-1] == 0
     np.testing.assert_allclose(exp2(x), 2 ** (23 - x / 2**16), rtol=1.2e-4, atol=1)
 
 

@@ -73,7 +73,9 @@ class Program:
     @property
     def constant_bytes(self) -> int:
         """Tied weights count once."""
-        packed = {id(x.op.weights.codes): x.op.weights for x in self.values if isinstance(x.op, Blocked)}
+        packed = {
+            x.op.weights.codes.ctypes.data: x.op.weights for x in self.values if isinstance(x.op, Blocked)
+        }
         return sum(x.nbytes for x in self.constants) + sum(x.nbytes for x in packed.values())
 
     @property

@@ -157,7 +157,7 @@ class _Builder:
         points = np.arange(-edge, edge + (2 << _CURVE_BITS), 1 << _CURVE_BITS) / 2**_GATE_BITS
         table = np.rint(ACTIVATIONS[activation](points) * 2**_GATE_BITS).astype(np.int32)
         index = self._emit(_requantize(-edge, edge, -edge, 0, 2 * edge), x)
-        above = self._emit(_requantize(edge, LIMIT, edge, 0, LIMIT), x)
+        above = self._emit(_requantize(edge, LIMIT - edge, edge, 0, LIMIT), x)
         return self._emit(ops.Add(), self._emit(ops.Lookup(table, _CURVE_BITS), index), above)
 
     def _normalized(self, stream: Value, norm: Norm, reader: Matrix) -> _Coded:
