@@ -11,6 +11,7 @@ from PIL import Image
 import intone
 
 from support.imports import quant
+from support.language import TEXT, write_folder
 from support.networks import Net
 
 ROOT = Path(__file__).parents[2]
@@ -94,6 +95,10 @@ def write_stand_ins(folder):
         for suffix in ("onnx", "intone"):
             shutil.copy(folder / f"model.{suffix}", folder / f"{name}.{suffix}")
     intone.quantize(folder / "minilm.onnx", variables()["sentences"]).save(folder / "minilm.intone")
+    write_folder(folder / "SmolLM2-135M-Instruct")
+    (folder / "calibration.txt").write_text(TEXT[:900], "utf-8")
+    (folder / "other.txt").write_text(TEXT[-300:], "utf-8")
+    intone.quantize(folder / "SmolLM2-135M-Instruct", [TEXT[:900]], context=64).save(folder / "smol.intone")
     np.savez(folder / "samples.npz", image=variables()["samples"])
     (folder / "input.bin").write_bytes(bytes(3 * _SIZE**2))
 
