@@ -15,6 +15,7 @@ _IN_ORDER_OF_USE = (
     "demo",
     "quantize",
     "run",
+    "generate",
     "eval",
     "report",
     "tune",

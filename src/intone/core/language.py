@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from intone.core.chat import Messages, check_messages, render
 from intone.errors import IntoneError
 
 if TYPE_CHECKING:
@@ -33,6 +34,11 @@ class Language:
     def encode(self, text: str, marked: bool = True) -> list[int]:
         """`marked` adds what the tokenizer puts round a text, such as a first token."""
         return list(self.parsed.encode(text, add_special_tokens=marked).ids)
+
+    def chat(self, messages: Messages) -> list[int]:
+        """The prompt for the answer to messages such as `{"role": "user", "content": "Hello"}`."""
+        check_messages(messages, self.parsed, self.special_tokens.get("unk_token"))
+        return self.encode(render(self.chat_template, messages, self.special_tokens), marked=False)
 
     def decode(self, ids: Sequence[int]) -> str:
         """Without the special tokens."""
