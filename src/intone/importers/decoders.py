@@ -1,5 +1,6 @@
 """Language models, from a Hugging Face folder or from ONNX."""
 
+import gc
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,6 +83,7 @@ def _read_export(path: Path, exports: list[Path]) -> Original:
         raise IntoneError(f"{path} holds several decoders: {', '.join(x.name for x in exports)}. Give one.")
     check_tokenizer(home := _home(exports[0]))
     longest, model = read_longest(home / folder.CONFIG), read_model(exports[0])
-    decoder = decoder_in(model, longest)
-    language = read_language(home, len(decoder.embedding))
-    return Original(decoder, language, (*folder.descriptions(home), *model.files))
+    decoder, files = decoder_in(model, longest), (*folder.descriptions(home), *model.files)
+    del model
+    gc.collect()  # a graph is full of cycles, and holds a second copy of the weights
+    return Original(decoder, read_language(home, len(decoder.embedding)), files)

@@ -95,7 +95,7 @@ class Weights:
             raise IntoneError(f'{path} has "{name}" as {entry.dtype}. Give the model in {", ".join(_TYPES)}.')
         if entry.shape != list(shape):
             raise self._mismatch(f'"{name}" has the shape {entry.shape}, and not {list(shape)}')
-        tensor = data[slice(*entry.data_offsets)].view(_TYPES[entry.dtype]).reshape(shape)
+        tensor: Array = data[slice(*entry.data_offsets)].view(_TYPES[entry.dtype]).reshape(shape)
         if not all(np.isfinite(x).all() for x in pieces(tensor)):
             raise IntoneError(f'{path} has NaN or infinity in "{name}". Give a checkpoint without them.')
         return tensor
