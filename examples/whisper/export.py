@@ -1,4 +1,4 @@
-"""Whisper as two ONNX files: an encoder that runs once for 30 seconds of sound, and one step of the decoder."""
+"""Whisper as two ONNX files: the encoder, and one step of the decoder."""
 
 from pathlib import Path
 
