@@ -65,6 +65,13 @@ def test_the_figure_is_from_samples_that_the_weights_were_not_fitted_to(net):
     assert net.sqnr(outcome.model, shown) < net.sqnr(outcome.model, fitted) - 1
 
 
+def test_large_inputs_are_checked_on_fewer_samples(net, monkeypatch):
+    """As those of a decoder are, which takes its whole cache and gives one row."""
+    monkeypatch.setattr("intone.quantization.verification._INPUT_ELEMENTS", 20 * 256)
+    path = net.save(net.MatMul(net.input([1, 256]), net.normal(256, 2)))
+    assert len(quantize_file(path, net.samples(30), {}).compared) == 20
+
+
 def test_lengths_that_no_sample_has_are_checked(net):
     """Only a long sum needs many bits."""
     y = net.Sin(net.ReduceSum(net.MatMul(net.input([1, "n", 2]), net.normal(2, 2) * 2), [1]))

@@ -32,6 +32,7 @@ FAILING = 10**-2.0  # of an output's variance: 20 dB
 
 _SAMPLES = 16, 128  # the least and the most that are measured
 _WORK, _ELEMENTS = 2e11, 1 << 25  # in between: multiply-accumulates, and values of the outputs
+_INPUT_ELEMENTS = 1 << 27  # and of the inputs, which stay in memory beside those
 _PER_NODE = 3e6  # of the work, so that thousands of tiny nodes count too
 _INTERPRETED = 3e9  # operations, which take as long as compiling would
 _BANDS = 8  # of lengths
@@ -65,8 +66,11 @@ class Verifier:
     def __init__(self, source: OnnxModel, graph: Graph, samples: SampleSet, statistics: Statistics) -> None:
         # The noise of the original's dynamic quantization is not the program's, and no width could remove it.
         self._source, self._graph, self._samples = source.weight_only, graph, samples
-        size = sum(math.prod(y.tensor.largest) for y in graph.outputs)
-        afforded = min(_WORK / (sum(node.work + _PER_NODE for node in graph.nodes) or 1), _ELEMENTS / size)
+        taken, size = (
+            sum(math.prod(x.tensor.largest) for x in side) for side in (graph.inputs, graph.outputs)
+        )
+        work = sum(node.work + _PER_NODE for node in graph.nodes)
+        afforded = min(_WORK / (work or 1), _ELEMENTS / size, _INPUT_ELEMENTS / (taken or 1))
         count, typical = int(np.clip(afforded, *_SAMPLES)), statistics.typical
         given, spliced = typical[typical < samples.given], np.arange(samples.given, samples.count)
         self._unseen = evenly(np.setdiff1d(given, statistics.swept), count * 3 // 4)
