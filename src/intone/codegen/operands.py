@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from intone.codegen.scalars import BLOCK, ROW, Scalar, Size
 from intone.core.channels import Array
 from intone.core.pages import aligned
-from intone.ir import Dim, Value
+from intone.ir import Dim, Interval, Value
 from intone.ir.text import type_name
 
 
@@ -102,9 +102,10 @@ class Operand:
 class Operands:
     """Collects one kernel's arguments. Names depend on position alone, so equal kernels have equal text."""
 
-    def __init__(self, open_sizes: dict[Dim, int]) -> None:
+    def __init__(self, open_sizes: dict[Dim, int], is_compact: bool = False) -> None:
         """A network works out each of its open sizes once, into a table. These are their places in it."""
         self.all: list[Operand] = []
+        self.is_compact = is_compact
         self.scratch_bytes = 0
         self.has_open_sizes = False
         self._open_sizes = open_sizes
@@ -123,6 +124,11 @@ class Operands:
 
     def constant(self, name: str, array: Array | Later | Borrowed) -> Operand:
         return self._add(name, array.dtype, array)
+
+    def numbers(self, name: str, array: Array, width: int) -> Operand:
+        """A constant at the lanes' width, where loading it is free; or at its least, to save memory."""
+        least = Interval(int(array.min()), int(array.max())).dtype
+        return self.constant(name, array.astype(least if self.is_compact else f"int{width}"))
 
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
         offset = self.scratch_bytes

@@ -9,6 +9,7 @@ from intone.codegen.kernels.blocked import block_gather_kernel, block_matmul_ker
 from intone.codegen.kernels.depthwise import depthwise_kernel
 from intone.codegen.kernels.gemm import gemm_kernel
 from intone.codegen.kernels.gemm.schedule import choose_schedule
+from intone.codegen.kernels.indirect import indirect_kernel
 from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.kernels.move import move_kernel
 from intone.codegen.kernels.norm import norm_kernel
@@ -54,7 +55,8 @@ def build_kernel(build: Builder, program: Program) -> Kernel:
         case ops.Pool():
             return window_kernel(anchor, op, build)
         case ops.Conv() if 1 < op.groups == anchor.shape[-1] == anchor.inputs[0].shape[-1]:
-            return depthwise_kernel(anchor, op, build) or window_kernel(anchor, op, build)
+            faster = indirect_kernel(anchor, op, build) or depthwise_kernel(anchor, op, build)
+            return faster or window_kernel(anchor, op, build)
         case ops.Conv() | ops.MatMul():
             return _product_kernel(anchor, build, program)
     return move_kernel(anchor, build)

@@ -45,7 +45,7 @@ class Builder(Operands):
     """The operands of one chain's kernel, for one target."""
 
     def __init__(self, chain: Chain, target: Target, open_sizes: dict[Dim, int], lengths: Lengths) -> None:
-        super().__init__(open_sizes)
+        super().__init__(open_sizes, target.memory.is_compact)
         self.chain, self.target, self.lengths = chain, target, lengths
 
     def tuned_for(self, lengths: Lengths) -> "Builder":

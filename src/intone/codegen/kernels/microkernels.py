@@ -1,5 +1,6 @@
 """Choosing the fastest microkernel that a product's proven ranges make exact."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -15,10 +16,14 @@ from intone.ir.interval import exact
 def exact_microkernels(
     product: Value, candidates: Iterable[Microkernel], weights: Callable[[Microkernel], Array]
 ) -> Iterator[tuple[Microkernel, int]]:
-    """Each with the offset to subtract from the activations, so that they fit its type."""
+    """Each with the offset to subtract from the activations, so that they fit its type.
+
+    Of two that are equally fast, one that reads them as they are comes first.
+    """
     op, (x, w) = product.op, product.inputs
     seen = op.window.seen(x, op.pad_value) if isinstance(op, ops.Conv) else x.range
-    for ukernel in candidates:
+    twins = (alike for _, alike in itertools.groupby(candidates, lambda k: (k.weight, k.depth, k.cycles)))
+    for ukernel in (k for alike in twins for k in sorted(alike, key=lambda k: k.activation != x.dtype)):
         limits = np.iinfo(ukernel.activation)
         offset = 0 if seen.fits(ukernel.activation) else seen.least - limits.min
         largest, sums = seen.most - offset, f"int{ukernel.width}"

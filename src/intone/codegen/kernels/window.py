@@ -4,11 +4,10 @@ import numpy as np
 
 from intone.codegen.kernels.geometry import geometry_in_c
 from intone.codegen.kernels.kernel import Builder, Kernel
-from intone.codegen.kernels.packing import BitFields, weight_matrix
+from intone.codegen.kernels.packing import weight_matrix
 from intone.codegen.vectors import reducer, width_of
 from intone.core import channels, dims
-from intone.core.channels import Array
-from intone.ir import Interval, Value, ops
+from intone.ir import Value, ops
 
 _MOST_UNROLLED_TAPS = 25
 
@@ -17,21 +16,16 @@ def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Ker
     x = anchor.inputs[0]
     (count,) = dims.fixed(x.shape[-1:])
     width = width_of(anchor.range, op.window.seen(x, op.pad_value), *(w.range for w in anchor.inputs[1:]))
-    source, weights, fields = build.read(x), None, None
+    source, weights = build.read(x), None
     pad = channels.spread(op.pad_value if op.window.is_padded else np.zeros(1, int), count)
     if isinstance(op, ops.Conv):
-        by_tap = weight_matrix(anchor).T.astype(f"int{width}")
-        if build.target.memory.packs_bits:
-            by_tap, fields = _smallest(by_tap)
-        weights = build.constant("weights", by_tap)
-    pad_type = Interval.of(pad).dtype if build.target.memory.packs_bits else f"int{width}"
+        weights = build.numbers("weights", weight_matrix(anchor).T, width)
     context = {
         **geometry_in_c(anchor, build),
         "is_padded": op.window.is_padded,
         "input": source,
-        "pad": build.constant("pad", pad.astype(pad_type)),
+        "pad": build.numbers("pad", pad, width),
         "weights": weights,
-        "fields": fields,
         "reducer": reducer("sum" if isinstance(op, ops.Conv) else op.kind, width),
         "width": width,
         "channels": count,
@@ -43,12 +37,3 @@ def window_kernel(anchor: Value, op: ops.Conv | ops.Pool, build: Builder) -> Ker
     kind = "depthwise" if isinstance(op, ops.Conv) else f"pool {op.kind}"
     threads = build.shares(cycles, anchor.shape, build.size(anchor.shape[:-2]))
     return Kernel(kind, "window.c.j2", context, build, threads, 1)
-
-
-def _smallest(weights: Array) -> tuple[Array, BitFields | None]:
-    """In their narrowest type, or in fields that never span two bytes. Those need a target of one lane."""
-    least = BitFields.of(weights)
-    if least.bits > 4:
-        return weights.astype(Interval(weights.min(), weights.max()).dtype), None
-    fields = BitFields(4 if least.bits == 3 else least.bits, least.base)
-    return fields.pack(weights, weights.size), fields

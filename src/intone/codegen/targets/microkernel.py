@@ -42,6 +42,7 @@ class Microkernel:
 
 
 INT8 = Microkernel("int8", "uint8", "int8", depth=4)
+INT8_SIGNED = replace(INT8, name="int8_signed", activation="int8")
 INT16 = Microkernel("int16", "int16", "int16", depth=2, is_exact=lambda weights, _: weights.min() > -(2**15))
 INT16_SUM64 = replace(
     INT16,

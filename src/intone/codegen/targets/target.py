@@ -28,7 +28,7 @@ class MemoryPolicy:
     """For speed, unless told otherwise. A block is never less than one tile."""
 
     in_place: bool = False  # a kernel's output may overlap an input that dies there
-    packs_bits: bool = False  # weights stay in as few bits as they need
+    is_compact: bool = False  # constants have their least type, and kernels little code
     line_buffers: bool = True  # in place of im2col, where they copy less
     near_bytes: int = 8 << 10  # of a GEMM's activations, which stay in the first cache while all weights pass
     far_bytes: int = 256 << 10  # of those in the second cache, if the weights go in chunks
@@ -37,7 +37,7 @@ class MemoryPolicy:
 
 
 FOR_SIZE = MemoryPolicy(
-    in_place=True, packs_bits=True, line_buffers=False, near_bytes=0, chunk_bytes=None, chain_bytes=0
+    in_place=True, is_compact=True, line_buffers=False, near_bytes=0, chunk_bytes=None, chain_bytes=0
 )
 
 
@@ -55,3 +55,8 @@ class Target:
     @property
     def lanes(self) -> int:
         return self.isa.lanes
+
+    @property
+    def packs_bits(self) -> bool:
+        """Whether weights stay in as few bits as they need. Vectors would wait for their unpacking."""
+        return self.memory.is_compact and self.lanes == 1

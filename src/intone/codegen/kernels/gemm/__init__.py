@@ -64,7 +64,7 @@ def _packed(anchor: Value, schedule: Schedule, target: Target) -> tuple[Array | 
         return ukernel.pack(weights.reshape(gemm.groups, gemm.outputs, -1), columns, ukernel.depth)
 
     later = Later(dtype, gemm.groups * schedule.panels * columns * gemm.steps * ukernel.depth, make)
-    if target.memory.packs_bits and (fields := BitFields.of(made(later))).bits < min(8 * dtype.itemsize, 9):
+    if target.packs_bits and (fields := BitFields.of(made(later))).bits < min(8 * dtype.itemsize, 9):
         return fields.pack(made(later), ukernel.depth * columns), fields
     return later, None
 
