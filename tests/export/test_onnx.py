@@ -71,7 +71,7 @@ def test_the_weak_spots_of_onnx_runtime(tmp_path):
     check(model, tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("ties", ["up", "even"])
+@pytest.mark.parametrize("ties", ["up", "even", "away"])
 def test_ties_and_negative_numbers_round_alike(ties, tmp_path):
     model = model_of(Value(requantize(shift=2, ties=ties), variable("x", [41], -20, 20)))
     check(model, tmp_path / "m.onnx", [{"x": np.arange(-20, 21, dtype=np.int8)}])

@@ -23,7 +23,10 @@ def test_requantize_rounds_once():
     assert run(Value(op, variable("x", [1], 0, 10_000)), x=[7984]) == [11]
 
 
-@pytest.mark.parametrize(("ties", "expected"), [("up", [-2, -1, 0, 1, 2, 3]), ("even", [-2, -2, 0, 0, 2, 2])])
+@pytest.mark.parametrize(
+    ("ties", "expected"),
+    [("up", [-2, -1, 0, 1, 2, 3]), ("even", [-2, -2, 0, 0, 2, 2]), ("away", [-3, -2, -1, 1, 2, 3])],
+)
 def test_ties(ties, expected):
     value = Value(requantize(shift=1, ties=ties), variable("x", [6], -5, 5))
     assert run(value, x=[-5, -3, -1, 1, 3, 5]).tolist() == expected
@@ -33,7 +36,7 @@ def test_ties(ties, expected):
     st.integers(-(2**30), 2**30),
     st.integers(-(2**30), 2**30),
     st.integers(0, 50),
-    st.sampled_from(["up", "even"]),
+    st.sampled_from(["up", "even", "away"]),
 )
 def test_requantize_is_its_formula(x, multiplier, shift, ties):
     op = requantize(
@@ -48,6 +51,8 @@ def test_requantize_is_its_formula(x, multiplier, shift, ties):
     )
     exact = Fraction((max(x, -(2**29)) - 77) * multiplier - 5, 2**shift)
     rounded = round(exact) if ties == "even" else math.floor(exact + Fraction(1, 2))
+    if ties == "away" and exact < 0:
+        rounded = math.ceil(exact - Fraction(1, 2))
     assert run(Value(op, variable("x", [1], -(2**30), 2**30)), x=[x]) == [min(rounded + 3, 2**40)]
 
 

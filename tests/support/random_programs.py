@@ -133,7 +133,7 @@ class RandomProgram:
             zero_point=self.per_channel(x, y_min // 2, y_max // 2, axis),
             y_min=y_min,
             y_max=y_max,
-            ties=self.pick(["up", "up", "even"]),
+            ties=self.pick(["up", "up", "even", "away"]),
         )
         return Value(op, x)
 

@@ -124,7 +124,7 @@ ATTRIBUTES: dict[str, type[Record]] = {
         "requantize",
         **dict.fromkeys(("lo", "hi", "origin", "multiplier", "offset", "shift"), IntArray),
         **dict.fromkeys(("zero_point", "y_min", "y_max"), IntArray),
-        ties=(Literal["up", "even"], "up"),
+        ties=(Literal["up", "even", "away"], "up"),
     ),
     "lookup": _record("lookup", table=IntArray, fraction_bits=(Int, 0)),
     "threshold": _record("threshold", limits=IntArray, start=IntArray, direction=IntArray),

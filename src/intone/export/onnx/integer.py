@@ -111,7 +111,10 @@ class Translator(Arithmetic):
         x = self.apply("Sub", x, op.origin) if op.origin.any() else x
         x = self.plus(self.times(x, op.multiplier), op.offset)
         if op.shift.any():
-            nudged = self.plus(x, power >> 1 if op.ties == "up" else (power >> 1) - np.minimum(op.shift, 1))
+            nudged = self.plus(x, (power >> 1) - np.minimum(op.shift, 1) if op.ties == "even" else power >> 1)
+            if op.ties == "away":
+                is_negative = self.at(self.holds("Less", x, 0), x.dtype)
+                nudged = self.apply("Sub", nudged, self.times(is_negative, np.minimum(op.shift, 1)))
             if op.ties == "even":
                 odd = self.apply(
                     "Mod", self.floor_div(x, power, stages["scaled"].least), np.minimum(power, 2)

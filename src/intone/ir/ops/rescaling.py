@@ -13,7 +13,7 @@ from intone.ir.interval import Interval, exact
 from intone.ir.ops.elementwise import Elementwise
 from intone.ir.value import Value, require
 
-Ties = Literal["up", "even"]
+Ties = Literal["up", "even", "away"]  # away from zero
 MOST_LIMITS = 1023
 
 
@@ -23,6 +23,8 @@ def rounding_nudge(scaled: Array, shift: Array, ties: Ties) -> Array:
     if ties == "up":
         return half
     rounds = np.minimum(shift, 1)
+    if ties == "away":
+        return np.asarray(half - rounds * (scaled < 0))
     return np.asarray(half - rounds + ((scaled >> shift) & rounds))
 
 
