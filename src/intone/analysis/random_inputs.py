@@ -29,5 +29,6 @@ def random_inputs(model: Model) -> dict[str, Array]:
     codes, inputs = next(random_codes(model, 1, model.program.typical)), {}
     for port in model.inputs:
         array = codes[port.name].transpose(np.argsort(port.code_axes)) if port.code_axes else codes[port.name]
-        inputs[port.name] = port.encoding.decode(array).reshape(array.shape).astype(port.dtype, order="C")
+        given = port.encoding.decode(array) if port.is_real else array
+        inputs[port.name] = given.reshape(array.shape).astype(port.dtype, order="C")
     return inputs

@@ -74,7 +74,9 @@ def fuse(program: Program) -> list[Group]:
             groups.append(Group(value))
             continue
         chain = [*(v for source in value.inputs for v in waiting.pop(source, [])), value]
-        if _is_deferred(value, program):
+        # A rescaling in two roundings waits as a whole.
+        is_rescaling = all(isinstance(link.op, ops.Requantize) for link in chain)
+        if _is_deferred(value, chain[0].inputs if is_rescaling else value.inputs, program):
             waiting[value] = chain
             continue
         position = _joinable(chain, groups, home)
@@ -91,14 +93,14 @@ def fuse(program: Program) -> list[Group]:
     return [group for group in groups if group.stored]
 
 
-def _is_deferred(value: Value, program: Program) -> bool:
+def _is_deferred(value: Value, inputs: Sequence[Value], program: Program) -> bool:
     """A value wider than its inputs is computed where it is used, so that the narrow ones are stored."""
     users = program.users[value]
     if len(users) != 1 or value in program.outputs.values():
         return False
     if not isinstance(users[0].op, ops.Elementwise) or users[0].shape != value.shape:
         return False
-    variables = (source for source in value.inputs if ops.data_of(source) is None)
+    variables = (source for source in inputs if ops.data_of(source) is None)
     return picks_rows(value) or all(source.nbytes < value.nbytes for source in variables)
 
 

@@ -44,7 +44,10 @@ class Masked:
 
 @dataclass(frozen=True, eq=False)
 class Port:
-    """An input or an output, as the original model has it. One with an integer dtype is its own code."""
+    """An input or an output, as the original model has it.
+
+    One with an integer dtype is its own code. Its encoding only says what the original means by that code.
+    """
 
     name: str
     dtype: DType
@@ -104,7 +107,7 @@ class Port:
         if not self.is_real:
             holds = Interval(0, 1) if self.dtype == "bool" else Interval(*_limits(self.dtype))
             fits = is_input or holds.least <= value.range.least <= value.range.most <= holds.most
-            require(fits and (scale == 1).all() and not zero_point.any(), f"{where} cannot be integer")
+            require(fits, f"{where} cannot be integer")
         elif is_input:
             small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
             ends = np.abs(np.array([value.range.least, value.range.most], np.float32))

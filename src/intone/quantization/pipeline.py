@@ -12,7 +12,7 @@ from typing import Any
 from intone import data
 from intone.core import dims
 from intone.core.dims import Shape
-from intone.core.files import PathLike, check_writable, replacing
+from intone.core.files import PathLike, as_path, check_writable, replacing
 from intone.core.images import ImagePreparation
 from intone.core.progress import track
 from intone.errors import IntoneError, suggestion
@@ -23,6 +23,7 @@ from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
 from intone.importers.onnx.cut import body_of, body_outputs, tail_bytes, tail_of
 from intone.importers.onnx.labels import with_numbered_labels
 from intone.importers.onnx.model import OnnxModel, read_model
+from intone.importers.tflite.file import is_tflite, read_tflite
 from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.model.ports import Trim
@@ -38,6 +39,7 @@ from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
 from intone.quantization.points import QuantPoint, find_points
 from intone.quantization.saved_plan import saved
+from intone.quantization.tflite import compile_tflite, is_fully_quantized
 from intone.quantization.unused_options import warn_of_unused_options
 from intone.quantization.verification import FAILING, Compared, Verifier
 
@@ -79,6 +81,9 @@ def quantize_file(
 ) -> Outcome:
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
+    if is_tflite(path) and is_fully_quantized(original := read_tflite(path)):
+        model = compile_tflite(as_path(path), original, calibration, given)
+        return Outcome(model, (as_path(path),), 0, [], {}, [])
     source, tail = _body_and_tail(read_model(path), calibration, options)
     if options.context:
         raise IntoneError(
