@@ -3,7 +3,10 @@
 
 enum { WRITE_TEXT = 0x04, EXIT_WITH_STATUS = 0x20, APPLICATION_EXIT = 0x20026, FAULT_STATUS = 99 };
 enum { CONTROL, RELOAD, CURRENT, ENABLED_ON_THE_CORE_CLOCK = 5 };
+#define MEGAHERTZ (__ARM_ARCH >= 8 ? 32 : 25) /* MPS3, or MPS2 */
+#define TICKS_MASK 0xFFFFFFu
 #define SYSTICK ((volatile uint32_t *)0xE000E010)
+#define COPROCESSOR_ACCESS (*(volatile uint32_t *)0xE000ED88)
 
 extern uint32_t data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
 int main(void);
@@ -38,17 +41,32 @@ void board_print_number(uint32_t number)
 
 uint32_t board_ticks(void)
 {
-    return BOARD_TICKS_MASK - SYSTICK[CURRENT];
+    return TICKS_MASK - SYSTICK[CURRENT];
+}
+
+/* With -icount shift=0, QEMU runs an instruction a nanosecond. */
+uint32_t board_instructions_since(uint32_t ticks)
+{
+    return ((board_ticks() - ticks) & TICKS_MASK) * (4000 / MEGAHERTZ) / 4;
+}
+
+__attribute__((noinline)) static void start(void)
+{
+    for (uint32_t *from = data_image, *to = data_start; to < data_end;) *to++ = *from++;
+    for (uint32_t *to = bss_start; to < bss_end;) *to++ = 0;
+    SYSTICK[RELOAD] = TICKS_MASK;
+    SYSTICK[CURRENT] = 0;
+    SYSTICK[CONTROL] = ENABLED_ON_THE_CORE_CLOCK;
+    stop(main());
 }
 
 void reset(void)
 {
-    for (uint32_t *from = data_image, *to = data_start; to < data_end;) *to++ = *from++;
-    for (uint32_t *to = bss_start; to < bss_end;) *to++ = 0;
-    SYSTICK[RELOAD] = BOARD_TICKS_MASK;
-    SYSTICK[CURRENT] = 0;
-    SYSTICK[CONTROL] = ENABLED_ON_THE_CORE_CLOCK;
-    stop(main());
+#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+    COPROCESSOR_ACCESS = 0xF << 20; /* Helium has the registers of the floating-point unit, which starts off */
+    __asm__ volatile("dsb; isb");
+#endif
+    start();
 }
 
 static void fault(void)

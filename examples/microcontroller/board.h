@@ -1,4 +1,4 @@
-/* The little that the example needs of Arm's MPS2 boards, as QEMU emulates them. */
+/* The little that the example needs of Arm's MPS2 and MPS3 boards, as QEMU emulates them. */
 #ifndef BOARD_H
 #define BOARD_H
 
@@ -10,8 +10,7 @@ void board_print_number(uint32_t number);
 /* SysTick's ticks since the start, modulo 2^24. */
 uint32_t board_ticks(void);
 
-/* With -icount shift=0, QEMU runs an instruction a nanosecond, and the boards' clock has 25 MHz. */
-#define BOARD_INSTRUCTIONS_PER_TICK 40
-#define BOARD_TICKS_MASK 0xFFFFFFu
+/* Under QEMU with -icount shift=0, up to 500 million. They are not cycles. */
+uint32_t board_instructions_since(uint32_t ticks);
 
 #endif

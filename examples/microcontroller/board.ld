@@ -1,4 +1,5 @@
-/* The memory of the boards mps2-an385 (Cortex-M3) and mps2-an386 (Cortex-M4). */
+/* The memory of the boards mps2-an385 (Cortex-M3) and mps2-an386 (Cortex-M4).
+   mps3-an547 (Cortex-M55) has the first 512K of each, so the stack comes first. */
 MEMORY
 {
     FLASH (rx) : ORIGIN = 0x00000000, LENGTH = 4M
@@ -9,9 +10,9 @@ SECTIONS
 {
     .text : { KEEP(*(.vectors)) *(.text*) } > FLASH
     .rodata : { *(.rodata*) . = ALIGN(4); } > FLASH
+    .stack (NOLOAD) : { . += 64K; stack_top = .; } > RAM
     .data : { data_start = .; *(.data*) . = ALIGN(4); data_end = .; } > RAM AT > FLASH
     .bss : { bss_start = .; *(.bss*) . = ALIGN(4); bss_end = .; } > RAM
     /DISCARD/ : { *(.ARM.exidx*) *(.ARM.extab*) }
     data_image = LOADADDR(.data);
-    stack_top = ORIGIN(RAM) + LENGTH(RAM);
 }

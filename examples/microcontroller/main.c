@@ -33,14 +33,14 @@ int main(void)
     for (int i = 0; i < DIGITS_INPUT0_COUNT; i++) image[i] = codes[picture[i]];
     const uint32_t start = board_ticks();
     if (digits_run(image, scores, arena) != DIGITS_OK) return 1;
-    const uint32_t ticks = (board_ticks() - start) & BOARD_TICKS_MASK;
+    const uint32_t instructions = board_instructions_since(start);
 
     uint32_t best = 0; /* the scores share one scale, so their codes compare as they do */
     for (uint32_t digit = 1; digit < DIGITS_OUTPUT0_COUNT; digit++) best = scores[digit] > scores[best] ? digit : best;
     board_print("the digit is ");
     board_print_number(best);
     board_print(", after ");
-    board_print_number(ticks * BOARD_INSTRUCTIONS_PER_TICK);
+    board_print_number(instructions);
     board_print(" instructions\n");
     return 0;
 }

@@ -11,6 +11,6 @@ int main(void)
     for (uint32_t i = 0; i < NET_INPUT0_COUNT; i++) x[i] = (net_input0_t)(i * 2654435761u >> 24);
     const uint32_t start = board_ticks();
     const int status = net_run(x, y, arena);
-    board_print_number(((board_ticks() - start) & BOARD_TICKS_MASK) * BOARD_INSTRUCTIONS_PER_TICK);
+    board_print_number(board_instructions_since(start));
     return status;
 }

@@ -78,6 +78,9 @@ MACHINES = {
     "s390x": Machine("portable", "s390x-freestanding", "baseline", "qemu-s390x"),
     "haswell": Machine("avx2", "x86_64-freestanding", "haswell", "qemu-x86_64 -cpu Haswell"),
     "cortex-m4": Machine("cortex-m-dsp", "thumb-freestanding-eabi", "cortex_m4", _board("mps2-an386")),
+    "cortex-m55": Machine(
+        "cortex-m-helium", "thumb-freestanding-eabihf", "cortex_m55+mve_fp", _board("mps3-an547")
+    ),
     "cortex-m3": Machine("portable", "thumb-freestanding-eabi", "cortex_m3", _board("mps2-an385")),
 }
 

@@ -10,15 +10,15 @@ import numpy as np
 from intone.codegen import vectors
 from intone.codegen.bit_planes import Plane
 from intone.codegen.fusion import Group, picks_rows
+from intone.codegen.high_product import HighProduct
 from intone.codegen.operands import Operand, Operands, wrapped
 from intone.codegen.scalars import CHANNEL, ROW, Size
 from intone.codegen.uniform_thresholds import as_requantize
 from intone.codegen.vectors import Assign, Call, Variable, Vector, call, converted, width_of
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.ir import Interval, Shape, Value, ops
 from intone.ir.interval import exact
-from intone.ir.ops.rescaling import rounding_nudge
 
 
 class Epilogue:
@@ -27,6 +27,10 @@ class Epilogue:
         self.statements: list[vectors.Statement] = []
         self.has_lookup = self.has_long_product = False  # the steps that are slow enough to interleave
         self._shape, self._operands = group.shape, operands
+        is_dense = (
+            group.anchor is not None and group.anchor.op.is_product and dims.capacity(group.shape[:-1]) == 1
+        )
+        self._shares_code = operands.is_compact and is_dense
         self._registers: dict[Value, Vector] = {group.anchor: self.acc} if group.anchor else {}
         for value in group.epilogue:
             self._registers[value] = self._narrowed(self._compute(value), value.range)
@@ -97,13 +101,20 @@ class Epilogue:
         return Call(f"store_{out.suffix}", (out.address(offset), x, out.lanes))
 
     def _numbers(self, name: str, array: Array) -> Vector:
-        """A constant. A per-channel one is stored at the lanes' width, where loading it is free."""
+        """A constant. A single number becomes part of the code."""
         array = channels.compact(array)
         width = width_of(Interval(int(array.min()), int(array.max())))
         if array.size == 1:
             return _splat(int(array[0]), width)
-        stored = array.astype(f"int{width}") if len(channels.long_axes(array)) == 1 else array
-        return self._load(self._operands.constant(name, stored), array.shape)
+        if len(channels.long_axes(array)) > 1:
+            return self._load(self._operands.constant(name, array), array.shape)
+        return self._load(self._operands.numbers(name, array, width), array.shape)
+
+    def _factor(self, name: str, array: Array) -> Vector:
+        """In compact code a dense layer reads even a single one, so that layers can share their kernel."""
+        if not (self._shares_code and array.size == 1 and Interval.of(array).fits("int32")):
+            return self._numbers(name, array)
+        return call("splat", 32, self._operands.constant(name, array.astype(np.int32)).element(0))
 
     def _get(self, value: Value) -> Vector:
         if value not in self._registers:
@@ -166,39 +177,64 @@ class Epilogue:
         stages = op.stage_bounds(before)
         nudged, rounded = stages["nudged"], stages["rounded"]
         width = width_of(stages["scaled"], nudged, rounded) if op.shift.max() < 32 else 64
-        addend, zero_point = k["offset"] - k["origin"] * k["multiplier"], k["zero_point"]
-        if op.ties == "up":
-            addend = addend + rounding_nudge(addend, k["shift"], "up")
-            lifted = zero_point << k["shift"]
-            if Interval(nudged.low + lifted, nudged.high + lifted).fits(f"int{width}"):
-                addend, zero_point = addend + lifted, exact(0)
-
         x = self._clamp(x, before, op.lo, op.hi)
-        if (op.multiplier != 1).any():
-            x = self._multiply(width, x, self._numbers("multiplier", wrapped(op.multiplier, width)))
-        if addend.any():
-            x = self._add(width, x, self._numbers("addend", wrapped(addend, width)))
+        if width == 64 and (high := op.multiplier.max() > 1 and HighProduct.of(op, stages["difference"])):
+            if op.origin.any():
+                x = self._apply("sub", 32, x, self._numbers("origin", wrapped(op.origin, 32)))
+            if high.left.any():
+                x = self._apply("shl", 32, x, self._factor("left", high.left))
+            self.has_long_product = True
+            x = self._apply("mul_high", 32, x, self._factor("multiplier", op.multiplier))
+            return self._requantize(high.rest, x, high.range)
+
+        lifted = k["zero_point"] << k["shift"]
+        lifts = op.ties != "even" and Interval(nudged.low + lifted, nudged.high + lifted).fits(f"int{width}")
+        early, late = (k["zero_point"], exact(0)) if lifts else (exact(0), k["zero_point"])
+        addend, shift = k["offset"] - k["origin"] * k["multiplier"], _splat(0)
         if op.shift.any():
-            shift = self._numbers("shift", op.shift)
-            if op.ties == "even":
-                rounds = np.minimum(op.shift, 1)
-                shifted = self._apply("shr", width, x, shift)
-                odd = self._apply("and", width, shifted, self._numbers("odd", rounds))
-                x = self._apply("add", width, x, self._numbers("half", ((1 << op.shift) >> 1) - rounds))
-                x = self._apply("add", width, x, odd)
-            elif op.ties == "away":
-                is_negative = self._apply("less", width, x, _splat(0, width))
-                if not op.shift.all():
-                    rounds = self._numbers("rounds", np.minimum(op.shift, 1))
-                    is_negative = self._apply("and", width, is_negative, rounds)
-                x = self._apply("add", width, x, self._numbers("half", (1 << op.shift) >> 1))
-                x = self._apply("sub", width, x, is_negative)
-            unmoved = Interval(rounded.low - zero_point, rounded.high - zero_point)
+            shift = self._factor("shift", op.shift)
+        if (op.multiplier != 1).any():
+            x = self._multiply(width, x, self._factor("multiplier", wrapped(op.multiplier, width)))
+        if op.ties == "up":
+            x = self._add_rounding(width, x, addend, early, op.shift, shift)
+        else:
+            if addend.any():
+                x = self._add(width, x, self._numbers("addend", wrapped(addend, width)))
+            x = self._add_rounding(
+                width, self._broken_tie(op, width, x, shift), exact(0), early, op.shift, shift
+            )
+        if op.shift.any():
+            unmoved = Interval(rounded.low - late, rounded.high - late)
             x = self._shift_right(width, x, shift, Interval.of(op.shift), unmoved)
-        if zero_point.any():
+        if late.any():
             last = width_of(rounded)
-            x = self._apply("add", last, x, self._numbers("zero_point", wrapped(zero_point, last)))
+            x = self._apply("add", last, x, self._numbers("zero_point", wrapped(late, last)))
         return self._clamp(x, rounded, op.y_min, op.y_max)
+
+    def _broken_tie(self, op: ops.Requantize, width: int, x: Vector, shift: Vector) -> Vector:
+        """Less one where a tie must go down, so that all can then round up."""
+        if not op.shift.any():
+            return x
+        if op.ties == "away":
+            down = self._apply("shr", width, x, _splat(width - 1, width))
+        else:
+            is_odd = self._apply("and", width, self._apply("shr", width, x, shift), _splat(1, width))
+            down = self._apply("sub", width, is_odd, _splat(1, width))
+        if not op.shift.all():
+            down = self._apply("and", width, down, self._numbers("rounds", -np.minimum(op.shift, 1)))
+        return self._apply("add", width, x, down)
+
+    def _add_rounding(
+        self, width: int, x: Vector, addend: Array, zero_point: Array, bits: Array, shift: Vector
+    ) -> Vector:
+        """Adds a half and the zero point as they are before the shift. Compact code works those out."""
+        doubled = 2 * zero_point + 1 << exact(bits)
+        total = addend + (doubled >> 1)
+        is_simple = zero_point.size == 1 and not addend.any() and Interval.of(doubled).fits("int32")
+        if self._operands.is_compact and is_simple and not _is_splat(shift):
+            both = self._apply("shl", 32, _splat(int(2 * zero_point.item() + 1)), shift)
+            return self._add(width, x, self._apply("shr", 32, both, _splat(1)))
+        return self._add(width, x, self._numbers("addend", wrapped(total, width))) if total.any() else x
 
     def _threshold(self, op: ops.Threshold, x: Vector, before: Interval, result: Interval) -> Vector:
         """Unless the limits are evenly spaced, this counts those above `x`, with one comparison each."""
@@ -223,8 +259,11 @@ class Epilogue:
     def _lookup(self, op: ops.Lookup, x: Vector, before: Interval) -> Vector:
         bits, entries = op.fraction_bits, Interval(op.table.min(), op.table.max())
         width = width_of(before, entries, Interval(0, op.rise() if bits else 0))
-        table = self._operands.constant("table", op.table.astype(f"int{width}"))
         self.has_lookup = True
+        if not bits and width == 32 and self._operands.is_compact and entries.dtype.itemsize < 4:
+            table = self._operands.numbers("table", op.table, width)
+            return self._let(Call(f"lookup_{table.suffix}", (table.name, x, "n"), 32))
+        table = self._operands.constant("table", op.table.astype(f"int{width}"))
         if not bits:
             return self._apply("lookup", width, table.name, x, "n")
         index = self._apply("shr", width, x, _splat(bits, width))
@@ -238,6 +277,10 @@ class Epilogue:
 
 def _is_product(x: Vector) -> bool:
     return isinstance(x, Call) and x.function == "mul64"
+
+
+def _is_splat(x: Vector) -> bool:
+    return isinstance(x, Call) and isinstance(x.arguments[0], int)
 
 
 def _splat(number: int, width: int = 32) -> Vector:

@@ -29,7 +29,7 @@ def origin_of(layer: Layer, weights: Array, zero_point: int, bias: int) -> Array
         return origin
     require(tensor.dtype in ("int32", "int64") and tensor.shape == origin.shape, "its bias does not match")
     biases = layer.data(bias).astype(np.int64)
-    require(-(2**47) <= biases.min() and biases.max() < 2**47, "its bias has more than 48 bits")
+    require(biases.min() >= -(2**47) and biases.max() < 2**47, "its bias has more than 48 bits")
     return np.asarray(origin - biases)
 
 
