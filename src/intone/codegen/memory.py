@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from intone.core.pages import aligned
+from intone.core.pages import ALIGNMENT, aligned
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -17,7 +17,9 @@ class Lifetime:
 
 
 def place(
-    buffers: Mapping[Key, Lifetime], leads: Mapping[tuple[Key, Key], int] | None = None
+    buffers: Mapping[Key, Lifetime],
+    leads: Mapping[tuple[Key, Key], int] | None = None,
+    alignment: int = ALIGNMENT,
 ) -> tuple[dict[Key, int], int]:
     """Offsets and the arena's size.
 
@@ -27,12 +29,16 @@ def place(
     if leads:  # going back in time, each input can sit just above its output
         backwards = sorted(buffers, key=lambda key: -buffers[key].first)
         orders += [backwards, sorted(backwards, key=lambda key: -buffers[key].size)]
+        overlapping = {key for pair in leads for key in pair}
+        by_death = sorted(orders[0], key=lambda key: (-buffers[key].last, key not in overlapping))
+        orders += [by_death, sorted(by_death, key=lambda key: buffers[key].first == buffers[key].last)]
     usable = {
-        (y, x): aligned(lead)
+        (y, x): aligned(lead, alignment)
         for (y, x), lead in (leads or {}).items()
         if x in buffers and y in buffers and buffers[x].last == buffers[y].first
     }
-    return min((_lowest_gaps(order, buffers, usable) for order in orders), key=lambda plan: plan[1])
+    barred = _barred(buffers, usable, sizes := {k: aligned(x.size, alignment) for k, x in buffers.items()})
+    return min((_lowest_gaps(order, sizes, barred, bool(usable)) for order in orders), key=lambda x: x[1])
 
 
 def stacked(buffers: Mapping[Key, Lifetime], offsets: Mapping[Key, int]) -> list[tuple[Key, list[int]]]:
@@ -51,28 +57,38 @@ def stacked(buffers: Mapping[Key, Lifetime], offsets: Mapping[Key, int]) -> list
     ]
 
 
-def _lowest_gaps(
-    order: Iterable[Key], buffers: Mapping[Key, Lifetime], leads: Mapping[tuple[Key, Key], int]
-) -> tuple[dict[Key, int], int]:
-    def distance(lower: Key, upper: Key) -> int:
-        size = aligned(buffers[lower].size)
-        return min(size, leads.get((lower, upper), size))
+def _barred(
+    buffers: Mapping[Key, Lifetime], leads: Mapping[tuple[Key, Key], int], sizes: Mapping[Key, int]
+) -> dict[Key, list[tuple[Key, int, int]]]:
+    """For each buffer, those that live with it, and how far below or above them it must start."""
+    barred: dict[Key, list[tuple[Key, int, int]]] = {key: [] for key in buffers}
+    living: list[Key] = []
+    for key in sorted(buffers, key=lambda key: buffers[key].first):
+        living = [other for other in living if buffers[other].last >= buffers[key].first]
+        for other in living:
+            below, above = (min(sizes[a], leads.get((a, b), sizes[a])) for a, b in ((key, other), (other, key)))
+            barred[key].append((other, below, above))
+            barred[other].append((key, above, below))
+        living.append(key)
+    return barred
 
+
+def _lowest_gaps(
+    order: Iterable[Key],
+    sizes: Mapping[Key, int],
+    barred: Mapping[Key, list[tuple[Key, int, int]]],
+    grows_down: bool,
+) -> tuple[dict[Key, int], int]:
     offsets: dict[Key, int] = {}
     bottom = top = 0
     for key in order:
-        life, size = buffers[key], aligned(buffers[key].size)
-        barred = sorted(
-            (at - distance(key, other), at + distance(other, key))
-            for other, at in offsets.items()
-            if buffers[other].first <= life.last and life.first <= buffers[other].last
-        )
+        taken = sorted((offsets[x] - down, offsets[x] + up) for x, down, up in barred[key] if x in offsets)
         above = below = bottom
-        for start, end in barred:
+        for start, end in taken:
             above = end if start < above < end else above
-        for start, end in sorted(barred, key=lambda ends: -ends[1]):
+        for start, end in sorted(taken, key=lambda ends: -ends[1]):
             below = start if start < below < end else below
-        goes_down = leads and bottom - below < above + size - top  # whichever grows the arena less
+        goes_down = grows_down and bottom - below < above + sizes[key] - top  # whichever grows the arena less
         offsets[key] = below if goes_down else above
-        bottom, top = min(bottom, offsets[key]), max(top, offsets[key] + size)
+        bottom, top = min(bottom, offsets[key]), max(top, offsets[key] + sizes[key])
     return {key: at - bottom for key, at in offsets.items()}, top - bottom

@@ -1,22 +1,25 @@
 """A whole program as one C file, with the constants that it takes by pointer."""
 
 import dataclasses
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from intone.codegen import memory, overlap
+from intone.codegen import memory, strips
 from intone.codegen.bit_planes import with_planes
+from intone.codegen.budget import Network, choose_route
 from intone.codegen.fusion import fuse, link, storage
 from intone.codegen.kernels import Builder, Kernel, build_kernel
 from intone.codegen.kernels.attention import cache_bytes
 from intone.codegen.operands import Borrowed, Later, Operand, Operands, made
 from intone.codegen.scalars import Scalar, Size, size_in_c
+from intone.codegen.steps import Steps
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
-from intone.core.pages import ALIGNMENT, aligned
+from intone.core.pages import aligned
 from intone.errors import IntoneError
 from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
@@ -47,6 +50,8 @@ class Emitted:
     scratch_bytes: int  # for each thread, after the arena
     state_bytes: int  # of the caches, which start as zeros. One more output points to them.
     calls: Sequence[KernelCall]
+    ram_bytes: int  # of a larger arena for one thread, which also holds the inputs and the outputs
+    ports: Sequence[int]  # their offsets in it
 
     def write_constants(self, block: Array) -> None:
         # The largest go first, while most of the block takes no memory yet.
@@ -55,33 +60,45 @@ class Emitted:
             block[offset : offset + constant.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
 
-def emit(program: Program, target: Target, linked: bool = False, borrows: bool = False) -> Emitted:
+def emit(
+    program: Program, target: Target, linked: bool = False, borrows: bool = False, budget: int | None = None
+) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`.
 
     Code that `borrows` reads packed weights where the program has them, so it runs only in this process.
+    Linked code that plans for size keeps `ram_bytes` within the `budget`, or else as low as it can.
     """
     guards, typical = program.guards, program.lengths_near(program.typical)
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
     symbols, operands = list(program.symbols), Operands(open_sizes)
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
     kernels = [build_kernel(build, program) for build in builders]
-    places = _Places(program, kernels, target.memory.in_place and not symbols, linked, borrows)
+    inputs, outputs = list(program.inputs.values()), [storage(y) for y in program.outputs.values()]
+    places = _Places(program, kernels, target.memory.alignment, linked, borrows)
     scratch = max(x.operands.scratch_bytes for x in kernels + [x.instead[1] for x in kernels if x.instead])
-    if places.arena_bytes + scratch > MOST_ARENA_BYTES:
+    arena, steps = places.arena_bytes, None
+    if arena + scratch > MOST_ARENA_BYTES:
         raise IntoneError(
             f"the model needs over {MOST_ARENA_BYTES} bytes of working memory. Use smaller shapes."
         )
-    functions: dict[str, tuple[str, Kernel]] = {}
+    sizes = (aligned(x.nbytes, target.memory.alignment) for x in inputs + outputs)
+    *ports, ram = itertools.accumulate(sizes, initial=arena + scratch)
+    if linked and target.memory.in_place and not symbols and not program.caches:
+        route = choose_route(Network(kernels, inputs, outputs), budget)
+        steps = Steps.of(route, places.address)
+        arena, scratch, ram = route.without_ports[1], 0, route.ram_bytes
+        ports = list(steps.offsets[1][: steps.ports])
+    functions: dict[str, tuple[str, Kernel, int]] = {}
 
-    def call_of(kernel: Kernel) -> KernelCall:
+    def call_of(kernel: Kernel, lines: int = 1) -> KernelCall:
         # Layers of the same shape share one function, which keeps compiling short.
         fresh = f"{kernel.kind.split()[0]}_{len(functions)}"
-        name, _ = functions.setdefault(kernel.text(""), (fresh, kernel))
-        arguments = [places.address(operand) for operand in kernel.operands.all if not operand.is_scratch]
+        name, *_ = functions.setdefault(kernel.text("", lines), (fresh, kernel, lines))
+        arguments = [] if steps else [places.address(x) for x in kernel.operands.all if not x.is_scratch]
         instead = kernel.instead and (kernel.instead[0], call_of(kernel.instead[1]))
         return KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares, instead)
 
-    calls = list(map(call_of, kernels))
+    calls = [call_of(kernel, steps.layers[i].lines if steps else 1) for i, kernel in enumerate(kernels)]
     source = render(
         "network.c.j2",
         target=target,
@@ -94,18 +111,24 @@ def emit(program: Program, target: Target, linked: bool = False, borrows: bool =
         checks=list(_range_checks(program, operands)),
         buffers=[(operands.size([x.dtype.itemsize, *x.shape]), lower) for x, lower in places.stacked],
         sizes=[size_in_c(dim, lambda x: f"(idx)given[{symbols.index(x.name)}]") for dim in open_sizes],
-        alignment=ALIGNMENT,
-        arena_bytes=places.arena_bytes,
+        steps=steps,
+        most_kernels=strips.MOST_KERNELS,
+        inputs=len(inputs),
+        alignment=target.memory.alignment,
+        arena_bytes=arena,
+        ram_bytes=ram,
         scratch_bytes=scratch,
     )
     return Emitted(
         source,
         places.constants,
         places.constant_bytes,
-        places.arena_bytes,
+        arena,
         scratch,
         places.state_bytes,
         calls,
+        ram,
+        ports,
     )
 
 
@@ -125,7 +148,7 @@ class _Places:
     """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
 
     def __init__(
-        self, program: Program, kernels: Sequence[Kernel], in_place: bool, linked: bool, borrows: bool
+        self, program: Program, kernels: Sequence[Kernel], alignment: int, linked: bool, borrows: bool
     ) -> None:
         self._borrows = borrows
         self._names: dict[Hashable, str] | None = {} if linked else None
@@ -143,8 +166,7 @@ class _Places:
                 if value.inputs and value not in self._known:
                     first = lifetimes[value].first if value in lifetimes else position
                     lifetimes[value] = memory.Lifetime(value.nbytes, first, position)
-        leads = dict(lead for kernel in kernels if in_place for lead in overlap.leads(kernel))
-        offsets, self.arena_bytes = memory.place(lifetimes, leads)
+        offsets, self.arena_bytes = memory.place(lifetimes, alignment=alignment)
         self.stacked = memory.stacked(lifetimes, offsets) if program.symbols else []
         self._known |= {value: f"arena + {offset}" for value, offset in offsets.items()}
         self._known |= {value: f"arena + at[{i}]" for i, (value, _) in enumerate(self.stacked)}

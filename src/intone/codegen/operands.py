@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from intone.codegen.scalars import BLOCK, ROW, Scalar, Size
 from intone.core.channels import Array
-from intone.core.pages import aligned
+from intone.core.pages import ALIGNMENT, aligned
 from intone.ir import Dim, Value
 from intone.ir.text import type_name
 
@@ -102,12 +102,12 @@ class Operand:
 class Operands:
     """Collects one kernel's arguments. Names depend on position alone, so equal kernels have equal text."""
 
-    def __init__(self, open_sizes: dict[Dim, int]) -> None:
+    def __init__(self, open_sizes: dict[Dim, int], alignment: int = ALIGNMENT) -> None:
         """A network works out each of its open sizes once, into a table. These are their places in it."""
         self.all: list[Operand] = []
         self.scratch_bytes = 0
         self.has_open_sizes = False
-        self._open_sizes = open_sizes
+        self._open_sizes, self._alignment = open_sizes, alignment
         self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
@@ -126,7 +126,7 @@ class Operands:
 
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
         offset = self.scratch_bytes
-        self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize)
+        self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize, self._alignment)
         return self._add(name, np.dtype(dtype), offset, True, stride)
 
     def keep_in_scratch(self, value: Value, rows: int, stride: int) -> None:

@@ -12,8 +12,8 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 _LARGE_PAGE = 2 << 20
 
 
-def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
 
 
 def aligned_bytes(size: int) -> Array:

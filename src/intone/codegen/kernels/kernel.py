@@ -34,10 +34,11 @@ class Kernel:
     def values(self) -> list[Value]:
         return [value for group in self.operands.chain for value in group.values]
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, lines: int = 1) -> str:
+        """On one core, its rows are computed by so many calls."""
         build = self.operands
         return render(
-            f"kernels/{self.template}", name=name, operands=build, target=build.target, **self.context
+            f"kernels/{self.template}", name=name, operands=build, target=build.target, calls=lines, **self.context
         )
 
 
@@ -45,7 +46,7 @@ class Builder(Operands):
     """The operands of one chain's kernel, for one target."""
 
     def __init__(self, chain: Chain, target: Target, open_sizes: dict[Dim, int], lengths: Lengths) -> None:
-        super().__init__(open_sizes)
+        super().__init__(open_sizes, target.memory.alignment)
         self.chain, self.target, self.lengths = chain, target, lengths
 
     def tuned_for(self, lengths: Lengths) -> "Builder":
@@ -58,6 +59,8 @@ class Builder(Operands):
 
     def shares(self, cycles: float, work: Sequence[Dim], pieces: Size) -> Size:
         """For work that typically takes so many cycles, grows with a shape, and can be cut into pieces."""
+        if not self.target.has_cores:
+            return 1
         if dims.is_fixed(work):
             return maximum(1, minimum(pieces, int(cycles / _CYCLES_PER_SHARE)))
         each, count = cycles / _CYCLES_PER_SHARE / self.typical(work), self.size(work)

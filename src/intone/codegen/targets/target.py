@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from intone.codegen.targets.microkernel import Microkernel
+from intone.core.pages import ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class MemoryPolicy:
     """For speed, unless told otherwise. A block is never less than one tile."""
 
     in_place: bool = False  # a kernel's output may overlap an input that dies there
+    alignment: int = ALIGNMENT  # of each buffer
     packs_bits: bool = False  # weights stay in as few bits as they need
     line_buffers: bool = True  # in place of im2col, where they copy less
     near_bytes: int = 8 << 10  # of a GEMM's activations, which stay in the first cache while all weights pass
@@ -37,7 +39,7 @@ class MemoryPolicy:
 
 
 FOR_SIZE = MemoryPolicy(
-    in_place=True, packs_bits=True, line_buffers=False, near_bytes=0, chunk_bytes=None, chain_bytes=0
+    in_place=True, alignment=8, packs_bits=True, line_buffers=False, near_bytes=0, chunk_bytes=None, chain_bytes=0
 )
 
 

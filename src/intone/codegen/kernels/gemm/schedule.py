@@ -84,7 +84,7 @@ def choose_schedule(anchor: Value, build: Builder) -> Schedule:
     most, typical = tiles(dims.capacity), tiles(build.typical)
     assert isinstance(most, int) and isinstance(typical, int)
     prefetch = -(-step_bytes // typical) if chunk < panels and typical > 1 else 0
-    can_split = gemm.groups == 1 and panels > 1 and build.can_split(tile.columns)
+    can_split = build.target.has_cores and gemm.groups == 1 and panels > 1 and build.can_split(tile.columns)
     by_columns = less(build.size(shape), outputs) if can_split else 0
     cycles = (
         gemm.groups * tile.work(build.typical(shape), outputs, build.target) * gemm.steps * ukernel.cycles
