@@ -19,6 +19,7 @@ _UNSTAMPED = re.compile(
             _MODEL.pattern,
             rb"\s*<!doctype html>.{,999}<title>intone: ",
             rb"\0asm.*\x06memory\x02\0\x05input\0.{1,3}\x06output\0.{1,3}\x03run\0",
+            rb"\0asm.*\x06memory\x02\0\x07weights\0.{1,3}\x04open\0.{1,3}\x05reset\0",
         ]
     ),
     re.S,

@@ -31,6 +31,15 @@ def export(
         raise IntoneError(
             f"--against is for --to qdq and --to onnx, as is --data. Leave them out for --to {to}."
         )
+    if model.language and to in ("c", "wasm"):
+        from intone.export.language import writers
+
+        return (writers.write_project if to == "c" else writers.write_module)(model, path, name, target)
+    if model.language:
+        raise IntoneError(
+            f"--to {to} does not take a language model: ONNX has no operators for its packed weights and "
+            "its cache. Use --to c or --to wasm."
+        )
     if to == "c":
         from intone.export.c.project import write_project
 

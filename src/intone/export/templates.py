@@ -8,6 +8,6 @@ from intone.codegen.templates import environment
 
 def write(path: Path, template: str, **context: Any) -> None:
     """Piece by piece, since a large model's constants make a very long text."""
-    templates = environment("intone.export.c", "intone.export.wasm")
+    templates = environment("intone.export.c", "intone.export.wasm", "intone.export.language")
     with path.open("w", encoding="ascii", newline="\n") as file:
         file.writelines(templates.get_template(template).generate(context))

@@ -11,6 +11,7 @@ from intone.ir.ops.attention import exp2
 ONE = 1 << 16  # the temperature and top-p are whole multiples of its inverse
 LOG2_E = 6196328019  # times 2**32
 MOST_TEMPERATURE = 1000
+REACH = 17  # temperatures below the greatest logit, where the weight is 0
 _MASK = 2**64 - 1
 
 
@@ -46,8 +47,8 @@ class Sampler:
         ids = np.arange(len(logits))
         if 0 < self._top_k < len(logits):
             ids = np.flatnonzero(logits >= np.partition(logits, -self._top_k)[-self._top_k])
-        behind = np.minimum(int(logits.max()) - logits[ids].astype(np.int64), 17 * self._temperature)
-        weights = exp2(behind * (LOG2_E // self._temperature) >> 16)  # 0 at 17 temperatures behind
+        behind = np.minimum(int(logits.max()) - logits[ids].astype(np.int64), REACH * self._temperature)
+        weights = exp2(behind * (LOG2_E // self._temperature) >> 16)
         if self._top_p < ONE:
             order = np.argsort(behind)
             sums = weights[order].cumsum()

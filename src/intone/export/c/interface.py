@@ -16,7 +16,9 @@ from intone.model.ports import Masked, Trim
 DEFAULT_NAME = "net"
 _LONGEST_NAME = 40
 # A file of one of these names would hide a file that the project needs.
-_TAKEN_NAMES = frozenset(("selftest", "limits", "stddef", "stdint", "stdio", "immintrin", "arm_neon"))
+_TAKEN_NAMES = frozenset(
+    ("selftest", "limits", "stddef", "stdint", "stdio", "stdlib", "immintrin", "arm_neon")
+)
 
 
 def checked_name(name: str | None) -> str:
@@ -36,6 +38,10 @@ def checked_target(name: str | None, allowed: tuple[str, ...] = tuple(EXPORT_TAR
     if name is not None and name not in allowed:
         raise IntoneError(f'--target cannot be "{name}" for this format.{suggestion(name, list(allowed))}')
     return EXPORT_TARGETS[name or "portable"]
+
+
+def arena_alignment(target: Target) -> int:
+    return max(8, 4 * target.lanes)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from intone.core.files import staging
 from intone.export import templates
 from intone.export.c import selftest
 from intone.export.c.constants import Initializer
-from intone.export.c.interface import buffers, checked_name, checked_target
+from intone.export.c.interface import arena_alignment, buffers, checked_name, checked_target
 from intone.export.written import Written
 from intone.model import Model
 
@@ -29,7 +29,7 @@ class Library:
     def of(model: Model, name: str, target: Target) -> "Library":
         emitted, (inputs, outputs) = emit(model.program, target, linked=True), buffers(model)
         constants = [Initializer(made(array)) for _, array in emitted.constants]
-        alignment = max(8, 4 * target.lanes)
+        alignment = arena_alignment(target)
         arena_bytes = max(emitted.arena_bytes + emitted.scratch_bytes, alignment)  # C has no empty arrays
         context = {
             "name": name,
@@ -40,7 +40,7 @@ class Library:
             "symbols": model.program.lengths,
             "guards": model.program.guards,
             "network": emitted.source,
-            "constants": constants,
+            "constants": dict(enumerate(constants)),
             "arena_bytes": arena_bytes,
             "scratch_bytes": emitted.scratch_bytes,
             "alignment": alignment,

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from intone.codegen import Target
 from intone.codegen.toolchain import run_compiler
 from intone.core import dims
 from intone.core.authorship import stamp
@@ -16,6 +17,7 @@ from intone.export.c.project import Library
 from intone.export.written import Written
 from intone.model import Model
 
+TARGETS = ("portable", "wasm-simd")
 _STACK_BYTES = 64 << 10  # kernels keep only a tile of sums there
 _MOST_BYTES = (2 << 30) - (16 << 20)  # addresses are signed 32-bit numbers in JavaScript
 _FLAGS = ("-target", "wasm32-freestanding", "-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
@@ -24,8 +26,7 @@ _LINK = ("--no-entry", "--no-growable-memory", "--stack-first", "--strip-all", f
 
 def write_module(model: Model, path: Path, name: str | None, target_name: str | None) -> Written:
     """`path` is the module, or a folder for it. The loader goes beside it."""
-    name, target = checked_name(name), checked_target(target_name, ("portable", "wasm-simd"))
-    module = path if path.suffix.lower() == ".wasm" else path / f"{name}.wasm"
+    module, target = module_path(path, name), checked_target(target_name, TARGETS)
     loader = module.with_suffix(".mjs")
 
     def check(place: Path) -> None:
@@ -36,19 +37,10 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
         library, build = Library.of(model, "net", target), Path(scratch)
         inputs, outputs = library.context["inputs"], library.context["outputs"]
         needed = library.flash_bytes + library.arena_bytes + sum(x.value.nbytes for x in inputs + outputs)
-        if needed > _MOST_BYTES:
-            raise IntoneError(
-                f"the model needs {needed:,} bytes, and a WebAssembly module can have {_MOST_BYTES:,}. "
-                "Quantize it with smaller shapes."
-            )
+        check_fits(needed, "smaller shapes")
         library.write(build)
         templates.write(build / "module.c", "module.c.j2", **library.context)
-        for source in ("net", "module"):
-            run_compiler(
-                ["cc", *_FLAGS, f"-mcpu={target.cpu}", "-c", f"{source}.c", "-o", f"{source}.o"], build
-            )
-        run_compiler(["wasm-ld", *_LINK, "net.o", "module.o", "-o", "net.wasm"], build)
-        (build / "net.wasm").replace(stage / module.name)
+        linked(build, target).replace(stage / module.name)
         facts = {
             "inputs": list(map(_described, inputs)),
             "outputs": list(map(_described, outputs)),
@@ -59,6 +51,27 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
         templates.write(stage / loader.name, "loader.mjs.j2", file=json.dumps(module.name), **quoted)
         stamp(stage / loader.name)
     return Written([str(module), str(loader)], target.name, library.flash_bytes, library.arena_bytes)
+
+
+def module_path(path: Path, name: str | None) -> Path:
+    name = checked_name(name)
+    return path if path.suffix.lower() == ".wasm" else path / f"{name}.wasm"
+
+
+def check_fits(needed: int, remedy: str) -> None:
+    if needed > _MOST_BYTES:
+        raise IntoneError(
+            f"the model needs {needed:,} bytes, and a WebAssembly module can have {_MOST_BYTES:,}. "
+            f"Quantize it with {remedy}."
+        )
+
+
+def linked(build: Path, target: Target) -> Path:
+    """The module, from net.c and module.c in this folder."""
+    for source in ("net", "module"):
+        run_compiler(["cc", *_FLAGS, f"-mcpu={target.cpu}", "-c", f"{source}.c", "-o", f"{source}.o"], build)
+    run_compiler(["wasm-ld", *_LINK, "net.o", "module.o", "-o", "net.wasm"], build)
+    return build / "net.wasm"
 
 
 def _leaf(part: int | dims.Symbol) -> Any:
