@@ -52,13 +52,16 @@ void *memset(void *to, int byte, size_t count)
     void __aeabi_memset##size(void *to, size_t count, int byte) { memset(to, byte, count); }         \
     void __aeabi_memclr##size(void *to, size_t count) { memset(to, 0, count); }
 MEMORY() MEMORY(4) MEMORY(8)
+#endif
 
 uint64_t divide_unsigned(uint64_t a, uint64_t b, uint64_t *rest)
 {
     uint64_t quotient = 0;
-    for (int bit = 63; bit >= 0; bit--)
-        if (a >> bit >= b) a -= b << bit, quotient |= UINT64_C(1) << bit;
-    *rest = a;
+    *rest = 0;
+    for (int bit = 0; bit < 64; bit++, a *= 2) {
+        *rest = *rest * 2 + (a >> 63), quotient *= 2;
+        if (*rest >= b) *rest -= b, quotient++;
+    }
     return quotient;
 }
 
@@ -69,12 +72,43 @@ uint64_t divide_signed(int64_t a, int64_t b, uint64_t *rest)
     return (a < 0) != (b < 0) ? -quotient : quotient;
 }
 
+#ifdef __riscv
+int64_t __divdi3(int64_t a, int64_t b) { return (int64_t)divide_signed(a, b, &(uint64_t){0}); }
+int64_t __moddi3(int64_t a, int64_t b) { return a - __divdi3(a, b) * b; }
+uint64_t __udivdi3(uint64_t a, uint64_t b) { return divide_unsigned(a, b, &(uint64_t){0}); }
+#endif
+
+#ifdef __arm__
+/* A Cortex-M0 neither divides nor has a long product. The remainder goes in r1. */
+#define SHORT(name, type)                                           \
+    uint64_t name##mod(type a, type b)                              \
+    {                                                               \
+        uint64_t rest;                                              \
+        const uint32_t quotient = (uint32_t)divide_signed(a, b, &rest); \
+        return rest << 32 | quotient;                               \
+    }                                                               \
+    type name(type a, type b) { return (type)name##mod(a, b); }
+SHORT(__aeabi_idiv, int32_t)
+SHORT(__aeabi_uidiv, uint32_t)
+
+uint64_t __aeabi_lmul(uint64_t a, uint64_t b)
+{
+    uint64_t product = 0;
+    for (; b; b >>= 1, a *= 2) product += b & 1 ? a : 0;
+    return product;
+}
+
+#define SHIFT(name, type, step) type name(type x, int by) { for (volatile int i = 0; i < by; i++) x step 1; return x; }
+SHIFT(__aeabi_llsl, uint64_t, <<=)
+SHIFT(__aeabi_llsr, uint64_t, >>=)
+SHIFT(__aeabi_lasr, int64_t, >>=)
+
 /* These return the quotient in r0 and r1, and the remainder in r2 and r3. */
 #define DIVIDE(name, function)                                                      \
     __attribute__((naked)) void name(void)                                          \
     {                                                                               \
         __asm__("push {r4, lr}; sub sp, 16; add r4, sp, 8; str r4, [sp]; bl " #function \
-                "; ldrd r2, r3, [sp, 8]; add sp, 16; pop {r4, pc}");                \
+                "; ldr r2, [sp, 8]; ldr r3, [sp, 12]; add sp, 16; pop {r4, pc}");                \
     }
 DIVIDE(__aeabi_ldivmod, divide_signed)
 DIVIDE(__aeabi_uldivmod, divide_unsigned)

@@ -1,7 +1,10 @@
 """Exported code on other processors, against the reference."""
 
+import re
+
 import pytest
 
+from intone.codegen.toolchain import run_compiler
 from intone.export import export
 from intone.ir import Value, interpret, ops
 
@@ -25,6 +28,17 @@ def test_an_emulator_reports_other_bits(machine, tmp_path):
     source = tmp_path / "net.c"
     source.write_text(source.read_text().replace("(1234)", "(1235)"))
     assert MACHINES[machine].execute(tmp_path).returncode == 1
+
+
+@pytest.mark.parametrize("level", ["-O2", "-Os"])
+@pytest.mark.parametrize("kind", ["cnn", "layers", "signed", "binary"])
+@pytest.mark.parametrize("name", ["cortex-m0", "rv32imc"])
+def test_small_cores_call_no_helper_for_64_bits(name, kind, level, tmp_path):
+    machine = MACHINES[name]
+    export(small_model(kind), "c", tmp_path, target=machine.target)
+    run_compiler(["cc", "-target", machine.triple, f"-mcpu={machine.cpu}", level, "-c", "net.c"], tmp_path)
+    called = run(need("nm", "binutils"), "--undefined-only", "--just-symbols", tmp_path / "net.o").split()
+    assert [name for name in called if not re.search("mem|unwind|_u?idiv", name)] == []
 
 
 @every_kind

@@ -81,6 +81,8 @@ MACHINES = {
     "cortex-m55": Machine(
         "cortex-m-helium", "thumb-freestanding-eabihf", "cortex_m55+mve_fp", _board("mps3-an547")
     ),
+    "rv32imc": Machine("portable", "riscv32-freestanding", "generic_rv32+m+c", "qemu-riscv32"),
+    "cortex-m0": Machine("portable", "thumb-freestanding-eabi", "cortex_m0", _board("mps2-an385")),
     "cortex-m3": Machine("portable", "thumb-freestanding-eabi", "cortex_m3", _board("mps2-an385")),
 }
 

@@ -91,6 +91,35 @@ def _picture():
     return _quantized(build, shapes={"x": (1, 3, "height<=64", "width<=64")})
 
 
+def _signed():
+    """Signed bytes, rescaled as in TFLite: by the upper half of a product, and then by a shift."""
+    rng, results = np.random.default_rng(0), []
+    for count, ties, stride in (16, "away", 1), (7, "up", 2), (20, "even", 1):
+
+        def rescaled(sums, count=count, ties=ties):
+            origin, multiplier, left, right = (
+                rng.integers(*ends, (1, 1, 1, count))
+                for ends in ((-9000, 9000), (2**30, 2**31), (0, 2), (7, 11))
+            )
+            right[..., 0] = 0
+            high = requantize(origin=origin, multiplier=multiplier, shift=31 - left)
+            low = requantize(shift=right, zero_point=-3, y_min=-128, y_max=127, ties=ties)
+            return Value(low, Value(high, sums))
+
+        def conv(x, shape, groups=1, stride=stride):
+            weights = ops.constant(rng.integers(-127, 128, shape))
+            return Value(ops.Conv(window(shape[1:3], stride, pad=1), np.array([-128]), groups), x, weights)
+
+        y = rescaled(conv(variable(f"x{count}", [1, 7, 6, 3], -128, 127), (count, 3, 3, 3)))
+        y = rescaled(conv(y, (count, 3, 3 + count % 2 * 2, 1), count))
+        merged = requantize(
+            origin=99, multiplier=1234567891, offset=2**30, shift=40, zero_point=128, y_min=0, y_max=255
+        )
+        codes = Value(merged, conv(y, (9, 1, 1, count)))
+        results += [y, Value(ops.Lookup(rng.integers(-128, 128, 256)), codes)]
+    return model_of(*results)
+
+
 def _detector():
     boxes, scores = variable("boxes", [2, 30, 4], -9, 9), variable("scores", [2, 3, 30], -20, 20)
     limits = ((30, 5, 2**18), (4, -99, 0), (7, -20, 2**20))
@@ -105,6 +134,7 @@ KINDS = {
     "recurrent": lambda: _quantized(lstm, samples=frames(), shapes=STEPS),
     "detector": _detector,
     "layers": _layers,
+    "signed": _signed,
     "random": lambda: as_model(random_program(7)),
 }
 

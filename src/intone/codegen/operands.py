@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from intone.codegen.scalars import BLOCK, ROW, Scalar, Size
+from intone.codegen.targets.target import MemoryPolicy
 from intone.core.channels import Array
 from intone.core.pages import aligned
 from intone.ir import Dim, Interval, Value
@@ -102,13 +103,13 @@ class Operand:
 class Operands:
     """Collects one kernel's arguments. Names depend on position alone, so equal kernels have equal text."""
 
-    def __init__(self, open_sizes: dict[Dim, int], is_compact: bool = False) -> None:
+    def __init__(self, open_sizes: dict[Dim, int], memory: MemoryPolicy) -> None:
         """A network works out each of its open sizes once, into a table. These are their places in it."""
         self.all: list[Operand] = []
-        self.is_compact = is_compact
+        self.is_compact = memory.is_compact
         self.scratch_bytes = 0
         self.has_open_sizes = False
-        self._open_sizes = open_sizes
+        self._open_sizes, self._alignment = open_sizes, memory.alignment
         self._values: dict[Value, Operand] = {}
 
     def read(self, value: Value, name: str = "in") -> Operand:
@@ -132,7 +133,7 @@ class Operands:
 
     def scratch(self, name: str, dtype: DTypeLike, rows: int, stride: int) -> Operand:
         offset = self.scratch_bytes
-        self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize)
+        self.scratch_bytes += aligned(rows * stride * np.dtype(dtype).itemsize, self._alignment)
         return self._add(name, np.dtype(dtype), offset, True, stride)
 
     def keep_in_scratch(self, value: Value, rows: int, stride: int) -> None:
