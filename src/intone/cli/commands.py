@@ -116,6 +116,14 @@ def export_model(
     target: Annotated[
         str | None, typer.Option(help=f"One of {', '.join(EXPORT_TARGETS)}. Default: portable.")
     ] = None,
+    max_ram: Annotated[
+        int | None,
+        typer.Option(
+            metavar="BYTES",
+            help="For c: the fastest code whose arena, inputs and outputs fit. "
+            "Default: the least RAM that costs little time.",
+        ),
+    ] = None,
     against: Annotated[
         Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq and --data need.")
     ] = None,
@@ -141,7 +149,9 @@ def export_model(
         return diagnose(loaded, original, data, probes).by_node()
 
     text.show(
-        export(loaded, to, output, name, target, against, measure if data else None), text.written, json
+        export(loaded, to, output, name, target, against, measure if data else None, max_ram),
+        text.written,
+        json,
     )
 
 

@@ -219,6 +219,8 @@ def written(export: "Written") -> Iterator[str]:
     if export.flash_bytes is not None and export.arena_bytes is not None:
         yield f"flash: {count(export.flash_bytes, 'byte')} of weights and tables, not counting the code"
         yield f"arena: {count(export.arena_bytes, 'byte')} of RAM to work in, not counting inputs and outputs"
+    if export.ram_bytes is not None:
+        yield f"RAM: {count(export.ram_bytes, 'byte')} with the inputs and outputs, when it runs in place"
     yield from export.notes
 
 

@@ -95,7 +95,7 @@ class Route:
 
     @cached_property
     def without_ports(self) -> tuple[dict[Buffer, int], int]:
-        return self._placed(set(self.network.ports))
+        return min(self._placed(set(self.network.ports)), self.with_ports, key=lambda placed: placed[1])
 
     @property
     def ram_bytes(self) -> int:
@@ -200,7 +200,11 @@ class _Search:
         between, beside = [], {}
         for position, (before, after) in enumerate(itertools.pairwise(pairs), 1):
             x = after[1] if after else before and before[0]
-            if x and x not in self._network.ports and self._network.last_use[x] >= path[position].kernels.start:
+            if (
+                x
+                and x not in self._network.ports
+                and self._network.last_use[x] >= path[position].kernels.start
+            ):
                 beside[position] = x
                 between += [(position, x)] if before and after else []
         tries = [[], between[3::4], between[1::2], between, beside.items()]

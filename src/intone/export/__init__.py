@@ -25,8 +25,15 @@ def export(
     target: str | None = None,
     against: Path | None = None,
     measure: Callable[[Path], Figures] | None = None,
+    max_ram: int | None = None,
 ) -> Written:
-    """Files that are there already stay whole unless this succeeds. `measure` compares with the original."""
+    """Files that are there already stay whole unless this succeeds. `measure` compares with the original.
+
+    `max_ram` is the most bytes that C may take for its arena, inputs and outputs together.
+    """
+    if max_ram is not None and (to != "c" or model.language):
+        what = "a language model, whose context sets its memory" if to == "c" else f"--to {to}"
+        raise IntoneError(f"--max-ram is for the layers of --to c. Leave it out for {what}.")
     if (against or measure) and to in ("c", "wasm"):
         raise IntoneError(
             f"--against is for --to qdq and --to onnx, as is --data. Leave them out for --to {to}."
@@ -43,7 +50,7 @@ def export(
     if to == "c":
         from intone.export.c.project import write_project
 
-        return write_project(model, path, name, target)
+        return write_project(model, path, name, target, max_ram)
     if to == "wasm":
         from intone.export.wasm.module import write_module
 

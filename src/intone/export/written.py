@@ -12,4 +12,5 @@ class Written:
     target: str | None = None
     flash_bytes: int | None = None  # of constants; code comes on top
     arena_bytes: int | None = None
+    ram_bytes: int | None = None  # in place: the arena, the inputs and the outputs together
     notes: Sequence[str] = ()

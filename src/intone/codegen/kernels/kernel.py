@@ -38,7 +38,12 @@ class Kernel:
         """On one core, its rows are computed by so many calls."""
         build = self.operands
         return render(
-            f"kernels/{self.template}", name=name, operands=build, target=build.target, calls=lines, **self.context
+            f"kernels/{self.template}",
+            name=name,
+            operands=build,
+            target=build.target,
+            calls=lines,
+            **self.context,
         )
 
 

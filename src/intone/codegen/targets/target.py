@@ -39,7 +39,13 @@ class MemoryPolicy:
 
 
 FOR_SIZE = MemoryPolicy(
-    in_place=True, alignment=8, packs_bits=True, line_buffers=False, near_bytes=0, chunk_bytes=None, chain_bytes=0
+    in_place=True,
+    alignment=8,
+    packs_bits=True,
+    line_buffers=False,
+    near_bytes=0,
+    chunk_bytes=None,
+    chain_bytes=0,
 )
 
 

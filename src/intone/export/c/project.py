@@ -9,6 +9,7 @@ from intone.codegen.operands import made
 from intone.codegen.scalars import literal
 from intone.core.authorship import stamp
 from intone.core.files import staging
+from intone.errors import IntoneError
 from intone.export import templates
 from intone.export.c import selftest
 from intone.export.c.constants import Initializer
@@ -24,13 +25,15 @@ class Library:
     context: dict[str, Any]
     flash_bytes: int
     arena_bytes: int
+    ram_bytes: int  # of an arena that holds the inputs and the outputs too
 
     @staticmethod
-    def of(model: Model, name: str, target: Target) -> "Library":
-        emitted, (inputs, outputs) = emit(model.program, target, linked=True), buffers(model)
+    def of(model: Model, name: str, target: Target, budget: int | None) -> "Library":
+        emitted, (inputs, outputs) = emit(model.program, target, linked=True, budget=budget), buffers(model)
         constants = [Initializer(made(array)) for _, array in emitted.constants]
         alignment = arena_alignment(target)
         arena_bytes = max(emitted.arena_bytes + emitted.scratch_bytes, alignment)  # C has no empty arrays
+        ram_bytes = max(emitted.ram_bytes, arena_bytes)
         context = {
             "name": name,
             "NAME": name.upper(),
@@ -42,20 +45,29 @@ class Library:
             "network": emitted.source,
             "constants": dict(enumerate(constants)),
             "arena_bytes": arena_bytes,
+            "ram_bytes": ram_bytes,
+            "ports": emitted.ports,
             "scratch_bytes": emitted.scratch_bytes,
             "alignment": alignment,
         }
-        return Library(context, sum(constant.nbytes for constant in constants), arena_bytes)
+        return Library(context, sum(constant.nbytes for constant in constants), arena_bytes, ram_bytes)
 
     def write(self, folder: Path) -> None:
         for kind in "hc":
             templates.write(folder / f"{self.context['name']}.{kind}", f"net.{kind}.j2", **self.context)
 
 
-def write_project(model: Model, folder: Path, name: str | None, target_name: str | None) -> Written:
+def write_project(
+    model: Model, folder: Path, name: str | None, target_name: str | None, max_ram: int | None
+) -> Written:
     name, target = checked_name(name), checked_target(target_name)
     with staging(folder) as stage:
-        library = Library.of(model, name, target)
+        library = Library.of(model, name, target, max_ram)
+        if max_ram is not None and library.ram_bytes > max_ram:
+            raise IntoneError(
+                f"--max-ram cannot be {max_ram}: the least for this model on the target {target.name} is "
+                f"{library.ram_bytes} bytes, with its inputs and outputs. {_less_ram(model, target)}"
+            )
         library.write(stage)
         cases = selftest.cases(model.program)
         templates.write(
@@ -65,4 +77,12 @@ def write_project(model: Model, folder: Path, name: str | None, target_name: str
         for file in list(stage.iterdir()):
             stamp(file)
     files = [str(folder / file) for file in (f"{name}.h", f"{name}.c", "selftest.c", "Makefile")]
-    return Written(files, target.name, library.flash_bytes, library.arena_bytes)
+    return Written(files, target.name, library.flash_bytes, library.arena_bytes, library.ram_bytes)
+
+
+def _less_ram(model: Model, target: Target) -> str:
+    if not target.memory.in_place:
+        return "Allow that, or take a target that plans for size, such as portable."
+    if model.program.symbols:
+        return "Allow that, or quantize it with fixed shapes, so that layers can share memory."
+    return "Allow that, or quantize it with smaller inputs or activations of fewer bits."

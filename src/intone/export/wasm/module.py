@@ -34,7 +34,8 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
             check_replaceable(place)
 
     with staging(module.parent, check) as stage, tempfile.TemporaryDirectory(dir=stage) as scratch:
-        library, build = Library.of(model, "net", target), Path(scratch)
+        # With all the memory that a module can have, it takes the fastest way.
+        library, build = Library.of(model, "net", target, _MOST_BYTES), Path(scratch)
         inputs, outputs = library.context["inputs"], library.context["outputs"]
         needed = library.flash_bytes + library.arena_bytes + sum(x.value.nbytes for x in inputs + outputs)
         check_fits(needed, "smaller shapes")
