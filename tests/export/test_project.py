@@ -98,7 +98,11 @@ def test_cortex_m0_needs_integer_helpers_only_and_no_ram_of_its_own(kind, tmp_pa
     )
     assert [name for kind, name in symbols if kind == "U" and not re.fullmatch(helper, name)] == []
     assert [name for kind, name in symbols if kind in "bBdDC" and not name.startswith("$")] == []
-    public = ["net_arena_bytes", "net_run"] if small_model(kind).program.symbols else ["net_run"]
+    public = [
+        *(["net_arena_bytes"] if small_model(kind).program.symbols else []),
+        "net_run",
+        "net_run_in_place",
+    ]
     assert [name for kind, name in symbols if kind == "T"] == public
     assert ".far" in run(need("readelf", "binutils"), "-S", tmp_path / "net.o")
 

@@ -7,7 +7,7 @@ arena. Moving a tensor between two of them ends that, for the time of one copy.
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -121,7 +121,7 @@ class Route:
 
     def _placed(self, outside: set[Value]) -> tuple[dict[Buffer, int], int]:
         network, lifetimes, leads = self.network, {}, {}
-        sizes: dict[Hashable, int] = {}
+        sizes: dict[Value | None, int] = {}
         for position, section in enumerate(self.sections):
             sizes |= network.sizes(section)
             if scratch := sizes.pop(None, 0):

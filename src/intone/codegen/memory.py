@@ -25,20 +25,25 @@ def place(
 
     `leads` lets a kernel's output overlap an input that dies there, if it starts so many bytes earlier.
     """
-    orders = [sorted(buffers, key=lambda key: -buffers[key].size)]
-    if leads:  # going back in time, each input can sit just above its output
-        backwards = sorted(buffers, key=lambda key: -buffers[key].first)
-        orders += [backwards, sorted(backwards, key=lambda key: -buffers[key].size)]
-        overlapping = {key for pair in leads for key in pair}
-        by_death = sorted(orders[0], key=lambda key: (-buffers[key].last, key not in overlapping))
-        orders += [by_death, sorted(by_death, key=lambda key: buffers[key].first == buffers[key].last)]
     usable = {
         (y, x): aligned(lead, alignment)
         for (y, x), lead in (leads or {}).items()
-        if x in buffers and y in buffers and buffers[x].last == buffers[y].first
+        if x in buffers and y in buffers and buffers[x].last == buffers[y].first and lead < buffers[y].size
     }
+    orders = [sorted(buffers, key=lambda key: -buffers[key].size)]
+    if leads is not None:  # going back in time, each input can sit just above its output
+        backwards = sorted(buffers, key=lambda key: -buffers[key].first)
+        orders += [backwards, sorted(backwards, key=lambda key: -buffers[key].size)]
+        inputs, paired = {x for _, x in usable}, {key for pair in usable for key in pair}
+        by_death = sorted(orders[0], key=lambda key: (-buffers[key].last, key not in paired, key in inputs))
+        orders += [by_death, sorted(by_death, key=lambda key: key not in paired)]
+        orders += [
+            sorted(by_death, key=lambda key: key not in paired and buffers[key].first == buffers[key].last)
+        ]
     barred = _barred(buffers, usable, sizes := {k: aligned(x.size, alignment) for k, x in buffers.items()})
-    return min((_lowest_gaps(order, sizes, barred, bool(usable)) for order in orders), key=lambda x: x[1])
+    return min(
+        (_lowest_gaps(order, sizes, barred, leads is not None) for order in orders), key=lambda x: x[1]
+    )
 
 
 def stacked(buffers: Mapping[Key, Lifetime], offsets: Mapping[Key, int]) -> list[tuple[Key, list[int]]]:
