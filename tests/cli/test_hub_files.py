@@ -1,10 +1,9 @@
 """The commands on the forms of a model that hubs offer."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnxruntime import quantization
-
-from intone.core.dtypes import BFLOAT16
 
 from support.commands import command_line
 
@@ -19,8 +18,8 @@ def float16(net):
 
 
 def bfloat16(net):
-    net.dtype = BFLOAT16
-    first, second = (net.weights(32, outputs).astype(BFLOAT16) for outputs in (32, 4))
+    net.dtype = np.dtype(ml_dtypes.bfloat16)
+    first, second = (net.weights(32, outputs).astype(net.dtype) for outputs in (32, 4))
     return net.save(net.MatMul(net.Relu(net.MatMul(net.input(["batch", 32]), first)), second))
 
 

@@ -124,7 +124,8 @@ def test_the_same_bits_in_webassembly(target, case, tmp_path):
           return [...model.logits()];
         }});
         const texts = given.settings.map(([temperature, topK, topP, seed]) => [...model.generate(
-          given.ids.slice(0, {PROMPT}), {{ maxTokens: {GENERATED}, temperature, topK, topP, seed: BigInt(seed) }})]);
+          given.ids.slice(0, {PROMPT}),
+          {{ maxTokens: {GENERATED}, temperature, topK, topP, seed: BigInt(seed) }})]);
         return [logits, texts];
     """
     given = {"ids": case.ids, "pieces": PIECES, "settings": [(*x[:3], str(x[3])) for x in SETTINGS]}
@@ -168,14 +169,16 @@ def test_c_refuses_bad_calls_and_changes_nothing(project, tmp_path):
         #include "net.h"
 
         static uint8_t weights[NET_WEIGHTS_BYTES];
-        static uint8_t arena[NET_ARENA_BYTES] __attribute__((aligned(NET_ARENA_ALIGNMENT))), before[NET_ARENA_BYTES];
+        static uint8_t arena[NET_ARENA_BYTES] __attribute__((aligned(NET_ARENA_ALIGNMENT)));
+        static uint8_t before[NET_ARENA_BYTES];
         static int32_t ids[NET_CONTEXT + 1], token, ends[NET_END_TOKEN_COUNT] = NET_END_TOKENS;
         static net_text text;
 
         int main(void)
         {
             net_sampler good = {NET_ONE, 0, NET_ONE, 0};
-            net_sampler bad[] = {{-1, 0, 0, 0}, {1000 * NET_ONE + 1, 0, 0, 0}, {1, -1, 0, 0}, {1, 0, NET_ONE + 1, 0}};
+            net_sampler bad[] = {{.temperature = 1000 * NET_ONE + 1}, {.temperature = -1},
+                                 {.top_k = -1}, {.top_p = NET_ONE + 1}};
             assert(net_feed(&text, ids, 1) == NET_ERROR_ARGUMENT);
             assert(net_open(&text, weights, sizeof weights, arena) == NET_ERROR_WEIGHTS);
             assert(fread(weights, sizeof weights, 1, stdin) == 1 && getchar() == EOF);
@@ -194,10 +197,12 @@ def test_c_refuses_bad_calls_and_changes_nothing(project, tmp_path):
             assert(net_feed(&text, ids, 141) == NET_ERROR_INPUT);
             ids[140] = -1;
             assert(net_feed(&text, ids, 141) == NET_ERROR_INPUT);
-            for (int i = 0; i < 4; i++) assert(net_sample(bad + i, net_logits(&text), &token) == NET_ERROR_ARGUMENT);
+            for (int i = 0; i < 4; i++)
+                assert(net_sample(bad + i, net_logits(&text), &token) == NET_ERROR_ARGUMENT);
             assert(text.length == 2 && !memcmp(before, arena, sizeof arena));
             ids[140] = NET_VOCABULARY - 1;
-            assert(net_feed(&text, ids, NET_CONTEXT - 2) == NET_OK && net_feed(&text, ids, 1) == NET_ERROR_LENGTH);
+            assert(net_feed(&text, ids, NET_CONTEXT - 2) == NET_OK);
+            assert(net_feed(&text, ids, 1) == NET_ERROR_LENGTH);
             assert(net_is_end(ends[0]) && net_is_end(ends[1]) && !net_is_end(0));
         }
     """)
@@ -228,7 +233,9 @@ def test_the_loader_refuses_bad_calls_and_changes_nothing(loader):
         assert.throws(model.sampler(), /no tokens/);
         model.feed(new BigInt64Array([5n, 6n]));
         const before = model.logits();
-        for (const id of [300, -1, 0.5, 2 ** 32, NaN, "7", null]) assert.throws(() => model.feed([1, id]), /no token/);
+        for (const id of [300, -1, 0.5, 2 ** 32, NaN, "7", null]) {
+          assert.throws(() => model.feed([1, id]), /no token/);
+        }
         assert.throws(() => model.feed("hello"), /array of token ids/);
         assert.throws(() => model.feed(Array(149).fill(1)), /151 tokens.*room for 150/);
         assert.throws(() => model.generate([]), /no tokens/);
@@ -241,7 +248,7 @@ def test_the_loader_refuses_bad_calls_and_changes_nothing(loader):
         assert.throws(() => first.next(), /while it was generating/);
 
         const [code, weights] = ["wasm", "weights"].map((suffix) => fs.readFileSync(`a #1.${suffix}`));
-        for (const other of [weights.subarray(0, -1), Buffer.concat([weights, weights]), weights.map(() => 0)]) {
+        for (const other of [weights.subarray(0, -1), Buffer.concat([weights, code]), weights.map(() => 0)]) {
           await assert.rejects(net.load(code, other), /not the whole file/);
         }
         const again = await net.load(code, new Uint8Array(weights).buffer);

@@ -61,8 +61,10 @@ def generate(
     said = [("system", system), ("user", prompt := _read(prompt))]
     messages = [{"role": role, "content": words} for role, words in said if words is not None]
     ids = language.chat(messages) if chat else language.encode(prompt)
+    request = ids, max_tokens, temperature, top_k, top_p, seed
+    Generator(loaded, backend="reference").generate(*request)  # runs nothing, but refuses before we compile
     generator = Generator(loaded, threads)
-    coming = generator.generate(ids, max_tokens, temperature, top_k, top_p, seed)
+    coming = generator.generate(*request)
     tokens, times, written = list[int](), [time.perf_counter()], ""
 
     def timed() -> Iterator[int]:

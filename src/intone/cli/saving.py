@@ -10,7 +10,6 @@ from intone.cli.raw import as_bytes
 from intone.cli.running import Result
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dtypes import BFLOAT16
 from intone.core.files import replacing
 from intone.evaluation.samples import Described
 from intone.model import Port
@@ -34,7 +33,7 @@ def save_outputs(model: Described, results: Sequence[Result], path: Path) -> Non
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:  # savez reserves some names
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype == BFLOAT16 else array)
+                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
 
 
 def _joined(port: Port, rows: Sequence[Array]) -> Array:

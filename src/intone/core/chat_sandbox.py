@@ -28,6 +28,12 @@ class _Generation(Extension):
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
+        """Jinja's own would render it as nothing, and go on."""
+        _refuse(f"the attribute {attribute!r} of a {type(obj).__name__} is unsafe")
+
+
 def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -38,9 +44,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
 
 
 def _rendered(template: str, variables: dict[str, Any], most_characters: int) -> str:
-    sandbox = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation]
-    )
+    sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _Generation])
     sandbox.filters["tojson"] = _to_json
     sandbox.globals.update(raise_exception=_refuse, strftime_now=lambda form: _NOW.strftime(form))
     del sandbox.filters["random"], sandbox.globals["lipsum"]  # they differ from run to run
@@ -52,7 +56,8 @@ def _rendered(template: str, variables: dict[str, Any], most_characters: int) ->
 
 def _main(seconds: int, most_bytes: int, most_characters: int) -> None:
     for kind, most in (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, most_bytes):
-        resource.setrlimit(kind, (most, most))
+        _, allowed = resource.getrlimit(kind)  # no process may raise it
+        resource.setrlimit(kind, (most if allowed == resource.RLIM_INFINITY else min(most, allowed),) * 2)
     template, variables = json.load(sys.stdin)
     try:
         answer = {"text": _rendered(template, variables, most_characters)}

@@ -1,14 +1,19 @@
 """The types of a model's inputs and outputs, among which NumPy lacks bfloat16."""
 
+import importlib
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 DType = Literal[
     "bfloat16", "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
 ]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)  # the import also teaches NumPy its name
+
+
+def teach_numpy(name: DType) -> None:
+    """Only where it is needed, since the import can take over half a second."""
+    if name == "bfloat16":
+        importlib.import_module("ml_dtypes")
 
 
 def is_real(name: str) -> bool:
@@ -16,4 +21,4 @@ def is_real(name: str) -> bool:
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" or dtype == BFLOAT16
+    return dtype.kind in "biuf" or dtype.name == "bfloat16"

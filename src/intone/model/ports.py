@@ -8,7 +8,7 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
-from intone.core.dtypes import DType, is_numeric, is_real
+from intone.core.dtypes import DType, is_numeric, is_real, teach_numpy
 from intone.core.encoding import Encoding
 from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
@@ -59,6 +59,9 @@ class Port:
     masked: Masked | None = None
     embedding: Embedding | None = None
     is_cut: bool = False  # an output that lies inside the original
+
+    def __post_init__(self) -> None:
+        teach_numpy(self.dtype)
 
     @property
     def is_real(self) -> bool:

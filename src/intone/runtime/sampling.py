@@ -22,7 +22,7 @@ def _whole(name: str, given: object, most: int) -> int:
 
 
 def _fraction(name: str, given: object, most: int) -> int:
-    if isinstance(given, bool) or not isinstance(given, Real) or not 0 <= float(given) <= most:
+    if isinstance(given, bool) or not isinstance(given, Real) or given < 0 or not given <= most:
         raise IntoneError(f"{name} cannot be {given!r}: it must be a number, 0 to {most}.")
     return int(float(given) * ONE + 0.5)
 
