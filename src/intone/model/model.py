@@ -59,6 +59,7 @@ class Model:
             check_signature(self.program)
 
     def refuse_language(self, action: str) -> None:
+        """Raise an IntoneError that names the action, if this is a language model."""
         if self.language:
             raise IntoneError(
                 f"{action} does not take a language model. `intone generate` and intone.Generator run one, "

@@ -1,5 +1,7 @@
 """Models in float16 and bfloat16."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -10,6 +12,7 @@ import intone
 from intone.importers.onnx.model import read_model
 from intone.importers.onnx.runtime import float_session
 
+from support.machines import run
 from support.networks import products, residual_network
 from support.transformers import encoder, mean, sentences
 
@@ -75,3 +78,12 @@ def test_bfloat16_goes_in_and_comes_out(net, backend, tmp_path):
     want = samples[5]["x"].astype("f4") @ weights.astype("f4")
     assert got.dtype == BFLOAT16
     np.testing.assert_allclose(got.astype("f4"), want, rtol=2**-8, atol=2e-3)
+
+
+def test_bfloat16_comes_out_in_a_process_that_has_not_met_it(net, tmp_path):
+    net.dtype = BFLOAT16
+    y = net.MatMul(net.input([1, 8]), net.normal(8, 4).astype(BFLOAT16))
+    net.quantize(y, samples=[{"x": net.normal(1, 8).astype(BFLOAT16)}]).save(tmp_path / "m.intone")
+    session = "intone.Session(intone.load('m.intone'), backend='reference')"
+    script = f"import intone; print({session}.run([[0.5] * 8])[{y!r}].dtype)"
+    assert run(sys.executable, "-c", script, cwd=tmp_path) == "bfloat16\n"
