@@ -43,6 +43,8 @@ def test_export_says_what_it_wrote_and_needs(cli):
     text = cli("export cnn.intone --to c -o out --name wake --target cortex-m-dsp")
     assert f"flash: {facts['flash_bytes']:,} bytes of weights and tables, not counting the code" in text
     assert f"arena: {facts['arena_bytes']:,} bytes" in text
+    assert f"RAM: {facts['ram_bytes']:,} bytes with the inputs and outputs" in text
+    assert cli("export cnn.intone --to c -o roomy --max-ram 1000000 --json")["ram_bytes"] <= 1_000_000
     assert cli("export cnn.intone --to onnx -o int.onnx") == "wrote int.onnx\n"
 
 
@@ -51,6 +53,7 @@ def test_export_says_what_it_wrote_and_needs(cli):
     [
         ("--to c -o out --name 1a", "--name cannot be '1a'"),
         ("--to c -o out --target neon-dt", 'Did you mean "neon-dot"'),
+        ("--to c -o out --max-ram 100", "--max-ram cannot be 100: the least for this model"),
         ("--to c -o x.npy", "it is a file"),
         ("--to c -o out --against m.onnx", "--against is for --to qdq"),
         ("--to wasm -o out --target avx2", "portable, wasm-simd"),

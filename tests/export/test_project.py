@@ -164,7 +164,7 @@ def test_tensors_overlap_where_rows_go_in_order(tmp_path):
     y = Value(BYTES, conv(Value(BYTES, conv(x, 16, groups=16)), 32, 1))
     y = Value(ops.Pool("max", window([3, 3], 2, pad=1), np.array([0])), Value(BYTES, conv(y, 32)))
     skipped = Value(BYTES, Value(ops.Add(), conv(Value(BYTES, conv(y, 32)), 32), y))
-    written = export(model_of(conv(skipped, 2, 5, 3)), "c", tmp_path)
+    written = export(model_of(conv(skipped, 2, 5, 3)), "c", tmp_path, max_ram=1 << 20)  # no strips
     assert 32 * 32 * 32 < written.arena_bytes < 1.2 * 32 * 32 * 32  # two whole tensors would be twice that
     assert f"#define NET_ARENA_BYTES {written.arena_bytes}\n" in (tmp_path / "net.h").read_text()
     assert "passed" in make(tmp_path, SANITIZED)

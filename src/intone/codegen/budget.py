@@ -199,12 +199,8 @@ class _Search:
         pairs = [needs.pair if needs.apart > peak else None for needs in map(self._needs.__getitem__, path)]
         between, beside = [], {}
         for position, (before, after) in enumerate(itertools.pairwise(pairs), 1):
-            x = after[1] if after else before and before[0]
-            if (
-                x
-                and x not in self._network.ports
-                and self._network.last_use[x] >= path[position].kernels.start
-            ):
+            x, start = after[1] if after else before and before[0], path[position].kernels.start
+            if x and x not in self._network.ports and self._network.last_use[x] >= start:
                 beside[position] = x
                 between += [(position, x)] if before and after else []
         tries = [[], between[3::4], between[1::2], between, beside.items()]

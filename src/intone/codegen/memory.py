@@ -71,9 +71,7 @@ def _barred(
     for key in sorted(buffers, key=lambda key: buffers[key].first):
         living = [other for other in living if buffers[other].last >= buffers[key].first]
         for other in living:
-            below, above = (
-                min(sizes[a], leads.get((a, b), sizes[a])) for a, b in ((key, other), (other, key))
-            )
+            below, above = leads.get((key, other), sizes[key]), leads.get((other, key), sizes[other])
             barred[key].append((other, below, above))
             barred[other].append((key, above, below))
         living.append(key)
