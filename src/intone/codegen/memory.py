@@ -1,6 +1,6 @@
 """Placing activations in one arena, by lifetime."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -30,20 +30,26 @@ def place(
         for (y, x), lead in (leads or {}).items()
         if x in buffers and y in buffers and buffers[x].last == buffers[y].first and lead < buffers[y].size
     }
-    orders = [sorted(buffers, key=lambda key: -buffers[key].size)]
-    if leads is not None:  # going back in time, each input can sit just above its output
-        backwards = sorted(buffers, key=lambda key: -buffers[key].first)
-        orders += [backwards, sorted(backwards, key=lambda key: -buffers[key].size)]
-        inputs, paired = {x for _, x in usable}, {key for pair in usable for key in pair}
-        by_death = sorted(orders[0], key=lambda key: (-buffers[key].last, key not in paired, key in inputs))
-        orders += [by_death, sorted(by_death, key=lambda key: key not in paired)]
-        orders += [
-            sorted(by_death, key=lambda key: key not in paired and buffers[key].first == buffers[key].last)
-        ]
-    barred = _barred(buffers, usable, sizes := {k: aligned(x.size, alignment) for k, x in buffers.items()})
-    return min(
-        (_lowest_gaps(order, sizes, barred, leads is not None) for order in orders), key=lambda x: x[1]
-    )
+    sizes = {key: aligned(life.size, alignment) for key, life in buffers.items()}
+    barred, by_size = _barred(buffers, usable, sizes), sorted(buffers, key=lambda key: -buffers[key].size)
+    if leads is None:
+        return _lowest_gaps(by_size, sizes, barred, grows_down=False)
+    orders = [by_size, *_backwards(by_size, buffers, usable)]
+    return min((_lowest_gaps(order, sizes, barred, grows_down=True) for order in orders), key=lambda x: x[1])
+
+
+def _backwards(
+    by_size: list[Key], buffers: Mapping[Key, Lifetime], leads: Mapping[tuple[Key, Key], int]
+) -> Iterator[list[Key]]:
+    """Orders that go back in time, so that each input can sit just above its output. None is always best."""
+    by_birth = sorted(buffers, key=lambda key: -buffers[key].first)
+    yield by_birth
+    yield sorted(by_birth, key=lambda key: -buffers[key].size)
+    inputs, paired = {x for _, x in leads}, {key for pair in leads for key in pair}
+    by_death = sorted(by_size, key=lambda key: (-buffers[key].last, key not in paired, key in inputs))
+    yield by_death
+    yield sorted(by_death, key=lambda key: key not in paired)
+    yield sorted(by_death, key=lambda key: key not in paired and buffers[key].first == buffers[key].last)
 
 
 def stacked(buffers: Mapping[Key, Lifetime], offsets: Mapping[Key, int]) -> list[tuple[Key, list[int]]]:
