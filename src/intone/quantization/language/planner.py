@@ -5,7 +5,6 @@ first moved towards the weights that would turn the second into the first, and i
 """
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,8 +19,8 @@ from intone.quantization.language.rounding import Covariance, dense, rounded
 
 _EDGE_BITS = 8  # of the embedding and the head, whose errors no later layer averages out
 _MOST_BALANCE = 30
-_DAMPING = float(os.environ.get("DAMP", 0.02))  # of the mean variance
-_CORRECTION = float(os.environ.get("CORR", 0.5))  # the share of a fitted change that is made
+_DAMPING = 0.02  # of the mean variance
+_CORRECTION = 0.5  # the share of a fitted change that is made
 _HEADROOM = 16  # of the stream, above what the text showed
 _LEAST_REACH = 1 << 18  # embeddings' sizes, which leaves 12 bits for one
 _MARGIN = 1.01  # for the roundings inside a norm
@@ -37,7 +36,7 @@ class _Streams(NamedTuple):
 class Planner:
     def __init__(self, decoder: Decoder, windows: Sequence[Array], bits: int, feedback: bool) -> None:
         self._decoder, self._windows, self._bits, self._feedback = decoder, windows, bits, feedback
-        self._refits = feedback and bits < 8 and _CORRECTION > 0
+        self._refits = feedback and bits < 8
         self._cuts = np.cumsum([len(ids) for ids in windows])[:-1]
 
     def plan(self, context: int) -> DecoderPlan:
@@ -167,7 +166,7 @@ def _balance(covariance: Array, weight: Array) -> Array:
     """Large inputs get finer weights. This power makes the error least if steps follow the weights."""
     inputs, weights = np.diagonal(covariance), np.square(weight, dtype=np.float32).mean(0)
     inputs, weights = (x.astype(np.float64) + 1e-4 * np.median(x) + 1e-30 for x in (inputs, weights))
-    balance = (inputs / weights) ** float(os.environ.get("BAL", 0.25))
+    balance = (inputs / weights) ** 0.25
     return np.asarray(np.clip(balance / np.median(balance), 1 / _MOST_BALANCE, _MOST_BALANCE))
 
 
