@@ -119,6 +119,6 @@ class Micro:
         if reset:
             self.interpreter.reset()
         for index, array in enumerate(inputs):
-            self.interpreter.set_input(np.ascontiguousarray(array), index)
+            self.interpreter.set_input(np.array(array, order="C"), index)
         self.interpreter.invoke()
         return [self.interpreter.get_output(index).copy() for index in range(self.output_count)]

@@ -189,8 +189,8 @@ class Epilogue:
             elif op.ties == "away":
                 is_negative = self._apply("less", width, x, _splat(0, width))
                 if not op.shift.all():
-                    rounds = self._numbers("rounds", np.minimum(op.shift, 1))
-                    is_negative = self._apply("and", width, is_negative, rounds)
+                    mask = self._numbers("rounds", np.minimum(op.shift, 1))
+                    is_negative = self._apply("and", width, is_negative, mask)
                 x = self._apply("add", width, x, self._numbers("half", (1 << op.shift) >> 1))
                 x = self._apply("sub", width, x, is_negative)
             unmoved = Interval(rounded.low - zero_point, rounded.high - zero_point)

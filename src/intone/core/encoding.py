@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,6 +10,8 @@ from numpy.typing import ArrayLike
 from intone.core import channels
 from intone.core.channels import Array, Reals
 
+InputTies = Literal["even", "away"]  # ONNX's, and TFLite's
+_UNDER_HALF = np.nextafter(np.float32(0.5), np.float32(0))  # a whole half would round the float below it up
 MASKING = 1000.0  # a constant that lowers a logit by this much or more is a mask
 
 
@@ -61,13 +64,15 @@ class Encoding:
         before, after = np.where(whole, 0, self.zero_point), np.where(whole, self.zero_point, 0)
         return before.astype(np.float32), after.astype(np.float32)
 
-    def encode(self, reals: Array, low: int, high: int) -> Array:
-        """Divide, round half to even and saturate, in float32. The codes come back as floats."""
+    def encode(self, reals: Array, low: int, high: int, ties: InputTies = "even") -> Array:
+        """Divide, round and saturate, in float32. The codes come back as floats."""
         before, after = self.split_zero_point()
         with np.errstate(over="ignore"):
             codes = np.asarray(reals, np.float32) / self.scale.astype(np.float32)
         if before.any():
             codes += before
+        if ties == "away":
+            codes = np.trunc(codes + np.copysign(_UNDER_HALF, codes))
         np.rint(codes, out=codes)
         codes += after
         return np.clip(codes, low, high, out=codes)

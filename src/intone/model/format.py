@@ -188,6 +188,7 @@ class Port(Record, frozen=True):
     is_count: bool = False
     calibrated: tuple[Int, Int] | None = None
     masked: Masked | None = None
+    ties: Literal["even", "away"] = "even"
 
 
 class Images(Record, frozen=True):

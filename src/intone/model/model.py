@@ -76,7 +76,8 @@ class Model:
             if port.is_real:
                 if np.isnan(array).any():
                     raise ports.has_nan(port.name)
-                array = port.encoding.encode(array, value.range.least, value.range.most).reshape(array.shape)
+                ends = value.range.least, value.range.most
+                array = port.encoding.encode(array, *ends, port.ties).reshape(array.shape)
             laid_out = array.transpose(port.code_axes) if port.code_axes else array
             codes[port.name] = ports.checked_codes(port.name, laid_out, value)
         return codes

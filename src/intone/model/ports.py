@@ -9,7 +9,7 @@ import numpy as np
 from intone.core import dims
 from intone.core.channels import Array
 from intone.core.dtypes import DType, is_numeric, is_real
-from intone.core.encoding import Encoding
+from intone.core.encoding import Encoding, InputTies
 from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
 from intone.ir import Interval, Shape, Value
@@ -62,6 +62,7 @@ class Port:
     masked: Masked | None = None
     embedding: Embedding | None = None
     is_cut: bool = False  # an output that lies inside the original
+    ties: InputTies = "even"  # how a real input is rounded
 
     @property
     def is_real(self) -> bool:
@@ -86,7 +87,8 @@ class Port:
         encoding = self.encoding.moved(lambda array: array if array.size == 1 else array.transpose(order))
         assert encoding is not None
         batch_axis = None if self.batch_axis is None else order.index(self.batch_axis)
-        return Port(self.name, self.dtype, tuple(self.shape[axis] for axis in order), batch_axis, encoding)
+        shape = tuple(self.shape[axis] for axis in order)
+        return Port(self.name, self.dtype, shape, batch_axis, encoding, ties=self.ties)
 
     def check(self, value: Value, is_input: bool) -> None:
         """Fail unless this describes `value`."""
@@ -113,6 +115,7 @@ class Port:
             ends = np.abs(np.array([value.range.least, value.range.most], np.float32))
             # Codes of 64 bits need no rounding near their ends, if those and the zero point are exact.
             is_long = value.dtype == np.int64 and not zero_point.any() and value.range.magnitude < 2**53
+            is_long = is_long and self.ties == "even"
             small = small or (is_long and ends.tolist() == [-value.range.least, value.range.most])
             require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
 

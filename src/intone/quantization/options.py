@@ -147,6 +147,9 @@ class Options:
     context: Annotated[int, Meta(gt=1, le=1 << 20)] | None = _option(
         None, "TOKENS", "The longest text of a language model. Default: 2048, or its own limit if less."
     )
+    lstm_state: Literal["reset", "ports"] | None = _option(
+        None, "", "Whether the LSTMs of a quantized .tflite file start afresh, or take and give their state."
+    )
     layers: Mapping[str, _Overrides] = _option(
         {}, "GLOB:KEY=VALUE,...", "Options for some nodes or operators."
     )

@@ -84,6 +84,8 @@ def quantize_file(
     if is_tflite(path) and is_fully_quantized(original := read_tflite(path)):
         model = compile_tflite(as_path(path), original, calibration, given)
         return Outcome(model, (as_path(path),), 0, [], {}, [])
+    if options.lstm_state:
+        raise IntoneError(f"lstm_state is for .tflite files that are quantized already, and {path} is none.")
     source, tail = _body_and_tail(read_model(path), calibration, options)
     if options.context:
         raise IntoneError(

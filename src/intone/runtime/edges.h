@@ -22,6 +22,14 @@ INLINE int32_t code_of(float q, float after, float low, float high)
     return (int32_t)(q + rounder - rounder + after);
 }
 
+INLINE int32_t code_away_of(float q, float after, float low, float high)
+{
+    const float under_half = 0.49999997f;
+    q = q > low - after ? q : low - after;
+    q = q < high - after ? q : high - after;
+    return (int32_t)(q + __builtin_copysignf(under_half, q)) + (int32_t)after;
+}
+
 /* Codes of 64 bits have the zero point 0. From 2^23 on, every float is a whole number. */
 INLINE int64_t long_code_of(float q, float low, float high)
 {
@@ -38,6 +46,7 @@ INLINE float encode_run(const intone_edge *edge, const float *restrict x, void *
     const float *restrict divisor = edge->divisor + at, *restrict before = edge->before + at;
     const float *restrict after = edge->after + at, low = edge->low, high = edge->high;
     const float centre = (float)edge->centre, radius = (float)edge->radius;
+    const int away = edge->ties_away;
     float lost = 0;
 #define ENCODE(name, type)                                                                             \
     case name:                                                                                         \
@@ -45,6 +54,7 @@ INLINE float encode_run(const intone_edge *edge, const float *restrict x, void *
             const float q = x[start + i] / divisor[i * step] + before[i * step];                       \
             lost = plus_loss(lost, __builtin_fabsf(q - (centre - after[i * step])) - radius);          \
             ((type *)codes)[start + i] = sizeof(type) == 8 ? (type)long_code_of(q, low, high)          \
+                                         : away            ? (type)code_away_of(q, after[i * step], low, high) \
                                                            : (type)code_of(q, after[i * step], low, high); \
         }                                                                                              \
         break;

@@ -78,6 +78,7 @@ def describe(edges: Sequence[Edge], batch: Batch, offset: int) -> tuple[Any, lis
         )
         record.run, record.period = 0 if short else run, len(entries)
         record.low, record.high = edge.value.range.least, edge.value.range.most
+        record.ties_away = edge.port.ties == "away"
         before, after = encoding.split_zero_point()
         for name, ctype, array in (
             ("divisor", "float", encoding.scale),

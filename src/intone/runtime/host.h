@@ -14,6 +14,7 @@ typedef struct {
     int64_t period; /* entries in those arrays, after which they repeat */
     const float *divisor, *before, *after; /* to encode */
     float low, high;
+    int ties_away; /* from zero; else they go to the even code */
     int64_t least, most; /* to narrow */
     double centre, radius; /* of the codes that an input was calibrated for */
     float harmless;        /* the sum of squares of a sample's distances beyond those, or infinity */

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from intone.codegen import EXPORT_TARGETS, Target
 from intone.codegen.scalars import Size, literal, size_in_c
 from intone.core import dims
-from intone.core.encoding import Encoding
+from intone.core.encoding import Encoding, InputTies
 from intone.errors import IntoneError, suggestion
 from intone.ir import Value
 from intone.model import Model
@@ -47,6 +47,7 @@ class Buffer:
     value: Value
     encoding: Encoding
     is_real: bool  # else it holds whole numbers, which are their own codes
+    ties: InputTies
     trim: Trim | None
     masked: Masked | None
     symbols: tuple[str, ...]
@@ -95,6 +96,7 @@ def buffers(model: Model) -> tuple[list[Buffer], list[Buffer]]:
                 values[port.name],
                 port.as_codes().encoding,
                 port.is_real,
+                port.ties,
                 port.trim,
                 port.masked,
                 (*program.symbols,),

@@ -75,6 +75,7 @@ def _described(buffer: Buffer) -> dict[str, Any]:
         "min": value.range.least,
         "max": value.range.most,
         "isReal": buffer.is_real,
+        "ties": buffer.ties,
         "trim": buffer.trim and {"axis": buffer.trim.axis, "count": buffer.trim.count},
         "masked": buffer.masked
         and {"code": buffer.masked.code, "real": str(buffer.masked.real).replace("inf", "Infinity")},

@@ -58,7 +58,7 @@ def is_tflite(path: object) -> bool:
     """Whether a path names a .tflite file, by its suffix or by what it starts with."""
     if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
         return False
-    file = as_path(path)  # type: ignore[arg-type]
+    file = as_path(path)
     if file.suffix.lower() == ".tflite":
         return True
     try:

@@ -2,8 +2,12 @@
 
 from intone.lowering.tflite import (  # noqa: F401  (registers their rules)
     arithmetic,
+    functions,
     movement,
     products,
+    recurrent,
     reductions,
+    resizing,
+    sigmoids,
     softmax,
 )

@@ -24,7 +24,7 @@ def rounded(reals: ArrayLike) -> Array:
 
 
 def fixed(real: float, integer_bits: int = 0) -> int:
-    return round(real * 2 ** (31 - integer_bits))
+    return round(math.ldexp(real, 31 - integer_bits))
 
 
 def high_product(a: Array | int, b: Array | int) -> Array:
@@ -50,13 +50,17 @@ class Multiplier:
 
     @staticmethod
     def of(reals: ArrayLike) -> "Multiplier":
-        """A real that is too small, or that overflowed float32, gets the exponent 0 or a huge one."""
-        finite = np.nan_to_num(np.array(reals, np.float64, ndmin=1), nan=1e300)
-        fraction, exponent = np.frexp(finite)
+        """A real under 2**-32 becomes 0."""
+        fraction, exponent = np.frexp(np.array(reals, np.float64, ndmin=1))
         mantissa = rounded(fraction * 2**31).astype(np.int64)
         carries = mantissa == 2**31
         mantissa, exponent = np.where(carries, 2**30, mantissa), exponent.astype(np.int64) + carries
         return Multiplier(np.where(exponent < -31, 0, mantissa), np.where(exponent < -31, 0, exponent))
+
+    @property
+    def short_mantissa(self) -> Array:
+        """Rounded to 15 bits."""
+        return np.asarray(np.minimum((self.mantissa + (1 << 15)) >> 16, 2**15 - 1))
 
     @property
     def left(self) -> Array:
@@ -97,3 +101,15 @@ def two_over_one_plus(x: Array) -> Array:
     for _ in range(RECIPROCAL_STEPS):
         y = y + shifted_left(high_product(y, fixed(1, 2) - high_product(half, y)), 2)
     return y
+
+
+def inverse_root(x: Array) -> Multiplier:
+    """Of whole numbers from 1 to 2**27, by Newton's iteration with 3 integer bits."""
+    pairs = (31 - np.frexp(x)[1].astype(np.int64)) // 2 - 1  # of bits, that bring each to [2**27, 2**29)
+    half = shifted_right(x << 2 * pairs >> 1, 1)
+    y = np.full_like(x, fixed(1, 3))
+    for _ in range(5):
+        cube = shifted_left(high_product(high_product(y, y), y), 6)
+        y = shifted_left(high_product(fixed(3 / 2, 3), y) - high_product(half, cube), 3)
+    mantissa = high_product(y, fixed(math.sqrt(1 / 2))) << np.maximum(pairs - 11, 0)
+    return Multiplier(np.where(x == 1, ONE, mantissa), np.minimum(pairs - 11, 0))

@@ -1,8 +1,9 @@
 """What a rule works with: one operator of the file, and the means to make values for it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ from intone.lowering.tflite.fixed_point import rounded
 
 QUANTIZED = ("int8", "int16")
 INTEGERS = (*QUANTIZED, "int32")
+_CODES = ("uint8", *INTEGERS)
 _MOST_FOLDED = 1 << 20  # operations of a value on constants that is worked out at once
 _ACTIVATIONS = {"NONE": (None, None), "RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
@@ -39,18 +41,18 @@ def limits_of(dtype: str) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Coding:
-    """What a tensor's codes mean. The scale keeps its type, since each kernel widens it at its own moment."""
+    """What a tensor's codes mean. Multipliers come from the scales in float64, as in TFLite Micro."""
 
     dtype: str
-    scale: np.float32
+    scale: float
     zero_point: int
 
     @staticmethod
     def of(tensor: Tensor) -> "Coding":
         stated = tensor.quantization
-        if stated is None or stated.scale.size > 1 or not stated.scale[0] or tensor.dtype not in INTEGERS:
+        if stated is None or stated.scale.size > 1 or not stated.scale[0] or tensor.dtype not in _CODES:
             raise RefusalError(f'"{tensor.name}" needs integer codes with one scale that is not 0')
-        coding = Coding(tensor.dtype, stated.scale[0], int(stated.zero_point[0]))
+        coding = Coding(tensor.dtype, float(stated.scale[0]), int(stated.zero_point[0]))
         low, high = coding.limits
         require(low <= coding.zero_point <= high, f'the zero point of "{tensor.name}" is no {tensor.dtype}')
         return coding
@@ -69,7 +71,9 @@ class Coding:
         return low, high
 
     def code(self, real: float) -> int:
-        return int(np.clip(rounded(np.float32(real) / self.scale) + self.zero_point, *self.limits))
+        return int(
+            np.clip(rounded(np.float32(real) / np.float32(self.scale)) + self.zero_point, *self.limits)
+        )
 
 
 @dataclass(frozen=True)
@@ -94,8 +98,16 @@ class Layer:
         """Of the result, after the fused activation."""
         return self.result.clamp(self.option("fused_activation_function", "NONE"))
 
+    def refuse_activation(self) -> None:
+        require(
+            self.option("fused_activation_function", "NONE") == "NONE", "it cannot have a fused activation"
+        )
+
     def option(self, name: str, default: Any = 0) -> Any:
-        return self.operator.options.get(name, default)
+        value = self.operator.options.get(name, default)
+        is_number = isinstance(value, int | float) and math.isfinite(value)
+        require(isinstance(value, str) if isinstance(default, str) else is_number, f"its {name} is malformed")
+        return value
 
     def optional(self, index: int) -> Tensor | None:
         return self.operator.inputs[index] if index < len(self.operator.inputs) else None
@@ -168,6 +180,10 @@ class Layer:
         x = self.apply(ops.Max(), x, low) if x.range.least < low else x
         return self.apply(ops.Min(), x, high) if x.range.most > high else x
 
+    def magnitude(self, x: Value) -> Value:
+        either = self.apply(ops.Max(), x, self.apply(ops.Sub(), 0, x))
+        return self.clamped(either, 0, either.range.most)
+
     def tabulated(self, x: Value, function: Callable[[Array], Array]) -> Value:
         """A table with an entry for each code that `x` can have."""
         table = function(np.arange(x.range.least, x.range.most + 1))
@@ -181,6 +197,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 
 Lower = Callable[[Layer], Value | Sequence[Value]]
+_L = TypeVar("_L", bound=Lower)
 
 
 @dataclass(frozen=True)
@@ -193,8 +210,8 @@ class Rule:
 RULES: dict[str, Rule] = {}
 
 
-def rule(*names: str, types: tuple[str, ...] = QUANTIZED, limits: str = "") -> Callable[[Lower], Lower]:
-    def register(lower: Lower) -> Lower:
+def rule(*names: str, types: tuple[str, ...] = QUANTIZED, limits: str = "") -> Callable[[_L], _L]:
+    def register(lower: _L) -> _L:
         RULES.update(dict.fromkeys(names, Rule(lower, types, limits)))
         return lower
 

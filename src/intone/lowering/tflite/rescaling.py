@@ -1,5 +1,7 @@
 """TFLite's products with a real multiplier, as requantizes."""
 
+import functools
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -54,43 +56,22 @@ def rescaled(
 ) -> Value:
     """`(x - origin) * 2**finer * by + zero_point`, as TFLite rescales 32 bits.
 
-    It keeps the upper half of the product with the mantissa, with ties up, and shifts that with ties away from
-    zero. Where either rounding is idle, or no negative number counts, one requantize does both.
+    It keeps the upper half of the product with the mantissa, with ties up, and shifts that with ties away
+    from zero. Where either rounding is idle, or no negative number counts, one requantize does both.
     """
     left, centred = by.left + finer, _centred(x, origin)
     require(left.max() < 31, "its scales are too far apart")
     require_int32(_scaled(centred, 1 << left, x.rank), "what it rescales")
-    first, is_shifted = 31 - left, by.right > 0
-
-    def last(
-        y: Value, origin: ArrayLike, mantissa: ArrayLike, offset: ArrayLike, shift: Array, ties: Ties
-    ) -> Value:
-        return requantized(
-            layer,
-            y,
-            origin=origin,
-            multiplier=mantissa,
-            offset=offset,
-            shift=shift,
-            zero_point=zero_point,
-            clamp=clamp,
-            ties=ties,
-        )
-
+    first, last = 31 - left, functools.partial(requantized, layer, zero_point=zero_point, clamp=clamp)
     is_positive = clamp[0] >= zero_point or _scaled(centred, by.mantissa, x.rank).least >= 0
+    ties: Ties = "away" if by.right.any() and not is_positive else "up"
     if not (by.mantissa % (1 << first)).any():
-        return last(
-            x,
-            origin,
-            by.mantissa >> first,
-            0,
-            by.right,
-            "up" if is_positive or not is_shifted.any() else "away",
-        )
-    if is_positive or not is_shifted.any():
-        return last(x, origin, by.mantissa, np.where(is_shifted, 1 << (first - 1), 0), first + by.right, "up")
+        return last(x, origin=origin, multiplier=by.mantissa >> first, shift=by.right, ties=ties)
+    if ties == "up":
+        offset = np.where(by.right > 0, 1 << (first - 1), 0)
+        return last(x, origin=origin, multiplier=by.mantissa, offset=offset, shift=first + by.right)
     upper = requantized(layer, x, origin=origin, multiplier=by.mantissa, shift=first)
-    return last(upper, 0, 1, 0, by.right, "away")
+    return last(upper, shift=by.right, ties="away")
 
 
 def rescaled_long(
@@ -98,7 +79,7 @@ def rescaled_long(
 ) -> Value:
     """As TFLite rescales 64 bits: the mantissa is cut to 15 bits, and it rounds once."""
     require(by.exponent.max() < 15, "its scales are too far apart")
-    mantissa, shift = np.minimum((by.mantissa + (1 << 15)) >> 16, 2**15 - 1), 15 - by.exponent
+    mantissa, shift = by.short_mantissa, 15 - by.exponent
     product, bits = _scaled(_centred(x, origin), mantissa, x.rank), exact(channels.along(shift, -1, x.rank))
     require_int32(Interval(product.low >> bits, (product.high >> bits) + 1), "its result")
     return requantized(

@@ -10,6 +10,7 @@ from intone.core.tflite import Operator, Tensor
 from intone.errors import IntoneError, VerificationError
 from intone.ir import Origin, Value, ops
 from intone.lowering.tflite.layer import RULES, Layer, RefusalError, limits_of, require
+from intone.lowering.tflite.recurrent import LSTM, variables_of
 
 MOST_ELEMENTS = 1 << 25  # of a tensor that is computed, since rules make tables of its positions
 _MOST_NAMES_LISTED = 8
@@ -28,17 +29,27 @@ def declared(tensor: Tensor, name: str) -> Value:
     return Value(op, origin=Origin(tensor=tensor.name, encoding=encoding_of(tensor)))
 
 
+def reset_state(tensor: Tensor) -> Value:
+    """What TFLite Micro's variables start from."""
+    code = tensor.quantization.zero_point[0] if tensor.quantization and tensor.dtype == "int8" else 0
+    return ops.constant(np.full(tensor.shape or (1,), np.clip(code, -128, 127), np.int8))
+
+
 def check_operators(operators: Sequence[Operator]) -> None:
     """One error for all that have no rule, or none for their type."""
     _refuse([(operator, reason) for operator in operators if (reason := _lack(operator))])
 
 
 def _lack(operator: Operator) -> str | None:
+    if operator.name == "DEQUANTIZE":
+        return "it is supported only where it gives an output of the model"
     if operator.name not in RULES:
         return "it is not supported"
     if not operator.outputs:
         return "it has no result"
-    for tensor in operator.outputs:
+    if operator.name != LSTM and variables_of(operator):
+        return "it reads a variable"
+    for tensor in (*operator.outputs, *variables_of(operator)):
         if tensor.dtype not in RULES[operator.name].types:
             return f"it is not supported for {tensor.dtype}"
         if not 1 <= math.prod(tensor.shape) <= MOST_ELEMENTS:
@@ -51,7 +62,7 @@ def lower_operators(operators: Sequence[Operator], inputs: Mapping[Tensor, Value
     values, refusals = dict(inputs), []
     for operator in operators:
         try:
-            with np.errstate(over="ignore", under="ignore", invalid="ignore", divide="ignore"):  # on scales
+            with np.errstate(over="ignore", invalid="ignore"):  # a tiny scale puts a clamp at infinity
                 values |= _lowered(Layer(operator, values))
         except (RefusalError, VerificationError) as error:
             refusals.append((operator, str(error)))
@@ -64,9 +75,10 @@ def _lowered(layer: Layer) -> dict[Tensor, Value]:
     operator = layer.operator
     made = RULES[operator.name].lower(layer)
     results = [made] if isinstance(made, Value) else made
-    require(len(results) == len(operator.outputs), f"it has {len(results)} results")
+    written = [*operator.outputs, *variables_of(operator)]
+    require(len(results) == len(written), f"it cannot have {len(operator.outputs)} results")
     named = {}
-    for tensor, y in zip(operator.outputs, results, strict=True):
+    for tensor, y in zip(written, results, strict=True):
         stated = tensor.shape or (1,)
         require(y.shape == stated, f"it gives {list(y.shape)}, and the file says {list(stated)}")
         require(y.range.fits(tensor.dtype), f"its result can wrap around in {tensor.dtype}")

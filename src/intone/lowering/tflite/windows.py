@@ -13,7 +13,7 @@ def window_of(layer: Layer, space: Shape, kernel: Sequence[int]) -> ops.Window:
     strides = (layer.option("stride_h"), layer.option("stride_w"))
     dilations = (layer.option("dilation_h_factor", 1), layer.option("dilation_w_factor", 1))
     require(min(*kernel, *strides, *dilations) >= 1, "its window has a size under 1")
-    padding = layer.option("padding")
+    padding = layer.option("padding", "SAME")
     require(padding in ("SAME", "VALID"), "its padding is neither SAME nor VALID")
     totals = [
         max((-(-size // stride) - 1) * stride + (taps - 1) * gap + 1 - size, 0) if padding == "SAME" else 0
