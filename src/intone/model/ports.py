@@ -60,9 +60,9 @@ class Port:
     is_count: bool = False  # an output that the original lacks, which says where others end
     calibrated: tuple[int, int] | None = None  # of an input: the least and greatest code that it was made for
     masked: Masked | None = None
+    ties: InputTies = "even"  # how a real input is rounded
     embedding: Embedding | None = None
     is_cut: bool = False  # an output that lies inside the original
-    ties: InputTies = "even"  # how a real input is rounded
 
     @property
     def is_real(self) -> bool:

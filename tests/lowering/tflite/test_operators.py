@@ -65,18 +65,23 @@ def test_a_network_in_generated_code(network, dtype, path):
 
 @pytest.mark.parametrize("name", ["ADD", "SUB"])
 def test_every_pair_of_bytes_in_a_sum(name, path):
-    """Most sums take the short way in 32 bits, and the others TFLite's own."""
-    codes, short = np.arange(-128, 128, dtype=np.int8), 0
-    for seed in range(16):
+    """Most sums take the short way in 32 bits. One whose ties go both ways cannot."""
+    codes, short = np.arange(-128, 128, dtype=np.int8), []
+    for seed in range(12):
         model = RandomModel(seed)
         a, b = model.variable([256, 1]), model.variable([1, 256])
-        y = model.result([256, 256], model.reach(a) + model.reach(b))
-        model.operator(name, [a, b], [y], f"{name.title()}Options", **model.activation())
+        y, options = model.result([256, 256], model.reach(a) + model.reach(b)), model.activation()
+        if seed == 0:
+            options = {}
+            for tensor, scale in zip(model.graph.tensors, (0.09, 0.25, 0.5), strict=True):
+                tensor.quantization.scale, tensor.quantization.zeroPoint = [scale], [0]
+        model.operator(name, [a, b], [y], f"{name.title()}Options", **options)
         model.samples = lambda count: [[codes[:, None], codes[None]]]
         assert_same_bytes(model, [y], path)
         values = intone.quantize(path).program.values
-        short += sum(isinstance(value.op, ops.Requantize) for value in values) == 1
-    assert 8 <= short < 16
+        short.append(sum(isinstance(value.op, ops.Requantize) for value in values) == 1)
+    assert not short[0]
+    assert sum(short) >= 8
 
 
 @pytest.mark.parametrize(("activation", "roundings"), [("RELU", ["up"]), ("NONE", ["up", "away"])])
