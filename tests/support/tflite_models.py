@@ -264,7 +264,7 @@ def _long(m, reach=None):
 
 @step("LOGISTIC", "TANH")
 def sigmoid(m, name, x=None):
-    x = _long(m, 2 ** m.rng.uniform(0, 6)) if x is None else x
+    x = _long(m, 2 ** m.rng.uniform(0, m.pick([6, 6, 13]))) if x is None else x
     coding = (2**-15, 0) if m.dtype == "int16" else (2**-7, 0) if name == "TANH" else (2**-8, -128)
     return m.operator(name, [x], [m.tensor(m.shape_of(x), m.dtype, *coding)])
 

@@ -158,7 +158,8 @@ def _padded(layer: Layer, x: Value, amounts: Sequence[int], code: int) -> Value:
 @rule("PAD", "PADV2")
 def pad(layer: Layer) -> Value:
     x = layer.operand(0)
-    code = layer.integers(2, 1)[0] if layer.optional(2) else layer.result.zero_point
+    zero = layer.result.zero_point if layer.output.dtype == "int8" else 0
+    code = layer.integers(2, 1)[0] if layer.optional(2) else zero
     return _padded(layer, x, layer.integers(1, 2 * x.rank), code)
 
 

@@ -14,6 +14,7 @@ from intone.lowering.tflite.movement import cropped, interleaved
 from intone.lowering.tflite.rescaling import rescaled, rescaled_long
 from intone.lowering.tflite.windows import window_of
 
+_MOST_PHASE_WEIGHTS = 1 << 26  # of a transposed convolution, once each phase has its own
 _WEIGHTS = "Constant int8 or int4 weights, with one scale or one for each output."
 
 
@@ -102,6 +103,10 @@ def transpose_conv(layer: Layer) -> Value:
     require(forward.counts(wanted[1:3]) == x.shape[1:3], "its result does not match its input")
     require((strides <= wanted[1:3]).all(), "a stride is longer than its result")
     taps = -(-np.array(kernel) // strides)
+    require(
+        count * depth * math.prod((taps * strides).tolist()) <= _MOST_PHASE_WEIGHTS,
+        "its strides are too long",
+    )
     filled = np.pad(weights, [(0, 0), *((0, extra) for extra in taps * strides - kernel), (0, 0)])
     split = filled.reshape(count, taps[0], strides[0], taps[1], strides[1], depth)[:, ::-1, :, ::-1]
     phases = split.transpose(2, 4, 0, 1, 3, 5).reshape(-1, *taps, depth)

@@ -41,7 +41,7 @@ def exponent_of(scale: float) -> int:
 
 def _of_bytes(x: Array, scale: float, is_tanh: bool) -> Array:
     by = Multiplier.of(scale * 2 ** (31 - _BYTE_BITS))
-    require(0 <= by.exponent.item() < 31 and by.mantissa.item(), "its input's scale is out of range")
+    require(by.exponent.item() >= 0 and by.mantissa.item(), "its input's scale is too small")
     radius = fixed_point.input_radius(_BYTE_BITS, by.exponent.item())
     real = by.times(np.clip(x, -radius, radius))
     # tanh takes the exponential of twice the number, which is the same bits with one more before the point.
