@@ -9,6 +9,7 @@ from pathlib import Path
 
 import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
 from intone.importers.onnx.node import CLASSICAL, IMPORTERS, MICROSOFT, Importer
+from intone.lowering.tflite.layer import RULES
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"
@@ -27,6 +28,18 @@ nodes, in one error before calibration starts. Nothing falls back to float.
 The column *integers* says which integer variables an operator takes besides floats. Arithmetic on narrower
 ones would wrap around, so Cast them first. Whole numbers, such as indices, stay exact.
 """
+
+QUANTIZED_TFLITE = """
+## TFLite operators in integers
+
+A fully quantized .tflite file gets [TFLite Micro's arithmetic](arithmetic.md#tflite-micro). One error lists
+every other operator before any work. Sizes, axes and amounts must be constants, or follow from constants
+and from SHAPE. DEQUANTIZE may give an output of the model. `tests/lowering/tflite/test_operators.py`
+compares each operator with TFLite Micro on random models, bit for bit. For int16, TFLite Micro lacks
+REDUCE_MAX, REDUCE_MIN and some operators that only move codes.
+
+| operators | results | limits |
+|---|---|---|"""
 
 LABELS = """\
 These are what skl2onnx writes for scalers, linear models, SVMs, MLPs and their pipelines. Trees are refused.
@@ -53,6 +66,15 @@ above, since no code stands for it. So are these, which the test checks are refu
 
 | cases | reason |
 |---|---|"""
+
+
+def quantized_tflite() -> Iterator[str]:
+    yield QUANTIZED_TFLITE
+    groups: dict[tuple[str, str], list[str]] = {}
+    for name, rule in sorted(RULES.items()):
+        groups.setdefault((", ".join(rule.types), rule.limits), []).append(name)
+    for (types, limits), names in groups.items():
+        yield f"| {', '.join(names)} | {types} | {limits} |".replace("|  ", "| ")
 
 
 def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
@@ -83,6 +105,7 @@ def page() -> str:
         "Where ONNX Runtime gives another result than a case expects, the test compares with ONNX Runtime:",
         "",
         *(f"- `{name}`: {reason}." for name, reason in lists["disputed"].items()),
+        *quantized_tflite(),
     ]
     return "\n".join(lines) + "\n"
 

@@ -16,15 +16,18 @@ from support.machines import MACHINES, flat, under_node
 from support.programs import variable
 
 
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory):
+@pytest.fixture(scope="module", params=["even", "away"])
+def exported(tmp_path_factory, request):
     shape = (symbol("n", 300), 3)
     x, ids = variable("x", shape), variable("ids", shape[:1], 0, 9)
     y = Value(ops.Mul(), x, ops.constant([[1, -7, 2**40]]))
     encoding = Encoding([[0.25, 0.1, 0.0173]], [[101, 0.5, 123.675]])
     model = Model(
         Program.computing({"y": y}, [x, ids]),
-        (Port("x", "float32", shape, None, encoding), Port("ids", "int64", shape[:1], None, Encoding(1.0))),
+        (
+            Port("x", "float32", shape, None, encoding, ties=request.param),
+            Port("ids", "int64", shape[:1], None, Encoding(1.0)),
+        ),
         (Port("y", "float32", shape, None, Encoding([[0.3, 1e-3, 1e-9]], 2.5)),),
     )
     module = tmp_path_factory.mktemp("wasm") / "a #name.wasm"
