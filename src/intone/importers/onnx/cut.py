@@ -13,6 +13,7 @@ from intone.errors import IntoneError, suggestion
 from intone.graph.graph import Graph
 from intone.importers.onnx.file import reading_onnx
 from intone.importers.onnx.model import OnnxModel
+from intone.importers.onnx.node import UNTRANSLATED
 
 
 def body_outputs(source: OnnxModel, cut: Sequence[str]) -> list[str]:
@@ -76,6 +77,8 @@ def tail_of(source: OnnxModel, body: Sequence[str]) -> OnnxModel:
             graph.inputs.append(entry := Value(name=name, type=value.type, shape=value.shape))
             onnx_ir.convenience.replace_all_uses_with(value, entry, replace_graph_outputs=True)
     tail = _pruned(source, model)
+    if lacking := sorted({node.op_type for node in graph if node.domain == UNTRANSLATED}):
+        raise IntoneError(f"tail: intone cannot write {', '.join(lacking)} in ONNX. Cut without a tail.")
     graph.inputs[:] = [x for x in graph.inputs if x.uses() or x.is_graph_output()]
     return tail
 

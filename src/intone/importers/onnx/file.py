@@ -38,7 +38,6 @@ _TORCHSCRIPT = (
     "{target_string}, dynamo=False)",
 )
 _OTHER_FORMATS = {
-    ".tflite": ("a TensorFlow Lite model", _TF2ONNX.replace("{flag}", "--tflite")),
     ".pb": ("a TensorFlow graph", _TF2ONNX.replace("{flag}", "--inputs IN:0 --outputs OUT:0 --graphdef")),
     ".pt2": (
         "an exported PyTorch program",

@@ -14,6 +14,7 @@ import onnx_ir
 from onnx_ir.passes import common
 
 from intone.core.files import PathLike, as_path
+from intone.core.tflite import TfliteModel
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
 from intone.importers.onnx.dynamic_quantization import without_dynamic_quantization
@@ -21,6 +22,8 @@ from intone.importers.onnx.file import read_onnx, reading_onnx
 from intone.importers.onnx.half_floats import Float32Session, half_floats, in_float32
 from intone.importers.onnx.qonnx_to_onnx import has_qonnx, in_standard_operators
 from intone.importers.onnx.runtime import float_session
+from intone.importers.tflite.file import is_tflite, read_tflite
+from intone.importers.tflite.translate import as_onnx
 
 DeclaredShape = tuple[int | str, ...]  # an open dimension is its name, or ""
 _QUANTIZED = "Quant|^Q(Linear|Gemm|Attention|Embed)|Integer|NBits$|Bnb4$|^Trunc$|^MultiThreshold$"
@@ -35,6 +38,7 @@ class OnnxModel:
     files: tuple[Path, ...]  # the model, and its external data
     is_file: bool = True  # not a part of the file's model, nor a copy on another machine
     classes: tuple[str, ...] = ()  # a classifier's labels, in the order of its scores
+    tflite: TfliteModel | None = None  # what it was translated from
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.path, self.serialized())
@@ -123,10 +127,12 @@ class OnnxModel:
 
 
 def read_model(path: PathLike) -> OnnxModel:
-    model, others = read_onnx(path := as_path(path))
+    """An ONNX file, or a .tflite file in ONNX's operators."""
+    tflite = read_tflite(path) if is_tflite(path := as_path(path)) else None
+    model, others = (as_onnx(path, tflite), set[Path]()) if tflite else read_onnx(path)
     with reading_onnx(path):
         common.RemoveUnusedNodesPass()(model)
-    return OnnxModel(path, model, tuple(sorted({path, *others})))
+    return OnnxModel(path, model, tuple(sorted({path, *others})), is_file=not tflite, tflite=tflite)
 
 
 def _restored(path: Path, data: bytes) -> OnnxModel:

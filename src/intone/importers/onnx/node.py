@@ -133,6 +133,9 @@ class Importer:
 IMPORTERS: dict[tuple[str, str], Importer] = {}  # by domain and operator
 MICROSOFT = "com.microsoft"
 CLASSICAL = "ai.onnx.ml"
+UNTRANSLATED = "tflite"  # the domain of what a .tflite file has and ONNX lacks; a node's doc string says why
+# Keys of a translated node's metadata: the operator in the user's file that it is a part of.
+STATED_OPERATOR, STATED_NAME = "intone.operator", "intone.name"
 
 
 def imports(

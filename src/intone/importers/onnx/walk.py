@@ -22,7 +22,7 @@ from intone.graph.lengths import Domain
 from intone.graph.ops import SizeError, UnsupportedError
 from intone.graph.passes.canonical import canonical
 from intone.importers.onnx import inference, limits, operators  # noqa: F401  (registers them)
-from intone.importers.onnx.node import IMPORTERS, Importer, Item, OnnxNode
+from intone.importers.onnx.node import IMPORTERS, STATED_OPERATOR, UNTRANSLATED, Importer, Item, OnnxNode
 
 OWN_LAYOUT = "it has a memory layout for one kind of processor"
 
@@ -140,16 +140,15 @@ class Walk:
     def _node(self, source: onnx_ir.Node, name: str) -> OnnxNode:
         inputs = [self._item(value) if value else None for value in source.inputs]
         dtypes = [self._items[value][1] if value in self._items else None for value in source.inputs]
-        aliases = (
-            ("MatMul",) if source.op_type == "Gemm" else ()
-        )  # exporters write one dense layer either way
+        aliases = ["MatMul"] * (source.op_type == "Gemm")  # exporters write one dense layer either way
+        aliases += filter(None, [source.metadata_props.get(STATED_OPERATOR)])
         known = {
             "source": source,
             "inputs": inputs,
             "dtypes": dtypes,
             "opset": self._model.opset_imports.get("", 0),
         }
-        return OnnxNode(name, source.op_type, self._producers, aliases, scope=self, **known)  # type: ignore[arg-type]
+        return OnnxNode(name, source.op_type, self._producers, tuple(aliases), scope=self, **known)  # type: ignore[arg-type]
 
     def _item(self, value: Value) -> Item | None:
         if (
@@ -249,6 +248,8 @@ def _decomposed(node: OnnxNode, importer: Importer | None) -> list[Item]:
 
 
 def _unsupported(node: OnnxNode) -> UnsupportedError:
+    if node.source.domain == UNTRANSLATED and node.source.doc_string:
+        return UnsupportedError(node.source.doc_string)
     if node.source.domain.endswith((".nchwc", ".nhwc")) or node.op_type.startswith(("Nhwc", "QLinearConv")):
         return UnsupportedError(OWN_LAYOUT)
     is_dynamic = node.op_type == "DynamicQuantizeLinear"
