@@ -135,8 +135,8 @@ def test_inspect_says_what_is_unsupported(cli, net):
 
 
 def test_inspect_names_a_model_of_another_format(cli):
-    Path("m.tflite").write_bytes(b"\x1c\0\0\0TFL3")
-    assert "but a TensorFlow Lite model" in cli("inspect m.tflite", 2)
+    Path("m.keras").write_bytes(b"PK\3\4")
+    assert "but a Keras model" in cli("inspect m.keras", 2)
 
 
 def test_verify(cli, folder, monkeypatch):

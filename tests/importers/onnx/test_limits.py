@@ -246,11 +246,7 @@ def zipped(name):
 @pytest.mark.parametrize(
     ("name", "content", "advice"),
     [
-        (
-            "my net.tflite",
-            b"\x1c\0\0\0TFL3",
-            "tf2onnx.convert --tflite 'my net.tflite' --output 'my net.onnx'",
-        ),
+        ("my net.pb", b"\x1c\0\0\0", "--graphdef 'my net.pb' --output 'my net.onnx'"),
         ("net.keras", b"PK\3\4", "load_model('net.keras'); model(example_input); model.export('net.onnx'"),
         ("net.pt2", b"PK\3\4", "torch.onnx.export(torch.export.load('net.pt2'), f='net.onnx')"),
         ("net.pt", zipped("net/constants.pkl"), "torch.jit.load('net.pt')"),
