@@ -1,4 +1,4 @@
-"""The functions that read ONNX. Each imports what it needs when called, so running a model never does."""
+"""The functions that read originals. Each imports ONNX when called, so running a model never does."""
 
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 def quantize(
     model: PathLike, calibration: Any = None, *, executor: Executor | None = None, **options: Any
 ) -> Model:
-    """Compile an ONNX file, or a language model's folder, into a proven integer program.
+    """Compile an ONNX or .tflite file, or a language model's folder, into a proven integer program.
 
     `calibration` is an iterable of `{input name: array}` (bare arrays for a single input), which is read
     once, or the path of an .npz, .npy or .csv file or of a folder. docs/quantization.md has the options.
     An `executor`, such as a process pool or Dask's, runs the float model on the samples.
+    A file that is quantized already needs no samples.
     A language model takes the path of a text file, or a list of strings.
     """
     from intone.quantization.language.pipeline import is_language_model, quantize_decoder
@@ -49,7 +50,7 @@ def evaluate(
     tail: PathLike | None = None,
     saturate: bool = False,
 ) -> "Fidelity | TextFidelity":
-    """Compare the integer program with the original ONNX file.
+    """Compare the integer program with the original ONNX or .tflite file.
 
     `data` is as `calibration` for `quantize`; an entry `labels` gives each sample's class.
     For a folder of pictures, `labels` is a COCO file, or a folder of YOLO's text files, of masks or of target

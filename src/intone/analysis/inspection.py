@@ -144,10 +144,16 @@ def inspect_onnx(path: Path) -> OnnxFacts:
     from intone.importers.onnx.labels import with_numbered_labels
     from intone.importers.onnx.load import survey
     from intone.importers.onnx.model import read_model
+    from intone.importers.onnx.refusals import as_stated
+    from intone.quantization.exact_import import fully_quantized, refusals_of
 
     source = read_model(path)
-    refusals = survey(with_numbered_labels(source), source.shapes)
+    if exact := fully_quantized(path):
+        refusals = refusals_of(exact)
+    else:
+        refusals = as_stated(source, survey(with_numbered_labels(source), source.shapes))
     counts = Counter(f"{node.domain}.{node.op_type}".lstrip(".") for node in source.model.graph.all_nodes())
+    counts = Counter(x.name for x in source.tflite.operators) if source.tflite else counts
     operators = [
         OperatorFacts(operator, count, {r.node: r.reason for r in refusals if r.operator == operator})
         for operator, count in sorted(counts.items())

@@ -29,6 +29,7 @@ def peer_engines(
 ) -> dict[str, Engine]:
     """Every peer that is installed and can take the model. One that fails is reported and left out."""
     form, calibrate = "as it is" if source.is_quantized else "float", calibrate and not source.is_quantized
+    form = f"translated, {'QDQ' if source.is_quantized else 'float'}" if source.tflite else form
     path = functools.cache(lambda: _file(source, scratch))
     makers: dict[str, Callable[[], Engine]] = {
         f"ONNX Runtime, {form}": lambda: _onnx_runtime(path(), threads)

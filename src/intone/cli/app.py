@@ -43,7 +43,7 @@ DATA_HELP = "An .npz, .npy or .csv file, a photo, a recording, or a folder of su
 DATA_HELP += " For a language model, a text file."
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
-Against = Annotated[Path, typer.Option(metavar="MODEL.onnx", help="The original model.")]
+Against = Annotated[Path, typer.Option(metavar="ORIGINAL", help="The original model: ONNX or .tflite.")]
 Data = Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)]
 Tail = Annotated[
     Path | None,

@@ -117,7 +117,8 @@ def export_model(
         str | None, typer.Option(help=f"One of {', '.join(EXPORT_TARGETS)}. Default: portable.")
     ] = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq and --data need.")
+        Path | None,
+        typer.Option(metavar="ORIGINAL", help="The ONNX or .tflite file, which qdq and --data need."),
     ] = None,
     data: Annotated[
         Path | None,
@@ -149,7 +150,8 @@ def export_model(
 def bench(
     model: ModelFile,
     against: Annotated[
-        Path | None, typer.Option(metavar="MODEL.onnx", help="The original, to time other runtimes on.")
+        Path | None,
+        typer.Option(metavar="ORIGINAL", help="The ONNX or .tflite file, to time other runtimes on."),
     ] = None,
     data: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Samples, which the other runtimes' int8 needs.")
@@ -166,7 +168,7 @@ def bench(
 
 @app.command()
 def inspect(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.intone | MODEL.onnx")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.intone | MODEL.onnx | MODEL.tflite")],
     program: Annotated[bool, typer.Option("--program", help="Print the whole integer program.")] = False,
     shapes: Annotated[
         list[str] | None,
@@ -176,7 +178,7 @@ def inspect(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Show a model's layers and cost, or an ONNX file's operators. It says which are supported."""
+    """Show a model's layers and cost, or an original's operators. It says which are supported."""
     from intone.analysis.inspection import inspect_model, inspect_onnx
 
     is_onnx = not is_model(model)

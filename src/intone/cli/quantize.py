@@ -14,7 +14,7 @@ from intone.cli.cluster import Scheduler, connected
 @app.command()
 @settings.with_options
 def quantize(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx | FOLDER")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx | MODEL.tflite | FOLDER")],
     data: Annotated[
         Path | None, typer.Option(metavar="PATH", help=f"About 100 typical inputs. {DATA_HELP}")
     ] = None,
@@ -32,7 +32,7 @@ def quantize(
     scheduler: Scheduler = None,
     **flags: Any,
 ) -> None:
-    """Turn an ONNX model, or a language model's folder, into integers. Most need no option but --data."""
+    """Turn an ONNX, .tflite or language model into integers. Most need no option but --data."""
     from intone.evaluation.language import summarize_text
     from intone.evaluation.summary import summarize
     from intone.quantization.language.pipeline import is_language_model, quantize_decoder

@@ -84,6 +84,8 @@ def _grade(decibels: float) -> str:
 
 def _fidelity_rows(measured: "Fidelity") -> list[tuple[str, str]]:
     rows = [("SQNR", f"{ratio:.1f} dB for {name} ({_grade(ratio)})") for name, ratio in measured.sqnr.items()]
+    if measured.reference:
+        rows.append(("against", measured.reference))
     for name, number in measured.other_counts.items():
         rows.append(("differs", f"{name} has another number of rows in {count(number, 'sample')}"))
     if measured.agreement is not None:
@@ -159,12 +161,13 @@ def tuning(tuned: "Tuned", model: Path, config: Path) -> Iterator[str]:
 def summary(made: "Summary") -> Iterator[str]:
     fixed = ", ".join(f"{name} to {list(shape)}" for name, shape in made.fixed_shapes.items())
     samples = f"{made.calibration_samples:,} to calibrate; {made.fidelity.samples:,} of them measured below"
+    samples = samples if made.calibration_samples else f"{made.fidelity.samples:,}, only to measure"
     rows = [
         ("wrote", made.output),
         ("size", f"{size(made.float_bytes)} before, {size(made.bytes)} after"),
         (
             "samples",
-            samples if made.calibration_samples else "none, so nothing was measured; intone eval does that",
+            samples if made.fidelity.samples else "none, so nothing was measured; intone eval does that",
         ),
         *_fidelity_rows(made.fidelity),
         *([("sample rate", f"{made.sample_rate} Hz")] if made.sample_rate else []),

@@ -14,7 +14,7 @@ from intone.cli.cluster import Scheduler, connected
 @app.command()
 @settings.with_options
 def tune(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx")],
+    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx | MODEL.tflite")],
     data: Annotated[
         Path,
         typer.Option(metavar="PATH", help=f"Some hundreds of samples; a third is held back. {DATA_HELP}"),

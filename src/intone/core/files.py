@@ -12,7 +12,7 @@ from intone.errors import IntoneError
 
 PathLike = str | os.PathLike[str]
 
-_NO_SAMPLES = (".intone", ".html", ".toml", ".onnx", ".wasm")  # results, which may lie among samples
+_NO_SAMPLES = (".intone", ".html", ".toml", ".onnx", ".tflite", ".wasm")  # they may lie among samples
 
 
 def as_path(path: PathLike) -> Path:

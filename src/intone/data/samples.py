@@ -12,7 +12,7 @@ from intone.core import dims
 from intone.core.channels import Array
 from intone.core.dims import Shape
 from intone.core.dtypes import is_numeric, is_real
-from intone.core.encoding import MASKING
+from intone.core.encoding import MASKING, Encoding
 from intone.data.images import Placement
 from intone.data.sources import Item
 from intone.errors import IntoneError
@@ -29,6 +29,7 @@ class Slot:
     is_mask: bool = (
         False  # it is added to logits, and may hold -inf, which means the same as any huge negative number
     )
+    meaning: Encoding | None = None  # of integers that stand for reals
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def split(items: Iterable[Item], slots: Sequence[Slot]) -> Iterator[Sample]:
         for index, (label, *arrays) in enumerate(zip(_labels(item, count), *columns, strict=False)):
             name = item.name if count == 1 else f"{item.name}[{index}]"
             checked = {
-                slot.name: _checked(name, slot, array).reshape(dims.resolve(slot.shape, lengths))
+                slot.name: _checked(name, slot, _encoded(item, slot, array)).reshape(
+                    dims.resolve(slot.shape, lengths)
+                )
                 for slot, array in zip(slots, arrays, strict=True)
             }
             yield Sample(name, checked, label, lengths, item.placement)
@@ -129,6 +132,14 @@ def _labels(item: Item, count: int) -> Iterable[int | None]:
             f"{item.name}: the labels must hold one class number for each of its {count} samples."
         )
     return map(int, labels.ravel())
+
+
+def _encoded(item: Item, slot: Slot, array: Any) -> Any:
+    """Pictures and recordings are read as reals. Arrays hold the codes themselves."""
+    if slot.meaning is None or not (item.placement or item.sample_rate):
+        return array
+    limits = np.iinfo(slot.dtype)
+    return slot.meaning.encode(array, limits.min, limits.max)
 
 
 def _checked(name: str, slot: Slot, given: Any) -> Array:

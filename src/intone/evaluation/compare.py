@@ -1,5 +1,6 @@
 """Comparing the real integer program with the original on samples."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,6 +25,7 @@ from intone.evaluation.tasks.judge import Judge
 from intone.evaluation.tasks.kinds import Judging
 from intone.importers.onnx.model import read_model
 from intone.model import Model
+from intone.quantization.exact_import import reference_of
 from intone.quantization.original import source_of
 from intone.quantization.reference import Original
 from intone.quantization.verification import Compared
@@ -48,7 +50,8 @@ def evaluate(
     samples = samples_of(model, source, joined)
     judge = Judge(model, source, judging or Judging(), joined)
     compared = compare(model, against, samples, threads, executor, joined, saturate)
-    return judge.scored(fidelity_of(joined or model, judge.passing(compared)))
+    fidelity = judge.scored(fidelity_of(joined or model, judge.passing(compared)))
+    return dataclasses.replace(fidelity, reference=reference_of(against))
 
 
 def samples_of(model: Model, source: Any, end: Described | None = None) -> Iterator[Sample]:
@@ -120,6 +123,7 @@ class _Comparison:
             actual = self._session.run(sample.arrays)
         expected = original.run(sample)
         if self.tails is None:
+            expected, actual = map(self.model.meant, (expected, actual))
             return original.without_padding(sample, expected), original.without_padding(sample, actual)
         with naming(sample.name):
             theirs, ours = (

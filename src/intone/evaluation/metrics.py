@@ -26,6 +26,7 @@ class Fidelity:
     read_as: str | None = None  # what the outputs were taken for: boxes, masks or a picture, and in what form
     metrics: dict[str, float] = field(default_factory=dict)  # mAP, mAP50 or mIoU in %, or PSNR in dB
     float_metrics: dict[str, float] = field(default_factory=dict)
+    reference: str | None = None  # what ran the original, where that was not its own runtime
 
 
 class Meter:

@@ -39,7 +39,7 @@ class Described(Protocol):
 
 def read_samples(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Sample]:
     """Photos are prepared, and columns ordered, as they were for calibration."""
-    warned = model.images is not None or not any(port.is_real for port in model.inputs)
+    warned = model.images is not None or _takes_integers(model)
     rate = model.sample_rate
     for item in _items(model, source, numbering):
         if item.sample_rate and not rate:
@@ -52,13 +52,16 @@ def read_samples(model: Model, source: Any, numbering: data.Numbering | None = N
 
 
 def _slots(model: Model) -> list[data.Slot]:
-    return [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask) for p in model.inputs]
+    return [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask, p.meaning) for p in model.inputs]
+
+
+def _takes_integers(model: Model) -> bool:
+    return not any(port.is_real or port.meaning for port in model.inputs)
 
 
 def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Item]:
     shapes = {port.name: [x if isinstance(x, int) else "open" for x in port.shape] for port in model.inputs}
-    integers = not any(port.is_real for port in model.inputs)
-    preparation = model.images or ImagePreparation()
+    integers, preparation = _takes_integers(model), model.images or ImagePreparation()
     return data.read_items(
         source, shapes, preparation, integers, (), model.columns, numbering, model.sample_rate
     )

@@ -1,6 +1,6 @@
 """What a user wants to know once a model is quantized."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from intone.core import dims
@@ -38,7 +38,7 @@ def summarize(outcome: Outcome, saved: Path) -> Summary:
         outcome.float_bytes,
         size,
         outcome.samples,
-        fidelity,
+        replace(fidelity, reference=outcome.reference if outcome.compared else None),
         fixed,
         bounds,
         guards,

@@ -20,6 +20,7 @@ from intone.evaluation.simulated import Simulated
 from intone.importers.onnx.model import read_model
 from intone.model import Model
 from intone.quantization.calibration.sample_set import scattered
+from intone.quantization.exact_import import fully_quantized
 from intone.quantization.language.pipeline import is_language_model
 from intone.quantization.mixed_precision import (
     Ladder,
@@ -138,6 +139,11 @@ def tune(
     if is_language_model(path, source):
         raise IntoneError(
             "tune does not take a language model. Quantize it with weight_bits 4 or 8, and compare."
+        )
+    if fully_quantized(path, Options.parse(given).cut):
+        raise IntoneError(
+            f"{path} is quantized already, and intone keeps its results, so there is nothing to tune. "
+            "Quantize it as it is, or tune the float model."
         )
     if source is None:
         raise IntoneError(

@@ -93,6 +93,11 @@ class Model:
             )
         return self.trimmed(outputs)
 
+    def meant(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
+        """With reals for the outputs that the original gives as codes."""
+        reals = {y.name: y.encoding.decode(outputs[y.name]) for y in self.outputs if y.meaning}
+        return {**outputs, **{name: array.reshape(outputs[name].shape) for name, array in reals.items()}}
+
     def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """Decoded outputs without their spare rows, and without the counts that tell those."""
         outputs = {y.name: y.with_masks(outputs[y.name]) for y in self.outputs if y.name in outputs}

@@ -67,6 +67,12 @@ class Port:
     def is_real(self) -> bool:
         return is_real(self.dtype)
 
+    @property
+    def meaning(self) -> Encoding | None:
+        """Of integers that are the original's codes for reals."""
+        is_plain = self.is_real or ((self.encoding.scale == 1).all() and not self.encoding.zero_point.any())
+        return None if is_plain else self.encoding
+
     def with_masks(self, reals: Array) -> Array:
         """Decoded reals, with the mask's number for its code."""
         if self.masked is None:

@@ -32,6 +32,11 @@ def source_of(model: Model, path: Path) -> OnnxModel:
 def _check_names(model: Model, source: OnnxModel) -> None:
     ours = {port.name for port in model.inputs}, {port.name for port in original_outputs(model)}
     theirs = set(source.shapes), set(source.outputs)
+    if source.tflite and ours[0] > theirs[0] and ours[1] > theirs[1]:
+        raise IntoneError(
+            f"the model takes its state as inputs, and {source.path} does not. To compare them, quantize it "
+            "with lstm_state set to reset."
+        )
     if ours != theirs:
         raise IntoneError(
             f"{source.path} is not the model that was quantized: it takes {sorted(theirs[0])} and gives "

@@ -23,7 +23,6 @@ from intone.graph.passes.sentence_embedding import SENTENCE_EMBEDDING
 from intone.importers.onnx.cut import body_of, body_outputs, tail_bytes, tail_of
 from intone.importers.onnx.labels import with_numbered_labels
 from intone.importers.onnx.model import OnnxModel, read_model
-from intone.importers.tflite.file import is_tflite, read_tflite
 from intone.lowering import lower
 from intone.model import Embedding, Model
 from intone.model.ports import Trim
@@ -33,13 +32,13 @@ from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import gather_statistics
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.default_widths import Trial, verified
+from intone.quantization.exact_import import fully_quantized, import_exactly, reference_of, warn_if_inexact
 from intone.quantization.options import Options, matches
 from intone.quantization.outline import plan_without_samples
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner
 from intone.quantization.points import QuantPoint, find_points
 from intone.quantization.saved_plan import saved
-from intone.quantization.tflite import compile_tflite, is_fully_quantized
 from intone.quantization.unused_options import warn_of_unused_options
 from intone.quantization.verification import FAILING, Compared, Verifier
 
@@ -60,6 +59,7 @@ class Outcome:
     fixed: dict[str, Shape]  # inputs whose open dimensions were fixed
     widened: list[str]
     tail: tuple[Path, bytes] | None = None  # the file that the option tail asks for
+    reference: str | None = None  # what ran the original, where that was not its own runtime
 
     def save_tail(self) -> None:
         if self.tail:
@@ -81,9 +81,9 @@ def quantize_file(
 ) -> Outcome:
     """`calibrates` picks samples by their positions. The others are held back."""
     options = Options.parse(given)
-    if is_tflite(path) and is_fully_quantized(original := read_tflite(path)):
-        model = compile_tflite(as_path(path), original, calibration, given)
-        return Outcome(model, (as_path(path),), 0, [], {}, [])
+    if exact := fully_quantized(path := as_path(path), options.cut):
+        model, compared = import_exactly(path, exact, calibration, given)
+        return Outcome(model, (path,), 0, compared, {}, [], reference=reference_of(path))
     source, tail = _body_and_tail(read_model(path), calibration, options)
     if options.context:
         raise IntoneError(
@@ -124,11 +124,12 @@ def quantize_file(
         else:
             plan, count, compared = plan_without_samples(graph, points, options), 0, []
             model = build(plan)
+    warn_if_inexact(path, source.tflite)
     rate = options.sample_rate or (first.sample_rate if first else None)
     model = dataclasses.replace(model, plan=saved(plan, model.program, source.digest()), sample_rate=rate)
     fixed = {x.name: x.shape for x in graph.inputs if x.was_open}
     rest = (options.tail, tail_bytes(tail, source, graph)) if options.tail and tail else None
-    return Outcome(model, source.files, count, compared, fixed, list(plan.widened), rest)
+    return Outcome(model, source.files, count, compared, fixed, list(plan.widened), rest, reference_of(path))
 
 
 def _body_and_tail(

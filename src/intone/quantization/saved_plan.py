@@ -13,6 +13,7 @@ from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.errors import IntoneError
 from intone.graph import AnyNode, Graph, Tensor
+from intone.importers.tflite.file import is_tflite
 from intone.ir import Program, ops
 from intone.model import Model
 from intone.model import format as wire
@@ -46,6 +47,12 @@ def saved(plan: Plan, program: Program, digest: str) -> wire.Plan:
 def plan_of(model: Model, original: Path) -> Plan:
     """On the float graph of the model's original. It has what a simulation needs, and cannot be lowered."""
     again = "Quantize the original again, with the same options."
+    if model.plan is None and is_tflite(original):
+        raise IntoneError(
+            f"the model keeps the roundings of a quantized .tflite file such as {original}. intone chose "
+            "none, so it has none to measure, restore or write as QDQ. Compare the two with `intone eval`, "
+            "or quantize the float model."
+        )
     if model.plan is None:
         raise IntoneError(
             f"the model's file is of format 1, which does not say how it was quantized. {again}"

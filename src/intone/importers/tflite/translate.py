@@ -1,7 +1,7 @@
 """A .tflite file as an ONNX model, with the file's names and layouts, and its quantizers as QDQ.
 
-An operator without a translation becomes a node of the domain "tflite". So the ONNX importer lists it with all
-that it refuses itself, and the model can still be cut before it.
+An operator without a translation becomes a node of the domain "tflite". So the ONNX importer lists it with
+all that it refuses itself, and the model can still be cut before it.
 """
 
 from pathlib import Path
