@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
+import intone.importers.tflite.operators  # noqa: F401
 from intone.importers.onnx.node import CLASSICAL, IMPORTERS, MICROSOFT, Importer
+from intone.importers.tflite.node import TRANSLATORS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "operators.md"
@@ -41,6 +43,16 @@ A program gives tensors of numbers, so two kinds of output change. `model.classe
 labels' names.
 """
 
+TFLITE = """\
+## TFLite operators in float
+
+A [.tflite file with float operators](importing.md#files-with-float-operators) is translated into the ONNX
+operators above, whose limits hold too. `tests/importers/tflite/test_translation.py` compares each with TFLite
+Micro on random models, or with NumPy where that lacks it.
+
+| operators | limits |
+|---|---|"""
+
 TESTS = """\
 ## ONNX's node tests
 
@@ -62,6 +74,16 @@ def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
     yield ""
 
 
+def translated() -> Iterator[str]:
+    yield TFLITE
+    groups: dict[str, list[str]] = {}
+    for name, translator in sorted(TRANSLATORS.items()):
+        groups.setdefault(translator.limits, []).append(name)
+    for limits, names in groups.items():
+        yield f"| {', '.join(names)} | {limits} |".replace("|  ", "| ")
+    yield ""
+
+
 def page() -> str:
     plain = {op: importer for (domain, op), importer in IMPORTERS.items() if not domain}
     microsoft = {op: importer for (domain, op), importer in IMPORTERS.items() if domain == MICROSOFT}
@@ -74,6 +96,7 @@ def page() -> str:
         *table(f"`{CLASSICAL}`", {op: x for (domain, op), x in IMPORTERS.items() if domain == CLASSICAL}),
         LABELS,
         *table("QONNX", qonnx),
+        *translated(),
         TESTS,
         *(
             f"| {', '.join(f'`{name}`' for name in own['names'])} | {own['reason']} |"

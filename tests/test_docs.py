@@ -60,6 +60,8 @@ def stand_ins(tmp_path_factory):
 )
 @pytest.mark.usefixtures("brief_timing")
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch, capsys):
+    if any("model.tflite" in text for _, text in blocks(page)):
+        pytest.importorskip("tflite_micro")
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here"))
     follow(capsys, blocks(page), variables())
 

@@ -1,5 +1,6 @@
 """The manual's pages, and small stand-ins for the files and arrays that its examples name."""
 
+import importlib.util
 import re
 import shutil
 from pathlib import Path
@@ -59,6 +60,14 @@ def _classifier(path):
     net.save(net.Gemm(x, net.normal(8, 4), name="head/scores"))
 
 
+def _tflite_classifier(path):
+    from support.tflite import TfliteBuilder
+
+    b, rng = TfliteBuilder(), np.random.default_rng(0)
+    inputs = [b.input((1, _SIZE, _SIZE, 3)), b.constant(rng.normal(size=(4, 3 * _SIZE**2)), "float32"), None]
+    b.save(path, [b.operator("FULLY_CONNECTED", inputs, [b.tensor((1, 4))])])
+
+
 def _binary(path):
     net = Net(path)
     net.save(net.MatMul(quant(net, net.input([1, 8]), 1.0, 2), quant(net, net.normal(8, 4), 1.0, 1)))
@@ -90,6 +99,8 @@ def write_stand_ins(folder):
         "vad": _stream,
     }.items():
         write(folder / f"{name}.onnx")
+    if importlib.util.find_spec("tflite_micro"):
+        _tflite_classifier(folder / "model.tflite")
     intone.quantize(folder / "model.onnx", folder / "photos").save(folder / "model.intone")
     for name in ("resnet18", "net", "cifar", "digits"):
         for suffix in ("onnx", "intone"):

@@ -16,7 +16,9 @@ def fuse_into_gemms(graph: Graph) -> Graph:
         earlier = producers.get(node.inputs[0]) if node.inputs else None
         is_private = earlier and graph.sole_user(earlier.output)
         merged = None
-        if (pad := matching(earlier, ops.Pad)) and (conv := matching(node, ops.Conv)):
+        if (conv := matching(node, ops.Conv)) and (
+            pad := matching(_untransposed(earlier, producers), ops.Pad)
+        ):
             merged = _padded(conv, pad)
         elif is_private and (gemm := matching(earlier, ops.Gemm)):
             merged = _scaled(gemm, node)
@@ -26,6 +28,15 @@ def fuse_into_gemms(graph: Graph) -> Graph:
             merged = dataclasses.replace(last, inputs=(early.output,), output=node.output)
         producers[node.output] = merged or node
     return graph.with_nodes(producers.values())
+
+
+def _untransposed(node: AnyNode | None, producers: dict[Tensor, AnyNode]) -> AnyNode | None:
+    """What precedes two transposes that cancel, as they do between the layers of a channels-last model."""
+    second = matching(node, ops.Transpose)
+    first = second and matching(producers.get(second.inputs[0]), ops.Transpose)
+    return (
+        producers.get(first.inputs[0]) if first and second and first.op.order == second.op.inverse else node
+    )
 
 
 def _before(interleave: Node[ops.Interleave], node: AnyNode) -> AnyNode | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
+import onnx
 import onnx_ir
 from onnx_ir import Value
 
@@ -16,6 +17,7 @@ from intone.importers.onnx import limits
 
 Given = Value | Array | Sequence[int] | float | None  # whole numbers are int64, and others float32
 
+OPSET = 21  # the first with codes of 16 bits
 _CODES = ("int8", "uint8", "int16")
 # Shapes are int32 in TFLite and int64 in ONNX, so only ports keep these types.
 _WIDER = {"int32": "int64", "float16": "float32", "bfloat16": "float32", "float64": "float32"}
@@ -176,7 +178,8 @@ class TfliteNode:
         y.name, self.graph.stored[tensor] = self.graph.name_of[tensor], y
 
     def emit_all(self, op_type: str, count: int, *inputs: Given, **attributes: Any) -> list[Value]:
-        name = f"{self.operator.label}/{op_type}"
+        name, schema = f"{self.operator.label}/{op_type}", onnx.defs.get_schema(op_type, OPSET)
+        require(schema.min_input <= len(inputs) <= schema.max_input, "it has the wrong number of inputs")
 
         def value(x: Given) -> Value | None:
             if x is None or isinstance(x, Value):

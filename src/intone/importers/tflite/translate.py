@@ -16,6 +16,7 @@ from intone.importers.onnx import limits
 from intone.importers.onnx.node import STATED_NAME, STATED_OPERATOR, UNTRANSLATED
 from intone.importers.tflite import operators  # noqa: F401  (registers them)
 from intone.importers.tflite.node import (
+    OPSET,
     TRANSLATORS,
     Names,
     TfliteNode,
@@ -25,7 +26,7 @@ from intone.importers.tflite.node import (
     working_type,
 )
 
-_OPSET, _IR_VERSION = 21, 10  # the first with codes of 16 bits
+_IR_VERSION = 10  # of that opset
 _MALFORMED = ValueError, TypeError, LookupError, ArithmeticError
 _AROUND = ("Transpose", "Reshape", "Cast", "DequantizeLinear", "QuantizeLinear")  # an operator's own node
 
@@ -52,7 +53,7 @@ def as_onnx(path: Path, original: TfliteModel) -> onnx_ir.Model:
         [_port(path, y, graph.stored[y]) for y in dict.fromkeys(original.outputs)],
         nodes=nodes,
         initializers=list(used),
-        opset_imports={node.domain: 1 for node in nodes} | {"": _OPSET},
+        opset_imports={node.domain: 1 for node in nodes} | {"": OPSET},
         name="main",
     )
     return onnx_ir.Model(whole, ir_version=_IR_VERSION)

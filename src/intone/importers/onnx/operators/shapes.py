@@ -24,6 +24,8 @@ def extents(node: OnnxNode, name: str, position: int) -> list[dims.Dim]:
     for dim in sizes:
         if not isinstance(dim, int):
             require_less(0, dim, "its result would be empty")
+        elif dim < 0 and node.op_type in ("Tile", "Expand"):
+            raise UnsupportedError("it has a negative size")
     return sizes
 
 

@@ -184,6 +184,7 @@ def resize(node: TfliteNode) -> Value:
 @translates("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
 def blocks(node: TfliteNode) -> Value:
     kind = "SpaceToDepth" if node.operator.name == "SPACE_TO_DEPTH" else "DepthToSpace"
+    require(node.option("block_size") > 0, "its block size is malformed")
     y = node.emit(kind, node.input(0, CHANNELS_FIRST), blocksize=node.option("block_size"))
     return node.transpose(y, CHANNELS_LAST)
 
