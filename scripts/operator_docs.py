@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
+import intone.importers.onnx.operators
 import intone.importers.tflite.operators  # noqa: F401
 from intone.importers.onnx.node import CLASSICAL, IMPORTERS, MICROSOFT, Importer
 from intone.importers.tflite.node import TRANSLATORS

@@ -107,9 +107,7 @@ def import_exactly(
         )
     if chosen:
         log.warning("%s is quantized already, so this has no effect: %s", path, ", ".join(chosen))
-    model = compile_tflite(
-        path, original, None, {name: given[name] for name in given if name == "lstm_state"}
-    )
+    model = compile_tflite(path, original, options.lstm_state)
     outputs = tuple(dataclasses.replace(y, is_cut=y.name in options.cut) for y in model.outputs)
     names = data.names_in(samples, None if options.cut else dims.capacity(outputs[0].shape))
     model = Model(model.program, model.inputs, outputs, options.images, names.classes, names.columns)

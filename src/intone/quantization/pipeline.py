@@ -84,6 +84,8 @@ def quantize_file(
     if exact := fully_quantized(path := as_path(path), options.cut):
         model, compared = import_exactly(path, exact, calibration, given)
         return Outcome(model, (path,), 0, compared, {}, [], reference=reference_of(path))
+    if options.lstm_state:
+        raise IntoneError(f"lstm_state is for .tflite files that are fully quantized, and {path} is none.")
     source, tail = _body_and_tail(read_model(path), calibration, options)
     if options.context:
         raise IntoneError(
