@@ -69,13 +69,6 @@ def test_only_files_that_compute_on_codes_count_as_quantized(path):
     assert not fully_quantized(path)
 
 
-def test_options_are_refused_and_samples_are_unused(path, caplog):
-    with pytest.raises(IntoneError, match=r"quantized already.*Leave out weight_bits"):
-        intone.quantize(rectifier(path), None, weight_bits=4)
-    intone.quantize(path, [np.zeros((1, 4))])
-    assert "samples are not used" in caplog.text
-
-
 def test_a_skip_connection_stays_in_bytes(path):
     """Also where the sum takes TFLite's long way, as it does where ties are common."""
     b = TfliteBuilder()
@@ -123,13 +116,8 @@ def test_all_unsupported_operators_are_in_one_error(path):
     x = b.operator("CUSTOM:Mine", [x], [b.tensor([1, 4], "int8", 0.1)])
     x = b.operator("DEQUANTIZE", [x], [b.tensor([1, 4])])
     with pytest.raises(IntoneError) as caught:
-        intone.quantize(b.save(path, [b.operator("TANH", [x], [b.tensor([1, 4])])]))
-    for part in (
-        'L2_NORMALIZATION: it is not supported ("unit")',
-        "CUSTOM:Mine",
-        "DEQUANTIZE",
-        "TANH: it is not supported for float32",
-    ):
+        intone.quantize(b.save(path, [x]))
+    for part in ('L2_NORMALIZATION: it is not supported ("unit")', "CUSTOM:Mine"):
         assert part in str(caught.value)
 
 

@@ -86,7 +86,7 @@ class Translation:
         self._bytes += data.nbytes
         limits.check_file_size(self._bytes)
         tensor = onnx_ir.tensor(np.array(data, order="C"), name=(name := self.names.fresh(name)))
-        return Value(name=name, type=onnx_ir.TensorType(tensor.dtype), shape=tensor.shape, const_value=tensor)
+        return onnx_ir.val(name, tensor.dtype, data.shape, const_value=tensor)
 
 
 @dataclass(frozen=True)
