@@ -25,6 +25,7 @@ from intone.evaluation.tasks.judge import Judge
 from intone.evaluation.tasks.kinds import Judging
 from intone.importers.onnx.model import read_model
 from intone.model import Model
+from intone.model.ports import meant
 from intone.quantization.exact_import import reference_of
 from intone.quantization.original import source_of
 from intone.quantization.reference import Original
@@ -123,7 +124,7 @@ class _Comparison:
             actual = self._session.run(sample.arrays)
         expected = original.run(sample)
         if self.tails is None:
-            expected, actual = map(self.model.meant, (expected, actual))
+            expected, actual = (meant(self.model.outputs, x) for x in (expected, actual))
             return original.without_padding(sample, expected), original.without_padding(sample, actual)
         with naming(sample.name):
             theirs, ours = (

@@ -59,6 +59,7 @@ class Model:
             check_signature(self.program)
 
     def refuse_language(self, action: str) -> None:
+        """Raise an IntoneError that names the action, if this is a language model."""
         if self.language:
             raise IntoneError(
                 f"{action} does not take a language model. `intone generate` and intone.Generator run one, "
@@ -93,11 +94,6 @@ class Model:
                 .astype(port.dtype)
             )
         return self.trimmed(outputs)
-
-    def meant(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
-        """With reals for the outputs that the original gives as codes."""
-        reals = {y.name: y.encoding.decode(outputs[y.name]) for y in self.outputs if y.meaning}
-        return {**outputs, **{name: array.reshape(outputs[name].shape) for name, array in reals.items()}}
 
     def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
         """Decoded outputs without their spare rows, and without the counts that tell those."""

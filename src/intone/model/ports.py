@@ -169,6 +169,12 @@ class Port:
         return f"[{', '.join(sizes)}]"
 
 
+def meant(outputs: Sequence[Port], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """With reals for the outputs that the original gives as codes."""
+    reals = {y.name: y.encoding.decode(arrays[y.name]) for y in outputs if y.meaning}
+    return {**arrays, **{name: x.reshape(arrays[name].shape) for name, x in reals.items()}}
+
+
 def batch_axes(ports: Sequence[Port]) -> dict[str, int | None]:
     return {port.name: port.batch_axis for port in ports}
 

@@ -18,6 +18,7 @@ from intone.errors import IntoneError, naming, suggestion
 from intone.importers.tflite.file import is_tflite, read_tflite
 from intone.importers.tflite.node import is_coded
 from intone.model import Model
+from intone.model.ports import meant
 from intone.quantization.options import Options
 from intone.quantization.original import source_of
 from intone.quantization.reference import Original
@@ -137,5 +138,5 @@ def _measured(model: Model, path: Path, source: Any) -> list[Compared]:
     for sample in track(samples, "Checking the program"):
         with naming(sample.name):
             actual = session.run(sample.arrays)
-        compared.append(Compared(sample, model.meant(original.run(sample)), model.meant(actual)))
+        compared.append(Compared(sample, *(meant(model.outputs, x) for x in (original.run(sample), actual))))
     return compared

@@ -9,9 +9,11 @@ import intone
 from intone.importers.onnx.model import read_model
 from intone.importers.tflite.node import TRANSLATORS
 from intone.ir import ops
+from intone.lowering.tflite.layer import RULES
 
 pytest.importorskip("tflite_micro")
 from support.tflite import Micro, TfliteBuilder
+from support.tflite_models import random_operator
 
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 CASES = {}
@@ -556,3 +558,16 @@ def test_a_cell_clip_that_could_matter_is_told(tmp_path, caplog, steps):
     n = Net(0, is_open=False)
     read_model(n.save(tmp_path / "m.tflite", [lstm(n, n.x(steps, 2), steps, 2, 3, cell_clip=10.0)]))
     assert ("cell_clip" in caplog.text) == (steps > 10)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_quantized_operator_has_a_reference_near_tflite_micro(tmp_path, name):
+    """What `eval` compares with. It rounds in its own way."""
+    for seed, dtype in enumerate(x for x in ("int8", "int16") if x in RULES[name].types):
+        model, outputs = random_operator(name, dtype, seed)
+        path, (sample, *_) = model.save(tmp_path / "m.tflite", outputs), model.samples(1)
+        source = read_model(path)
+        results = source.session(1).run(None, dict(zip(source.shapes, sample, strict=True)))
+        for got, wanted in zip(results, Micro(path)(*sample), strict=True):
+            assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+            assert np.abs(got.astype(int) - wanted).mean() <= np.iinfo(dtype).max / 100, dtype

@@ -17,7 +17,7 @@ from intone.importers.onnx import limits
 
 Given = Value | Array | Sequence[int] | float | None  # whole numbers are int64, and others float32
 
-OPSET = 21  # the first with codes of 16 bits
+OPSET = 20
 _CODES = ("int8", "uint8", "int16")
 # Shapes are int32 in TFLite and int64 in ONNX, so only ports keep these types.
 _WIDER = {"int32": "int64", "float16": "float32", "bfloat16": "float32", "float64": "float32"}

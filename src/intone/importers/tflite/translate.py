@@ -21,12 +21,14 @@ from intone.importers.tflite.node import (
     Names,
     TfliteNode,
     Translation,
+    is_coded,
     onnx_type,
     require,
     working_type,
 )
 
-_IR_VERSION = 10  # of that opset
+_IR_VERSION = 10
+_OPSET_OF_INT16 = 21  # only where needed: at it, ONNX Runtime fails to fuse int8 codes around a Transpose
 _MALFORMED = ValueError, TypeError, LookupError, ArithmeticError
 _AROUND = ("Transpose", "Reshape", "Cast", "DequantizeLinear", "QuantizeLinear")  # an operator's own node
 
@@ -48,12 +50,13 @@ def as_onnx(path: Path, original: TfliteModel) -> onnx_ir.Model:
                 f'{path}: nothing computes the output "{y.name}". Convert the model without it.'
             )
     used = dict.fromkeys(x for node in nodes for x in node.inputs if x and x.const_value is not None)
+    has_int16 = any(x.dtype == "int16" and is_coded(x) for x in original.tensors)
     whole = onnx_ir.Graph(
         [graph.stored[x] for x in original.inputs],
         [_port(path, y, graph.stored[y]) for y in dict.fromkeys(original.outputs)],
         nodes=nodes,
         initializers=list(used),
-        opset_imports={node.domain: 1 for node in nodes} | {"": OPSET},
+        opset_imports={node.domain: 1 for node in nodes} | {"": _OPSET_OF_INT16 if has_int16 else OPSET},
         name="main",
     )
     return onnx_ir.Model(whole, ir_version=_IR_VERSION)
