@@ -9,11 +9,10 @@ import intone
 from intone.importers.onnx.model import read_model
 from intone.importers.tflite.node import TRANSLATORS
 from intone.ir import ops
-from intone.lowering.tflite.layer import RULES
 
 pytest.importorskip("tflite_micro")
 from support.tflite import Micro, TfliteBuilder
-from support.tflite_models import random_operator
+from support.tflite_models import STEPS, random_operator
 
 ACTIVATIONS = ["NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
 CASES = {}
@@ -560,11 +559,26 @@ def test_a_cell_clip_that_could_matter_is_told(tmp_path, caplog, steps):
     assert ("cell_clip" in caplog.text) == (steps > 10)
 
 
-@pytest.mark.parametrize("name", RULES)
+# For these, TFLite Micro disregards a scale or a zero point, and the random models make that show.
+OF_CODES_ALONE = ("MAXIMUM", "MINIMUM", "RELU6", "SPACE_TO_BATCH_ND")
+
+
+def as_converted(model):
+    """A random LSTM's biases and cell get the scales that the converter would give them."""
+    (operator,), scales = model.graph.operators, [x.quantization for x in model.graph.tensors]
+    x, *inputs = (scales[index] for index in operator.inputs)
+    for weights, bias in zip(inputs[:4], inputs[11:15], strict=True):
+        bias.scale = x.scale * weights.scale
+    operator.builtinOptions.cellClip, inputs[18].scale = 10.0, np.float32([2**-11])
+
+
+@pytest.mark.parametrize("name", [name for name in STEPS if name not in OF_CODES_ALONE])
 def test_a_quantized_operator_has_a_reference_near_tflite_micro(tmp_path, name):
     """What `eval` compares with. It rounds in its own way."""
-    for seed, dtype in enumerate(x for x in ("int8", "int16") if x in RULES[name].types):
+    for seed, dtype in enumerate(STEPS[name][1]):
         model, outputs = random_operator(name, dtype, seed)
+        if name.endswith("LSTM"):
+            as_converted(model)
         path, (sample, *_) = model.save(tmp_path / "m.tflite", outputs), model.samples(1)
         source = read_model(path)
         results = source.session(1).run(None, dict(zip(source.shapes, sample, strict=True)))

@@ -152,6 +152,9 @@ class TfliteNode:
         require(not tensor.is_variable, "it reads a variable that lasts from one run to the next")
         if 0 in tensor.shape and tensor not in self.graph.stored:
             return self.graph.constant(np.zeros(tensor.shape, working_type(tensor)), tensor.name)
+        if is_coded(tensor) and tensor.dtype == "int32":  # ONNX's quantizers end at 16 bits
+            scale, zero_point = map(float, self._encoding(tensor))
+            return self.emit("Mul", self.emit("Sub", self.cast(self.graph.stored[tensor], "float32"), zero_point), scale)
         if is_coded(tensor):
             return self.emit("DequantizeLinear", self.graph.stored[tensor], *self._encoding(tensor))
         stored = self.graph.stored[tensor]
@@ -160,7 +163,7 @@ class TfliteNode:
     def _encoding(self, tensor: Tensor) -> tuple[Array, Array]:
         stated, dtype = tensor.quantization, "int8" if tensor.dtype == "int4" else tensor.dtype
         assert stated is not None
-        require(dtype in _CODES, f"it is not supported for codes of {dtype}")
+        require(dtype in (*_CODES, "int32"), f"it is not supported for codes of {dtype}")
         require(stated.scale.size == 1 or tensor.data is not None, "its activations have several scales")
         zero_point = stated.zero_point.astype(dtype)
         require((zero_point == stated.zero_point).all(), f"a zero point lies outside {dtype}")
@@ -168,7 +171,10 @@ class TfliteNode:
 
     def write(self, tensor: Tensor, y: Value) -> None:
         """Make `y`, which has the working type, the value of a result."""
-        if is_coded(tensor):
+        if is_coded(tensor) and tensor.dtype == "int32":
+            scale, zero_point = map(float, self._encoding(tensor))
+            y = self.cast(self.emit("Add", self.emit("Round", self.emit("Div", y, scale)), zero_point), "int32")
+        elif is_coded(tensor):
             y = self.emit("QuantizeLinear", y, *self._encoding(tensor))
         elif y.producer() not in self.made or y in map(self.graph.stored.get, self.operator.outputs):
             y = self.emit("Identity", y)
