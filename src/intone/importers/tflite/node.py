@@ -154,7 +154,9 @@ class TfliteNode:
             return self.graph.constant(np.zeros(tensor.shape, working_type(tensor)), tensor.name)
         if is_coded(tensor) and tensor.dtype == "int32":  # ONNX's quantizers end at 16 bits
             scale, zero_point = map(float, self._encoding(tensor))
-            return self.emit("Mul", self.emit("Sub", self.cast(self.graph.stored[tensor], "float32"), zero_point), scale)
+            return self.emit(
+                "Mul", self.emit("Sub", self.cast(self.graph.stored[tensor], "float32"), zero_point), scale
+            )
         if is_coded(tensor):
             return self.emit("DequantizeLinear", self.graph.stored[tensor], *self._encoding(tensor))
         stored = self.graph.stored[tensor]
@@ -173,7 +175,9 @@ class TfliteNode:
         """Make `y`, which has the working type, the value of a result."""
         if is_coded(tensor) and tensor.dtype == "int32":
             scale, zero_point = map(float, self._encoding(tensor))
-            y = self.cast(self.emit("Add", self.emit("Round", self.emit("Div", y, scale)), zero_point), "int32")
+            y = self.cast(
+                self.emit("Add", self.emit("Round", self.emit("Div", y, scale)), zero_point), "int32"
+            )
         elif is_coded(tensor):
             y = self.emit("QuantizeLinear", y, *self._encoding(tensor))
         elif y.producer() not in self.made or y in map(self.graph.stored.get, self.operator.outputs):
