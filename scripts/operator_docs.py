@@ -97,13 +97,12 @@ def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
 
 
 def translated() -> Iterator[str]:
-    yield TFLITE
+    yield from ("", TFLITE)
     groups: dict[str, list[str]] = {}
     for name, translator in sorted(TRANSLATORS.items()):
         groups.setdefault(translator.limits, []).append(name)
     for limits, names in groups.items():
         yield f"| {', '.join(names)} | {limits} |".replace("|  ", "| ")
-    yield ""
 
 
 def page() -> str:
@@ -118,7 +117,6 @@ def page() -> str:
         *table(f"`{CLASSICAL}`", {op: x for (domain, op), x in IMPORTERS.items() if domain == CLASSICAL}),
         LABELS,
         *table("QONNX", qonnx),
-        *translated(),
         TESTS,
         *(
             f"| {', '.join(f'`{name}`' for name in own['names'])} | {own['reason']} |"
@@ -129,6 +127,7 @@ def page() -> str:
         "",
         *(f"- `{name}`: {reason}." for name, reason in lists["disputed"].items()),
         *quantized_tflite(),
+        *translated(),
     ]
     return "\n".join(lines) + "\n"
 
