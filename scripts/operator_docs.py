@@ -7,8 +7,10 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-import intone.importers.onnx.operators  # noqa: F401  (registers the importers)
+import intone.importers.onnx.operators
+import intone.importers.tflite.operators  # noqa: F401  (both register their operators)
 from intone.importers.onnx.node import CLASSICAL, IMPORTERS, MICROSOFT, Importer
+from intone.importers.tflite.node import TRANSLATORS
 from intone.lowering.tflite.layer import RULES
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -54,6 +56,16 @@ A program gives tensors of numbers, so two kinds of output change. `model.classe
 labels' names.
 """
 
+TFLITE = """\
+## TFLite operators in float
+
+A [.tflite file with float operators](importing.md#files-with-float-operators) is translated into the ONNX
+operators above, whose limits hold too. `tests/importers/tflite/test_translation.py` compares each with TFLite
+Micro on random models, or with NumPy where that lacks it.
+
+| operators | limits |
+|---|---|"""
+
 TESTS = """\
 ## ONNX's node tests
 
@@ -84,6 +96,15 @@ def table(title: str, importers: dict[str, Importer]) -> Iterator[str]:
     yield ""
 
 
+def translated() -> Iterator[str]:
+    yield from ("", TFLITE)
+    groups: dict[str, list[str]] = {}
+    for name, translator in sorted(TRANSLATORS.items()):
+        groups.setdefault(translator.limits, []).append(name)
+    for limits, names in groups.items():
+        yield f"| {', '.join(names)} | {limits} |".replace("|  ", "| ")
+
+
 def page() -> str:
     plain = {op: importer for (domain, op), importer in IMPORTERS.items() if not domain}
     microsoft = {op: importer for (domain, op), importer in IMPORTERS.items() if domain == MICROSOFT}
@@ -106,6 +127,7 @@ def page() -> str:
         "",
         *(f"- `{name}`: {reason}." for name, reason in lists["disputed"].items()),
         *quantized_tflite(),
+        *translated(),
     ]
     return "\n".join(lines) + "\n"
 

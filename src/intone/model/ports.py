@@ -71,6 +71,12 @@ class Port:
     def is_real(self) -> bool:
         return is_real(self.dtype)
 
+    @property
+    def meaning(self) -> Encoding | None:
+        """Of integers that are the original's codes for reals."""
+        is_plain = self.is_real or ((self.encoding.scale == 1).all() and not self.encoding.zero_point.any())
+        return None if is_plain else self.encoding
+
     def with_masks(self, reals: Array) -> Array:
         """Decoded reals, with the mask's number for its code."""
         if self.masked is None:
@@ -164,6 +170,12 @@ class Port:
                 "batch" if sizes[self.batch_axis] == "1" else f"{sizes[self.batch_axis]}*batch"
             )
         return f"[{', '.join(sizes)}]"
+
+
+def meant(outputs: Sequence[Port], arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """With reals for the outputs that the original gives as codes."""
+    reals = {y.name: y.encoding.decode(arrays[y.name]) for y in outputs if y.meaning}
+    return {**arrays, **{name: x.reshape(arrays[name].shape) for name, x in reals.items()}}
 
 
 def batch_axes(ports: Sequence[Port]) -> dict[str, int | None]:

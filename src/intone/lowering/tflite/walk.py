@@ -1,7 +1,7 @@
 """Walking a file's operators with the rules."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from intone.lowering.tflite.recurrent import LSTM, variables_of
 
 MOST_ELEMENTS = 1 << 25  # of a tensor that is computed, since rules make tables of its positions
 _MOST_NAMES_LISTED = 8
+
+
+class RefusedError(IntoneError):
+    refusals: list[tuple[Operator, str]]
 
 
 def encoding_of(tensor: Tensor) -> Encoding | None:
@@ -88,7 +92,7 @@ def _lowered(layer: Layer) -> dict[Tensor, Value]:
     return named
 
 
-def _refuse(refusals: Iterable[tuple[Operator, str]]) -> None:
+def _refuse(refusals: list[tuple[Operator, str]]) -> None:
     kinds: dict[tuple[str, str], list[str]] = {}
     for operator, reason in refusals:
         kinds.setdefault((operator.name, reason), []).append(f'"{operator.label}"')
@@ -98,4 +102,6 @@ def _refuse(refusals: Iterable[tuple[Operator, str]]) -> None:
         lines.append(f"  {name}: {reason} ({', '.join(labels[:_MOST_NAMES_LISTED])}{more})")
     if kinds:
         advice = "Convert the model without them, or give its float file and samples."
-        raise IntoneError("\n".join([*lines, advice]))
+        error = RefusedError("\n".join([*lines, advice]))
+        error.refusals = refusals
+        raise error
