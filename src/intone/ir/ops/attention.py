@@ -19,7 +19,7 @@ SPAN = 128  # positions whose weights share an exponent
 BUDGET = 2**16 - 1 - 1024  # codes that add up to less than 2**16, times any int16, fit 32 bits
 MOST_DEPTH = 1024
 MOST_POSITIONS = 1 << 20
-EXP2_TERMS = (22657, 7556, 1283)  # of 1 - f * (a - f * (b - f * c)), with 15 bits of fraction
+EXP2_TERMS = (22654, 7551, 1282)  # of 1 - f * (a - f * (b - f * c)), with 15 bits of fraction
 
 
 def exp2(x: Array) -> Array:
