@@ -56,7 +56,7 @@ def assert_refused(cli, line, message):
     ("line", "name"),
     [
         *((TO_C, f"out/{name}") for name in ("Makefile", "net.c", "net.h", "selftest.c")),
-        *((TO_WASM, f"out/{name}") for name in ("net.wasm", "net.mjs")),
+        *((TO_WASM, f"out/{name}") for name in ("net.wasm", "net.mjs", "net.d.mts")),
         *((TRACE, f"out/{name}") for name in ("manifest.json", "sample0/onnx/x.hex")),
         ("quantize m.onnx --data samples", "m.intone"),
         (REPORT, "m.html"),

@@ -1,16 +1,13 @@
 """The examples, built as their Makefiles say."""
 
-import contextlib
-import functools
-import http.server
 import sys
-import threading
 
 import numpy as np
 
 from intone.export import export
 from intone.ir import Value, ops
 
+from support.browser import serving
 from support.machines import BOARD, MACHINES, TESTS, need, run
 from support.programs import model_of, requantize, variable, window
 
@@ -49,17 +46,6 @@ def test_a_convolution_takes_under_two_instructions_a_product_on_a_cortex_m4(tmp
     result = MACHINES["cortex-m4"].execute(tmp_path, "-DOWN_MAIN", TESTS / "export" / "count.c")
     assert result.returncode == 0
     assert 0.5 < int(result.stdout + result.stderr) / model.cost().multiply_accumulates < 2
-
-
-@contextlib.contextmanager
-def serving(folder):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/"
-        finally:
-            server.shutdown()
 
 
 def test_the_page_classifies_drawn_digits(tmp_path):

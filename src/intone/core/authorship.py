@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 _WORDS = "Written by intone, which replaces it unless it was edited. Checksum: "
-_STAMP = re.compile(rf"\S+ {re.escape(_WORDS)}(\w+).*\n\n".encode())
+_STAMP = re.compile(rf'(?:\S+ |{{ "//": "){re.escape(_WORDS)}(\w+).*\n\n'.encode())
 _COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}"}
+_COMMENTS |= {".mts": "// {}", ".json": '{{ "//": "{}",'}  # npm keeps that key for comments
 _HEAD_BYTES = 1 << 16
 
 _MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)

@@ -1,6 +1,5 @@
 """The files of each format. Both have the weights and the tokenizer beside them."""
 
-import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from intone.export.c.interface import checked_name, checked_target
 from intone.export.language import selftest
 from intone.export.language.library import SUFFIX, Library
 from intone.export.wasm.module import TARGETS, check_fits, linked, module_path
+from intone.export.wasm.package import TYPES_SUFFIX, beside_loader, write_manifest
 from intone.export.written import Written
 from intone.model import Model
 
@@ -36,25 +36,29 @@ def write_project(model: Model, folder: Path, name: str | None, target_name: str
 
 
 def write_module(model: Model, path: Path, name: str | None, target_name: str | None) -> Written:
-    """`path` is the module, or a folder for it."""
+    """`path` is the module, or a folder for it, which becomes a package."""
     module, target = module_path(path, name), checked_target(target_name, TARGETS)
-    loader, weights = module.with_suffix(".mjs"), module.with_suffix(SUFFIX)
+    loader, types, weights = map(module.with_suffix, (".mjs", TYPES_SUFFIX, SUFFIX))
+    files = [module, loader, types, weights, module.with_name(_TOKENIZER)]
     with _with_tokenizer(model, module.parent, path) as stage, tempfile.TemporaryDirectory(dir=stage) as own:
         library, build = Library.of(model, "net", target), Path(own)
         check_fits(library.flash_bytes + library.arena_bytes, "fewer weight bits or a shorter context")
         library.write(build, stage / weights.name)
         templates.write(build / "module.c", "text_module.c.j2", **library.context)
         linked(build, target).replace(stage / module.name)
-        names = {"module_file": json.dumps(module.name), "weights_file": json.dumps(weights.name)}
-        templates.write(stage / loader.name, "text_loader.mjs.j2", **names, **library.context)
+        urls = {"module_url": beside_loader(module), "weights_url": beside_loader(weights)}
+        templates.write(stage / loader.name, "text_loader.mjs.j2", **urls, **library.context)
+        templates.write(stage / types.name, "text_loader.d.mts.j2", **library.context)
         stamp(stage / loader.name)
-    files = [str(file) for file in (module, loader, weights, module.with_name(_TOKENIZER))]
-    return Written(files, target.name, library.flash_bytes, library.arena_bytes)
+        stamp(stage / types.name)
+        manifest, notes = ([], []) if module == path else write_manifest(stage, module, files)
+    written = list(map(str, files + manifest))
+    return Written(written, target.name, library.flash_bytes, library.arena_bytes, notes=notes)
 
 
 @contextmanager
 def _with_tokenizer(model: Model, folder: Path, named: Path | None = None) -> Iterator[Path]:
-    """Stages files. JSON has no room for a stamp, so a tokenizer replaces only its equal."""
+    """Stages files. A tokenizer has no room for a stamp, so it replaces only its equal."""
     assert model.language
     tokenizer = model.language.tokenizer.encode()
 

@@ -1,7 +1,8 @@
-"""A WebAssembly module with no imports and fixed memory, and a JavaScript loader for it."""
+"""A WebAssembly module with no imports and fixed memory, and a JavaScript loader for it, with types."""
 
 import json
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from intone.errors import IntoneError
 from intone.export import templates
 from intone.export.c.interface import Buffer, checked_name, checked_target
 from intone.export.c.project import Library
+from intone.export.wasm.package import TYPES_SUFFIX, beside_loader, write_manifest
 from intone.export.written import Written
 from intone.model import Model
 
@@ -25,9 +27,9 @@ _LINK = ("--no-entry", "--no-growable-memory", "--stack-first", "--strip-all", f
 
 
 def write_module(model: Model, path: Path, name: str | None, target_name: str | None) -> Written:
-    """`path` is the module, or a folder for it. The loader goes beside it."""
+    """`path` is the module, or a folder for it, which becomes a package. The loader goes beside it."""
     module, target = module_path(path, name), checked_target(target_name, TARGETS)
-    loader = module.with_suffix(".mjs")
+    files = [module, loader := module.with_suffix(".mjs"), types := module.with_suffix(TYPES_SUFFIX)]
 
     def check(place: Path) -> None:
         if place != path:
@@ -49,9 +51,14 @@ def write_module(model: Model, path: Path, name: str | None, target_name: str | 
             "classes": model.classes,
         }
         quoted = {key: json.dumps(value) for key, value in facts.items()}
-        templates.write(stage / loader.name, "loader.mjs.j2", file=json.dumps(module.name), **quoted)
+        templates.write(stage / loader.name, "loader.mjs.j2", url=beside_loader(module), **quoted)
+        lengths = [json.dumps(x.name) for x in model.program.lengths]
+        templates.write(stage / types.name, "loader.d.mts.j2", lengths=lengths, **_fields(inputs, outputs))
         stamp(stage / loader.name)
-    return Written([str(module), str(loader)], target.name, library.flash_bytes, library.arena_bytes)
+        stamp(stage / types.name)
+        manifest, notes = ([], []) if module == path else write_manifest(stage, module, files)
+    written = list(map(str, files + manifest))
+    return Written(written, target.name, library.flash_bytes, library.arena_bytes, notes=notes)
 
 
 def module_path(path: Path, name: str | None) -> Path:
@@ -73,6 +80,22 @@ def linked(build: Path, target: Target) -> Path:
         run_compiler(["cc", *_FLAGS, f"-mcpu={target.cpu}", "-c", f"{source}.c", "-o", f"{source}.o"], build)
     run_compiler(["wasm-ld", *_LINK, "net.o", "module.o", "-o", "net.wasm"], build)
     return build / "net.wasm"
+
+
+def _fields(inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> dict[str, list[tuple[str, str, int]]]:
+    """For each interface in TypeScript: the quoted name, the type and the capacity of each array."""
+
+    def field(buffer: Buffer, kind: str | None = None) -> tuple[str, str, int]:
+        codes = buffer.value.dtype.name.capitalize().replace("Int64", "BigInt64") + "Array"
+        return json.dumps(buffer.name), kind or codes, dims.capacity(buffer.value.shape)
+
+    counts = {x.trim.count for x in outputs if x.trim}
+    return {
+        "inputs": [field(x, f"ArrayLike<{'number' if x.is_real else 'number | bigint'}>") for x in inputs],
+        "outputs": [field(x, "Float32Array" if x.is_real else None) for x in outputs if x.name not in counts],
+        "input_codes": list(map(field, inputs)),
+        "output_codes": list(map(field, outputs)),
+    }
 
 
 def _leaf(part: int | dims.Symbol) -> Any:
