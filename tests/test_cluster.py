@@ -162,7 +162,7 @@ def test_a_cluster_that_cannot_work_is_explained(client, job, capsys, monkeypatc
         address = empty.scheduler_address
         assert "has no workers" in cli(capsys, *words, address, status=2)
     assert "no Dask scheduler answers" in cli(capsys, *words, address, status=2)
-    monkeypatch.setattr(cluster, "_local_version", lambda: "99")
+    monkeypatch.setattr(cluster, "__version__", "99")
     assert "same version of intone, 99" in cli(capsys, *words, client.scheduler.address, status=2)
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "intone[dask]" in cli(capsys, *words, address, status=2)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from intone.model import Model, load
     from intone.runtime import Generator, Session
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Generator",
     "IntoneError",

@@ -1,15 +1,18 @@
 """The application, and the arguments that its commands share."""
 
-import importlib.metadata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
+from intone import __version__
 from intone.core.files import check_replaceable, check_writable
+from intone.core.progress import status
 from intone.evaluation.tasks.kinds import BoxFormat, OutputKind
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _IN_ORDER_OF_USE = (
     "demo",
@@ -31,7 +34,22 @@ class _Commands(TyperGroup):
         return sorted(self.commands, key=_IN_ORDER_OF_USE.index)
 
 
-app = typer.Typer(
+class _Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        """Its arguments are in order, and its libraries are still to be imported."""
+        status.show("Loading")
+        try:
+            return super().invoke(ctx)
+        finally:
+            status.erase()
+
+
+class _App(typer.Typer):
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[_Function], _Function]:
+        return super().command(name, **settings | {"cls": _Command})
+
+
+app = _App(
     cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
@@ -85,7 +103,7 @@ def output_path(named: Path | None, default: Path, keep: Iterable[object]) -> Pa
 
 def _version(wanted: bool) -> None:
     if wanted:
-        print(f"intone {importlib.metadata.version('intone')}")
+        print(f"intone {__version__}")
         raise typer.Exit
 
 

@@ -1,6 +1,5 @@
 """The option `--scheduler`, as an executor."""
 
-import importlib.metadata
 import signal
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -9,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from intone import __version__
 from intone.errors import IntoneError
 
 _PATIENCE_SECONDS = 10
@@ -26,6 +26,8 @@ def connected(scheduler: str | None) -> Iterator[Executor | None]:
     if scheduler is None:
         yield None
         return
+    import importlib.metadata
+
     try:
         import dask.config
         import distributed
@@ -53,12 +55,8 @@ def connected(scheduler: str | None) -> Iterator[Executor | None]:
             ) from None
         # A worker that cannot import intone would shut down, and leave its tasks waiting.
         versions = client.run(importlib.metadata.version, "intone", on_error="return")
-        for worker in (worker for worker, version in versions.items() if version != _local_version()):
+        for worker in (worker for worker, version in versions.items() if version != __version__):
             raise IntoneError(
-                f"the worker {worker} needs the same version of intone, {_local_version()}. Install it."
+                f"the worker {worker} needs the same version of intone, {__version__}. Install it."
             )
         yield client.get_executor(pure=False)
-
-
-def _local_version() -> str:
-    return importlib.metadata.version("intone")

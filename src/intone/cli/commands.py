@@ -8,14 +8,16 @@ import typer
 
 from intone.cli import settings, text
 from intone.cli.app import Json, ModelFile, Probes, Saturate, Tail, Threads, app
-from intone.codegen import EXPORT_TARGETS
 from intone.core.authorship import is_model
 from intone.core.files import check_writable
+from intone.core.progress import status
 from intone.errors import IntoneError, VerificationError
 from intone.export import Figures, Format, export
-from intone.ir import format_program
-from intone.model import load
-from intone.runtime import Session
+
+# The keys of codegen's EXPORT_TARGETS, which help cannot wait for.
+TARGET_NAMES = (
+    "portable, avx2, avx512-vnni, avx512-vpopcnt, neon, neon-dot, cortex-m-dsp, cortex-m-helium, wasm-simd"
+)
 
 
 @app.command()
@@ -60,6 +62,8 @@ def run(
     """Run a model, and print the top classes or save the outputs."""
     from intone.cli import running, saving, tracing
     from intone.cli.raw import Hasher
+    from intone.model import load
+    from intone.runtime import Session
 
     if raw and tail:
         raise IntoneError(
@@ -113,9 +117,7 @@ def export_model(
         ),
     ],
     name: Annotated[str | None, typer.Option(help="Of the files and the C functions. Default: net.")] = None,
-    target: Annotated[
-        str | None, typer.Option(help=f"One of {', '.join(EXPORT_TARGETS)}. Default: portable.")
-    ] = None,
+    target: Annotated[str | None, typer.Option(help=f"One of {TARGET_NAMES}. Default: portable.")] = None,
     max_ram: Annotated[
         int | None,
         typer.Option(
@@ -136,6 +138,8 @@ def export_model(
     json: Json = False,
 ) -> None:
     """Write a model for another toolchain. All formats but qdq give the same bits."""
+    from intone.model import load
+
     if to in ("onnx", "qdq"):
         from intone.importers.onnx.file import files_of
 
@@ -172,6 +176,7 @@ def bench(
 ) -> None:
     """Time one call with one sample, beside ONNX Runtime and OpenVINO."""
     from intone.benchmark.timing import benchmark
+    from intone.model import load
 
     text.show(benchmark(load(model), against, data, threads, profile), text.benchmark, json)
 
@@ -190,6 +195,8 @@ def inspect(
 ) -> None:
     """Show a model's layers and cost, or an original's operators. It says which are supported."""
     from intone.analysis.inspection import inspect_model, inspect_onnx
+    from intone.ir import format_program
+    from intone.model import load
 
     is_onnx = not is_model(model)
     if shapes and (is_onnx or program):
@@ -207,10 +214,12 @@ def inspect(
 def verify(model: ModelFile, json: Json = False) -> None:
     """Prove again that nothing can overflow. The compiled code must also match the interpreter exactly."""
     from intone.analysis import verification
+    from intone.model import load
 
     try:
         loaded = load(model)
     except VerificationError as error:
+        status.erase()
         print(text.printable(f"error: {error}"), file=sys.stderr)
         raise typer.Exit(1) from None
     result = verification.verify(loaded)

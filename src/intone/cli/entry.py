@@ -9,6 +9,7 @@ from typing import TextIO
 from intone.cli import commands, evaluate, generate, quantize, report, tune  # noqa: F401  (registers them)
 from intone.cli.app import app
 from intone.cli.text import printable
+from intone.core.progress import status
 from intone.errors import IntoneError
 
 
@@ -25,6 +26,7 @@ class _Handler(logging.StreamHandler[TextIO]):
     def emit(self, record: logging.LogRecord) -> None:
         """Each warning once, also where a command quantizes several times."""
         if record.getMessage() not in self._warned:
+            status.erase()
             super().emit(record)
         if record.levelno >= logging.WARNING:
             self._warned.add(record.getMessage())
@@ -38,6 +40,7 @@ def enter(arguments: Sequence[str] | None) -> None:
     if arguments is None and hasattr(signal, "SIGPIPE"):  # a closed pipe is no failed check
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
+        status.erase()
         app(arguments, prog_name="intone")
     except (IntoneError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)

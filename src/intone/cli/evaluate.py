@@ -21,7 +21,6 @@ from intone.cli.app import (
 from intone.cli.cluster import Scheduler, connected
 from intone.errors import IntoneError
 from intone.evaluation.tasks.kinds import Judging
-from intone.model import load
 
 
 @app.command("eval")
@@ -44,6 +43,7 @@ def evaluate(
 ) -> None:
     """Compare the quantized model's outputs with the original's."""
     from intone.evaluation import compare, restoring
+    from intone.model import load
 
     judging = Judging(labels, outputs, box_format)
     if restore and judging.is_asked:

@@ -5,17 +5,17 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from intone.cli import text
 from intone.cli.app import Json, ModelFile, Threads, app
-from intone.core.chat import MOST_CHARACTERS, check_text
-from intone.core.language import Language
+from intone.core.progress import status
 from intone.errors import IntoneError
-from intone.model import load
-from intone.runtime import Generator
+
+if TYPE_CHECKING:
+    from intone.core.language import Language
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +51,9 @@ def generate(
     json: Json = False,
 ) -> None:
     """Continue a text with a language model, or answer a message."""
+    from intone.model import load
+    from intone.runtime import Generator
+
     if system is not None and not chat:
         raise IntoneError("--system gives a message of a conversation. Add --chat, or leave it out.")
     if not temperature and (top_k or top_p != 1 or seed):
@@ -77,6 +80,7 @@ def generate(
     for piece in streamed(language, timed(), () if chat else ids):
         written += piece
         if not json:
+            status.erase()
             shown = "\t".join(map(text.printable, piece.split("\t")))
             print(
                 shown.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding), end="", flush=True
@@ -103,7 +107,10 @@ def generate(
 
 
 def _read(prompt: str) -> str:
+    from intone.core.chat import MOST_CHARACTERS, check_text
+
     if prompt == "-":  # a character has up to four bytes
+        status.erase()
         prompt = sys.stdin.buffer.read(4 * MOST_CHARACTERS + 1).decode("utf-8-sig", "surrogateescape")
     check_text(prompt, "the prompt")
     if not prompt:
@@ -111,7 +118,7 @@ def _read(prompt: str) -> str:
     return prompt
 
 
-def streamed(language: Language, tokens: Iterable[int], before: Sequence[int]) -> Iterator[str]:
+def streamed(language: "Language", tokens: Iterable[int], before: Sequence[int]) -> Iterator[str]:
     """The text that follows `before`, in whole characters. A token's leading space depends on the one before.
 
     The library's DecodeStream loses an unfinished last character, and fails on some runs of byte tokens.

@@ -9,7 +9,6 @@ from intone.cli import text
 from intone.cli.app import Against, Boxes, Data, Json, Labels, ModelFile, Outputs, Probes, app, output_path
 from intone.cli.cluster import Scheduler, connected
 from intone.evaluation.tasks.kinds import Judging
-from intone.model import load
 
 
 @app.command()
@@ -31,6 +30,7 @@ def report(
     """Show where the accuracy goes, and what to try. It writes one HTML file that works offline."""
     from intone.evaluation.report import write_report
     from intone.importers.onnx.file import files_of
+    from intone.model import load
 
     judging = Judging(labels, outputs, box_format)
     output = output_path(output, model.parent / f"{model.stem}.html", [model, data, *files_of(against)])

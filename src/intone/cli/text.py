@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
-from intone.core import channels
+from intone.core.progress import status
 from intone.evaluation.units import metric, shortened, size
 
 if TYPE_CHECKING:
@@ -43,6 +41,7 @@ _INSPECTED = (
 
 
 def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
+    status.erase()
     if as_json:
         print(json.dumps(item, default=_plain, indent=2))
     else:
@@ -50,6 +49,8 @@ def show(item: T, lines: Callable[[T], Iterable[str]], as_json: bool) -> None:
 
 
 def _plain(item: Any) -> Any:
+    import numpy as np
+
     if isinstance(item, np.ndarray | np.generic):
         return item.tolist()
     return {field.name: getattr(item, field.name) for field in dataclasses.fields(item) if field.repr}
@@ -204,6 +205,8 @@ def text_summary(made: "TextSummary") -> Iterator[str]:
 
 
 def result(run: "Result") -> Iterator[str]:
+    import numpy as np
+
     yield run.sample
     yield from _table(
         [("", str(index), name, f"{score:.4f}") for index, name, score in run.top], right=(1, 3)
@@ -251,6 +254,10 @@ def benchmark(timed: "Benchmark") -> Iterator[str]:
 
 
 def _scales(scales: "Scales | None") -> tuple[str, ...]:
+    import numpy as np
+
+    from intone.core import channels
+
     spans = (scales.scale, scales.zero_point) if scales else ()
     return tuple(channels.brief(np.array(span)) for span in spans) or ("", "")
 

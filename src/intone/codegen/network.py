@@ -20,6 +20,7 @@ from intone.codegen.targets import Target
 from intone.codegen.templates import render
 from intone.core.channels import Array
 from intone.core.pages import aligned
+from intone.core.progress import status
 from intone.errors import IntoneError
 from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
@@ -60,6 +61,7 @@ class Emitted:
             block[offset : offset + constant.nbytes].view(array.dtype).reshape(array.shape)[...] = array
 
 
+@status.during("Compiling")
 def emit(
     program: Program, target: Target, linked: bool = False, borrows: bool = False, budget: int | None = None
 ) -> Emitted:

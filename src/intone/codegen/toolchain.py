@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from intone.core.progress import status
 from intone.errors import IntoneError
 
 
@@ -16,6 +17,7 @@ def zig() -> Path:
     return Path(spec.origin).with_name("zig")
 
 
+@status.during("Compiling")
 def run_compiler(arguments: Sequence[str], folder: Path) -> None:
     """In a private folder, which also takes the compiler's own cache."""
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder / "zig"))

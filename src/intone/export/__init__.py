@@ -6,11 +6,13 @@ Each format's module is imported when it is asked for, so exporting C never impo
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from intone.errors import IntoneError
 from intone.export.written import Figures, Written
-from intone.model import Model
+
+if TYPE_CHECKING:  # the command line reads the formats before it prints help
+    from intone.model import Model
 
 __all__ = ["Figures", "Format", "Written", "export"]
 
@@ -18,7 +20,7 @@ Format = Literal["c", "wasm", "onnx", "qdq"]
 
 
 def export(
-    model: Model,
+    model: "Model",
     to: Format,
     path: Path,
     name: str | None = None,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
 from intone.core.images import ImagePreparation, Resize
@@ -199,6 +198,8 @@ def matches(pattern: str, names: Sequence[str]) -> bool:
 
 def plain(item: Any) -> Any:
     """With NumPy's values and types, paths and tuples as TOML would have them, and without unset entries."""
+    import numpy as np  # not at the top, since the command line reads the options before it prints help
+
     if isinstance(item, Mapping):
         return {key: plain(value) for key, value in item.items() if value is not None}
     if isinstance(item, list | tuple):
