@@ -20,8 +20,7 @@ _FULL_SCALE = 1 << 15
 
 def read_recording(path: Path, rate: int | None) -> tuple[Array, int]:
     """[time, channels] from -1 to 1, and its rate: this one, or else the file's."""
-    import soundfile  # these load libraries that other samples do not need
-    import soxr
+    import soundfile  # it loads a library that other samples do not need
 
     def damaged(error: Exception) -> IntoneError:
         reason = getattr(error, "error_string", str(error)).rstrip(".")
@@ -39,7 +38,16 @@ def read_recording(path: Path, rate: int | None) -> tuple[Array, int]:
         sound = stored.read(dtype="float32", always_2d=True)
     if not len(sound):
         raise IntoneError(f"the recording {path} is empty. Remove it.")
-    return (sound if rate == stored.samplerate else soxr.resample(sound, stored.samplerate, rate)), rate
+    if rate == stored.samplerate:
+        return sound, rate
+    try:
+        import soxr
+    except ModuleNotFoundError:  # as on Windows for Arm
+        raise IntoneError(
+            f"{path} is sampled at {stored.samplerate:,} Hz, and converting it needs the package soxr. "
+            f"Install that, or save the recording at {rate:,} Hz."
+        ) from None
+    return soxr.resample(sound, stored.samplerate, rate), rate
 
 
 def as_samples(path: Path, sound: Array, name: str, shape: Sequence[object] | None, raw: bool) -> Array:
