@@ -12,7 +12,8 @@ from intone.codegen import EXPORT_TARGETS
 from intone.core.authorship import is_model
 from intone.core.files import check_writable
 from intone.errors import IntoneError, VerificationError
-from intone.export import Figures, Format, export
+from intone.export import Build, Figures, Format, export
+from intone.export.c.cores import AUTO, CORES
 from intone.ir import format_program
 from intone.model import load
 from intone.runtime import Session
@@ -124,6 +125,19 @@ def export_model(
             "Default: the least RAM that costs little time.",
         ),
     ] = None,
+    build: Annotated[
+        Build,
+        typer.Option(
+            help="For c: a Makefile project, a CMake library, a Zephyr module or an Arduino library."
+        ),
+    ] = "make",
+    core: Annotated[
+        str,
+        typer.Option(
+            help=f"For c: build it for one of {', '.join(CORES)}, to measure its code and its stack; or none. "
+            "auto takes the target's usual core, if the model is small enough for one."
+        ),
+    ] = AUTO,
     against: Annotated[
         Path | None, typer.Option(metavar="MODEL.onnx", help="The original model, which qdq and --data need.")
     ] = None,
@@ -149,7 +163,7 @@ def export_model(
         return diagnose(loaded, original, data, probes).by_node()
 
     text.show(
-        export(loaded, to, output, name, target, against, measure if data else None, max_ram),
+        export(loaded, to, output, name, target, against, measure if data else None, max_ram, build, core),
         text.written,
         json,
     )

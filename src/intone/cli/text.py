@@ -216,11 +216,20 @@ def digest(hashes: "Digest") -> Iterator[str]:
 
 def written(export: "Written") -> Iterator[str]:
     yield f"wrote {', '.join(export.files)}" + (f" for the target {export.target}" if export.target else "")
-    if export.flash_bytes is not None and export.arena_bytes is not None:
+    if built := export.footprint:
+        code, constants = built.code_bytes, built.constant_bytes
+        yield f"flash: {count(code + constants, 'byte')}: {code:,} of code and {constants:,} of constants"
+    elif export.flash_bytes is not None:
         yield f"flash: {count(export.flash_bytes, 'byte')} of weights and tables, not counting the code"
+    if export.arena_bytes is not None:
         yield f"arena: {count(export.arena_bytes, 'byte')} of RAM to work in, not counting inputs and outputs"
     if export.ram_bytes is not None:
         yield f"RAM: {count(export.ram_bytes, 'byte')} with the inputs and outputs, when it runs in place"
+    if built:
+        yield f"stack: {count(built.stack_bytes, 'byte')}"
+        yield f"flash and stack are those of a build for {built.core} by the bundled clang: {built.flags}"
+        if built.helpers:
+            yield f"they leave out what it calls of the compiler's library: {', '.join(built.helpers)}"
     yield from export.notes
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 _WORDS = "Written by intone, which replaces it unless it was edited. Checksum: "
 _STAMP = re.compile(rf"\S+ {re.escape(_WORDS)}(\w+).*\n\n".encode())
-_COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}"}
+_COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}", ".ino": "// {}"}
 _HEAD_BYTES = 1 << 16
 
 _MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)

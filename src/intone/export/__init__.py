@@ -12,9 +12,10 @@ from intone.errors import IntoneError
 from intone.export.written import Figures, Written
 from intone.model import Model
 
-__all__ = ["Figures", "Format", "Written", "export"]
+__all__ = ["Build", "Figures", "Format", "Written", "export"]
 
 Format = Literal["c", "wasm", "onnx", "qdq"]
+Build = Literal["make", "cmake", "zephyr", "arduino"]
 
 
 def export(
@@ -26,14 +27,21 @@ def export(
     against: Path | None = None,
     measure: Callable[[Path], Figures] | None = None,
     max_ram: int | None = None,
+    build: Build | None = None,
+    core: str | None = None,
 ) -> Written:
     """Files that are there already stay whole unless this succeeds. `measure` compares with the original.
 
-    `max_ram` is the most bytes that C may take for its arena, inputs and outputs together.
+    `max_ram` is the most bytes that C may take for its arena, inputs and outputs together. `build` is the build
+    system that C is laid out for. With a `core`, or "auto" for the target's usual one, the C is also built
+    for that microcontroller, and the result has its `footprint`.
     """
     if max_ram is not None and (to != "c" or model.language):
         what = "a language model, whose context sets its memory" if to == "c" else f"--to {to}"
         raise IntoneError(f"--max-ram is for the layers of --to c. Leave it out for {what}.")
+    if (build not in (None, "make") or core not in (None, "auto", "none")) and (to != "c" or model.language):
+        what = "a language model, which reads its weights from a file" if to == "c" else f"--to {to}"
+        raise IntoneError(f"--build and --core are for the firmware of --to c. Leave them out for {what}.")
     if (against or measure) and to in ("c", "wasm"):
         raise IntoneError(
             f"--against is for --to qdq and --to onnx, as is --data. Leave them out for --to {to}."
@@ -50,7 +58,7 @@ def export(
     if to == "c":
         from intone.export.c.project import write_project
 
-        return write_project(model, path, name, target, max_ram)
+        return write_project(model, path, name, target, max_ram, build, core)
     if to == "wasm":
         from intone.export.wasm.module import write_module
 

@@ -1,4 +1,4 @@
-"""A C project: a header, one source file, a self-test and a Makefile."""
+"""A C project: a header, one source file, a self-test, and the files of a build system."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,11 +8,14 @@ from intone.codegen import Target, emit
 from intone.codegen.operands import made
 from intone.codegen.scalars import literal
 from intone.core.authorship import stamp
-from intone.core.files import staging
+from intone.core.files import as_path, staging
 from intone.errors import IntoneError
 from intone.export import templates
 from intone.export.c import selftest
+from intone.export.c.builds import layout
 from intone.export.c.constants import Initializer
+from intone.export.c.cores import checked_core, is_worth_building
+from intone.export.c.footprint import measure
 from intone.export.c.interface import arena_alignment, buffers, checked_name, checked_target
 from intone.export.written import Written
 from intone.model import Model
@@ -58,9 +61,16 @@ class Library:
 
 
 def write_project(
-    model: Model, folder: Path, name: str | None, target_name: str | None, max_ram: int | None
+    model: Model,
+    folder: Path,
+    name: str | None,
+    target_name: str | None,
+    max_ram: int | None,
+    build: str | None,
+    core_name: str | None,
 ) -> Written:
     name, target = checked_name(name), checked_target(target_name)
+    files, core = layout(build, name, as_path(folder)), checked_core(core_name, target)
     with staging(folder) as stage:
         library = Library.of(model, name, target, max_ram)
         if max_ram is not None and library.ram_bytes > max_ram:
@@ -68,16 +78,17 @@ def write_project(
                 f"--max-ram cannot be {max_ram}: the least for this model on the target {target.name} is "
                 f"{library.ram_bytes} bytes, with its inputs and outputs. {_less_ram(model, target)}"
             )
-        library.write(stage)
+        if core and not is_worth_building(core_name, library.flash_bytes + library.ram_bytes):
+            core = None
         cases = selftest.cases(model.program)
-        templates.write(
-            stage / "selftest.c", "selftest.c.j2", cases=cases, literal=literal, **library.context
-        )
-        templates.write(stage / "Makefile", "Makefile.j2", **library.context)
-        for file in list(stage.iterdir()):
-            stamp(file)
-    files = [str(folder / file) for file in (f"{name}.h", f"{name}.c", "selftest.c", "Makefile")]
-    return Written(files, target.name, library.flash_bytes, library.arena_bytes, library.ram_bytes)
+        for file, template in files.items():
+            (stage / file).parent.mkdir(parents=True, exist_ok=True)
+            templates.write(stage / file, template, cases=cases, literal=literal, **library.context)
+            stamp(stage / file)
+        source = next(file for file, template in files.items() if template.endswith("net.c.j2"))
+        footprint = measure(stage / source, core) if core else None
+    paths = [str(folder / file) for file in files]
+    return Written(paths, target.name, library.flash_bytes, library.arena_bytes, library.ram_bytes, footprint)
 
 
 def _less_ram(model: Model, target: Target) -> str:
