@@ -41,6 +41,6 @@ int main(void)
     board_print_number(best);
     board_print(", after ");
     board_print_number(instructions);
-    board_print(" instructions\n");
+    board_print(" instructions, which are not cycles\n");
     return 0;
 }

@@ -7,6 +7,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 
 from intone.export import export
 from intone.ir import Value, ops
@@ -34,9 +35,10 @@ def make(example, tmp_path, *goals):
     )
 
 
-def test_the_firmware_classifies_its_digit(tmp_path):
+@pytest.mark.parametrize("core", ["m4", "m55"])
+def test_the_firmware_classifies_its_digit(core, tmp_path):
     need("qemu-system-arm", "qemu-system-arm")
-    output = make("microcontroller", tmp_path, "run")
+    output = make("microcontroller", tmp_path, "run", f"CORE={core}")
     assert "the self-test passed\nthe digit is 7, after " in output
     assert "warning" not in output
 

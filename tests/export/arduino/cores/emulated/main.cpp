@@ -1,0 +1,8 @@
+#include "Arduino.h"
+
+extern "C" int main()
+{
+    setup();
+    loop();
+    return 0;
+}
