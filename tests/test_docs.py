@@ -22,8 +22,8 @@ from support.programs import variable
 
 # These set the project up, or are this very run.
 NOT_RUN = ("pip install", "make lint", "make test", "make demo", ".ci/run")
-# The first two have tests of their own, and the figures of the last need large models.
-APART = ("tutorial", "CONTRIBUTING", "performance")
+# The first three have tests of their own, and the figures of the last need large models.
+APART = ("tutorial", "CONTRIBUTING", "microcontrollers", "performance")
 TOOLS = {"make": "make", "cc": "gcc"}  # with the packages that have them
 FIGURE = r"-?\d+(?:\.\d+)?"
 
@@ -62,6 +62,24 @@ def stand_ins(tmp_path_factory):
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here"))
     follow(capsys, blocks(page), variables())
+
+
+def test_a_tflite_file_becomes_firmware(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("tflite_micro")
+    from support.keywords import write_keyword_spotter
+
+    need("cmake", "cmake")
+    need("arm-none-eabi-gcc", "gcc-arm-none-eabi")
+    need("qemu-system-arm", "qemu-system-arm")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    write_keyword_spotter(tmp_path / "wake.tflite")
+    for name in ("examples", "scripts"):
+        Path(name).symlink_to(ROOT / name)
+    lines = [x for kind, text in blocks("microcontrollers") if kind == "sh" for x in commands(kind, text)]
+    printed = "".join(shell(capsys, line) for line in lines)
+    assert "the self-test passed\nthe class is " in printed
+    assert len(re.findall(r"^wake.tflite +cortex-m.* TFLite Micro$", printed, re.M)) == 2
 
 
 def in_a_fresh_process(language, text):

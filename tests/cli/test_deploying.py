@@ -41,7 +41,13 @@ def test_export_says_what_it_wrote_and_needs(cli):
     assert facts["files"] == ["out/wake.h", "out/wake.c", "out/selftest.c", "out/Makefile"]
     assert sorted(map(str, Path("out").iterdir())) == sorted(facts["files"])
     text = cli("export cnn.intone --to c -o out --name wake --target cortex-m-dsp")
-    assert f"flash: {facts['flash_bytes']:,} bytes of weights and tables, not counting the code" in text
+    built = facts["footprint"]
+    assert f" bytes: {built['code_bytes']:,} of code and {built['constant_bytes']:,} of constants" in text
+    assert f"stack: {built['stack_bytes']:,} bytes\n" in text
+    assert f"a build for cortex-m4 by the bundled clang: {built['flags']}" in text
+    unbuilt = cli("export cnn.intone --to c -o cm --target cortex-m-dsp --build cmake --core none")
+    assert "cm/CMakeLists.txt" in unbuilt
+    assert f"flash: {facts['flash_bytes']:,} bytes of weights and tables, not counting the code" in unbuilt
     assert f"arena: {facts['arena_bytes']:,} bytes" in text
     assert f"RAM: {facts['ram_bytes']:,} bytes with the inputs and outputs" in text
     assert cli("export cnn.intone --to c -o roomy --max-ram 1000000 --json")["ram_bytes"] <= 1_000_000
@@ -54,6 +60,11 @@ def test_export_says_what_it_wrote_and_needs(cli):
         ("--to c -o out --name 1a", "--name cannot be '1a'"),
         ("--to c -o out --target neon-dt", 'Did you mean "neon-dot"'),
         ("--to c -o out --max-ram 100", "--max-ram cannot be 100: the least for this model"),
+        ("--to c -o out --build bazel", "bazel"),
+        ("--to c -o out --core cortex-m44", 'Did you mean "cortex-m4"'),
+        ("--to c -o out --core cortex-m0 --target cortex-m-dsp", "Give it --target portable"),
+        ("--to wasm -o out --build cmake", "--build and --core are for"),
+        ("--to onnx -o out --core cortex-m4", "--build and --core are for"),
         ("--to c -o x.npy", "it is a file"),
         ("--to c -o out --against m.onnx", "--against is for --to qdq"),
         ("--to wasm -o out --target avx2", "portable, wasm-simd"),

@@ -193,6 +193,18 @@ def _named(names):
     return as_model(Program.computing(sums, []))
 
 
+@pytest.mark.parametrize("build", ["cmake", "zephyr", "arduino"])
+def test_names_reach_no_file_of_a_build(build, tmp_path):
+    odd, plain = (
+        [
+            re.sub(rb"/\*.*?\*/", b"", Path(file).read_bytes())
+            for file in export(_named(names), "c", tmp_path / folder, build=build).files
+        ]
+        for folder, names in (("odd", NAMES), ("plain", [f"x{i}" for i in range(len(NAMES))]))
+    )
+    assert odd == plain
+
+
 def test_names_change_only_comments(tmp_path):
     for folder, names in (("odd", NAMES), ("plain", [f"x{i}" for i in range(len(NAMES))])):
         export(_named(names), "c", tmp_path / folder)

@@ -134,7 +134,7 @@ def export_model(
     core: Annotated[
         str,
         typer.Option(
-            help=f"For c: build it for one of {', '.join(CORES)}, to measure its code and its stack; or none. "
+            help=f"For c: build it for one of {', '.join(CORES)}, to measure code and stack; or none. "
             "auto takes the target's usual core, if the model is small enough for one."
         ),
     ] = AUTO,

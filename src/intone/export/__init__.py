@@ -32,9 +32,9 @@ def export(
 ) -> Written:
     """Files that are there already stay whole unless this succeeds. `measure` compares with the original.
 
-    `max_ram` is the most bytes that C may take for its arena, inputs and outputs together. `build` is the build
-    system that C is laid out for. With a `core`, or "auto" for the target's usual one, the C is also built
-    for that microcontroller, and the result has its `footprint`.
+    `max_ram` is the most bytes that C may take for its arena, inputs and outputs together.
+    `build` is the build system that C is laid out for. With a `core`, or "auto" for the target's usual one,
+    the C is also built for that microcontroller, and the result has its `footprint`.
     """
     if max_ram is not None and (to != "c" or model.language):
         what = "a language model, whose context sets its memory" if to == "c" else f"--to {to}"

@@ -39,6 +39,6 @@ def _check_for_arduino(name: str, folder: str) -> None:
         raise IntoneError(f"--name cannot be {name!r}: Arduino keeps such names for its own. Try wake_word.")
     if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_.-]{,62}", folder):
         raise IntoneError(
-            f"an Arduino library's folder cannot be named {folder[:80]!r}: it must be an ASCII letter or digit "
-            f"and then those, underscores, dots or dashes, up to 63 in all. Try -o {name}."
+            f"an Arduino library's folder cannot be named {folder[:80]!r}: it must be an ASCII letter or "
+            f"digit and then those, underscores, dots or dashes, up to 63 in all. Try -o {name}."
         )
