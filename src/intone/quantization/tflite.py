@@ -3,43 +3,44 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-from intone.core.dtypes import DType, is_real
+from intone.core.dtypes import DType
 from intone.core.encoding import Encoding
 from intone.core.tflite import Operator, Tensor, TfliteModel
 from intone.errors import IntoneError, naming
 from intone.ir import Program, passes
 from intone.lowering.tflite.recurrent import variables_of
-from intone.lowering.tflite.walk import check_operators, declared, encoding_of, lower_operators, reset_state
+from intone.lowering.tflite.walk import (
+    RefusedError,
+    check_operators,
+    declared,
+    encoding_of,
+    lower_operators,
+    reset_state,
+)
 from intone.model import Model, Port
-from intone.quantization.options import Options
 
 log = logging.getLogger(__name__)
 
 _PORT_TYPES = ("uint8", "int8", "int16", "int32", "int64")
 
 
-def is_fully_quantized(original: TfliteModel) -> bool:
-    """Whether it computes on codes. In float and dynamic-range files, only constants are quantized."""
-    computed = {*original.inputs, *(y for operator in original.operators for y in operator.outputs)}
-    return any(tensor.quantization and not is_real(tensor.dtype) for tensor in computed)
+def refusals_of(original: TfliteModel) -> list[tuple[Operator, str]]:
+    """The operators that cannot be compiled, and why."""
+    try:
+        _compiled(original, has_state_ports=False)
+    except RefusedError as error:
+        return error.refusals
+    return []
 
 
-def compile_tflite(path: Path, original: TfliteModel, calibration: Any, given: Mapping[str, Any]) -> Model:
-    lstm_state = Options.parse(given).lstm_state
-    if chosen := [name for name, value in given.items() if value is not None and name != "lstm_state"]:
-        raise IntoneError(
-            f"{path} is quantized already, and intone keeps its results. Leave out {', '.join(chosen)}, "
-            "or give the float model."
-        )
+def compile_tflite(path: Path, original: TfliteModel, lstm_state: str | None) -> Model:
     with naming(str(path)):
         model = _compiled(original, has_state_ports=lstm_state == "ports")
-    if calibration is not None:
-        log.warning("%s is quantized already, so the samples are not used.", path)
     if lstm_state is None and any(map(variables_of, original.operators)):
         log.warning(
             "TFLite Micro keeps an LSTM's state from one invocation to the next, but each run of this "
