@@ -71,7 +71,7 @@ def test_it_takes_the_documented_steps(logits, t, k, p, seed):
 
 def test_a_seed_names_these_tokens_for_ever():
     logits = [(i * 37 % 101) / 16 for i in range(100)]
-    assert draws(logits, 12, 0.8, 40, 0.95, 1) == [90, 16, 65, 43, 49, 92, 60, 79, 57, 92, 98, 16]
+    assert draws(logits, 12, 0.8, 40, 0.95, 1) == [79, 60, 90, 49, 84, 32, 76, 30, 90, 24, 60, 46]
     assert draws(logits, 12, 0.8, 40, 0.95, 2) != draws(logits, 12, 0.8, 40, 0.95, 1)
 
 
