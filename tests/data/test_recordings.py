@@ -1,6 +1,7 @@
 """Recordings as samples. WAV files are written byte by byte, apart from the library that reads them."""
 
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import soundfile
 import intone
 from intone import IntoneError, data
 from intone.core.images import ImagePreparation
+from intone.data.recordings import read_recording
 
 from support.commands import command_line
 
@@ -102,6 +104,14 @@ def test_rates_are_converted_to_a_known_one_and_else_must_agree(tmp_path):
         assert sound[200:-200] == pytest.approx(expected[200:-200], abs=1e-3)
     with pytest.raises(IntoneError, match=r"b\.wav is sampled at 22050 Hz, and .*a\.wav at 8000 Hz"):
         read(tmp_path, (1, "time"))
+
+
+def test_only_converting_a_rate_needs_soxr(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "soxr", None)
+    path = write(tmp_path / "a.wav", TONE)
+    assert len(read_recording(path, 8000)[0]) == len(TONE)
+    with pytest.raises(IntoneError, match=r"needs the package soxr.* at 16,000 Hz"):
+        read_recording(path, 16000)
 
 
 def test_what_is_no_recording_is_named(tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 _WORDS = "Written by intone, which replaces it unless it was edited. Checksum: "
 _STAMP = re.compile(rf'(?:\S+ |{{ "//": "){re.escape(_WORDS)}(\w+).*\n\n'.encode())
-_COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}"}
+_COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}", ".ino": "// {}"}
 _COMMENTS |= {".mts": "// {}", ".json": '{{ "//": "{}",'}  # npm keeps that key for comments
 _HEAD_BYTES = 1 << 16
 
