@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint dist
 
 demo: .venv/installed
 	$(BIN)/intone demo
@@ -15,6 +15,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The wheel is built from the sdist. The runtime's sources are in that sdist too, so it has only a wheel.
+dist: .venv/installed-dev
+	rm -rf dist
+	$(BIN)/python -m build
+	$(BIN)/python -m build --wheel --outdir dist intone-runtime
+	$(BIN)/twine check --strict dist/*
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
