@@ -93,5 +93,5 @@ def test_a_session_takes_the_cores_that_it_may_use(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
     assert intone.Session(model, backend="reference").threads == 1
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr("intone.core.cores._quotas", lambda _: [32])
+    monkeypatch.setattr("intone.core.system._quotas", lambda _: [32])
     assert intone.Session(model, backend="reference").threads == 32

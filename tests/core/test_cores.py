@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from intone.core.cores import available_cores
+from intone.core.system import available_cores
 
 
 @pytest.mark.parametrize(

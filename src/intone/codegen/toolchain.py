@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from intone.core.system import executable
 from intone.errors import IntoneError
 
 
@@ -13,7 +14,7 @@ def zig() -> Path:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         raise IntoneError("the bundled compiler is missing. Install it with: pip install ziglang")
-    return Path(spec.origin).with_name("zig")
+    return Path(spec.origin).with_name(executable("zig"))
 
 
 def run_compiler(arguments: Sequence[str], folder: Path) -> None:
@@ -25,7 +26,7 @@ def run_compiler(arguments: Sequence[str], folder: Path) -> None:
         env=os.environ | caches,
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        text=True,
+        encoding="utf-8",
         errors="replace",
         check=False,
     )

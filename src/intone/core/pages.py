@@ -1,11 +1,9 @@
 """Blocks of memory for kernels."""
 
-import contextlib
-import mmap
-
 import numpy as np
 
 from intone.core.channels import Array
+from intone.core.system import anonymous_pages, prefer_large_pages
 from intone.errors import IntoneError
 
 ALIGNMENT = 64  # a cache line, and the widest vector
@@ -20,14 +18,13 @@ def aligned_bytes(size: int) -> Array:
     """Zeros, which take memory only once they are used. Large blocks ask the system for large pages."""
     boundary = _LARGE_PAGE if size >= _LARGE_PAGE else ALIGNMENT
     try:
-        pages = mmap.mmap(-1, size + 2 * boundary, flags=mmap.MAP_PRIVATE)
+        pages = anonymous_pages(size + 2 * boundary)
     except (OSError, OverflowError):
         raise IntoneError(
             f"the model needs {size} bytes of memory, which this machine cannot give."
         ) from None
     block = np.frombuffer(pages, np.uint8)
     start = -block.ctypes.data % boundary
-    if boundary == _LARGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE, start, size - size % boundary)
+    if boundary == _LARGE_PAGE:
+        prefer_large_pages(pages, start, size - size % boundary)
     return block[start:]

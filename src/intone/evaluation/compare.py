@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.cores import available_cores
 from intone.core.parallel import in_order
 from intone.core.progress import track
+from intone.core.system import available_cores
 from intone.data import Sample
 from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation

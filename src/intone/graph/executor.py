@@ -9,9 +9,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from intone.core.channels import Array
-from intone.core.cores import available_cores
 from intone.core.dims import Lengths
 from intone.core.parallel import in_order
+from intone.core.system import available_cores
 from intone.graph.graph import AnyNode, Tensor
 
 T = TypeVar("T")

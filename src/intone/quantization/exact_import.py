@@ -9,10 +9,10 @@ from typing import Any
 
 from intone import data
 from intone.core import dims
-from intone.core.cores import available_cores
 from intone.core.dtypes import is_real
 from intone.core.images import ImagePreparation
 from intone.core.progress import track
+from intone.core.system import available_cores
 from intone.core.tflite import Operator, TfliteModel
 from intone.errors import IntoneError, naming, suggestion
 from intone.importers.tflite.file import is_tflite, read_tflite

@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from intone.core.channels import Array
-from intone.core.cores import available_cores
 from intone.core.progress import track
+from intone.core.system import available_cores
 from intone.data import Sample
 from intone.errors import IntoneError, naming
 from intone.graph import AnyNode, Graph, Tensor, Terminal, ops

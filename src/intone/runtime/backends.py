@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Literal
 
 from intone.codegen import Target
-from intone.core.cores import available_cores
+from intone.core.system import available_cores
 from intone.errors import IntoneError
 from intone.model import Model
 from intone.runtime.processor import pick_target

@@ -1,0 +1,234 @@
+"""What depends on the operating system. It imports only the standard library, and little of that.
+
+`chat_sandbox.py` loads this file by its path, so that its process starts without the rest of intone.
+"""
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+# Windows commits a stack page by page, so the compiler has each page of a large frame touched in turn.
+# The frame has %rax bytes, or 16 times x15. With no C library linked, nothing else defines these.
+_WINDOWS_START = r"""
+int DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
+
+#ifdef __x86_64__
+__asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms:\n"
+        "push %rax\n push %rcx\n lea 24(%rsp), %rcx\n"
+        "1: cmp $4096, %rax\n jb 2f\n sub $4096, %rcx\n testb $0, (%rcx)\n sub $4096, %rax\n jmp 1b\n"
+        "2: sub %rax, %rcx\n testb $0, (%rcx)\n"
+        "pop %rcx\n pop %rax\n ret");
+#else
+__asm__(".text\n.p2align 2\n.globl __chkstk\n__chkstk:\n"
+        "mov x17, sp\n sub x16, x17, x15, lsl #4\n"
+        "1: sub x17, x17, #4096\n cmp x17, x16\n csel x17, x17, x16, hi\n ldrb wzr, [x17]\n b.hi 1b\n ret");
+#endif
+"""
+
+
+class System(NamedTuple):
+    """A system and a processor that libraries are built for."""
+
+    family: str  # linux, windows or macos
+    processor: str  # x86_64 or aarch64
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-{self.processor}"
+
+    @property
+    def triple(self) -> str:
+        return f"{self.processor}-" + {"windows": "windows-gnu", "macos": "macos.11.0"}.get(
+            self.family, f"{self.family}-none"
+        )
+
+    @property
+    def suffix(self) -> str:
+        return {"windows": ".dll", "macos": ".dylib"}.get(self.family, ".so")
+
+    @property
+    def link_flags(self) -> tuple[str, ...]:
+        """For a library that wants only memcpy and its like, which the system gives it as it loads."""
+        more = {"windows": ("-lucrtbase",), "macos": ("-Wl,-install_name,@rpath/intone.dylib",)}
+        return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *more.get(self.family, ()))
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """C files, by name, to link into every library."""
+        return {"start.c": _WINDOWS_START} if self.family == "windows" else {}
+
+
+SYSTEMS = {
+    system.name: system
+    for family in ("linux", "windows", "macos")
+    for system in (System(family, "x86_64"), System(family, "aarch64"))
+}
+
+
+def this_system() -> System:
+    """That of this Python, which may be one for x86-64 on an Arm machine. It need not be in `SYSTEMS`."""
+    if sys.platform == "win32":
+        processor = "arm64" if "(ARM64)" in sys.version else "amd64" if sys.maxsize >> 32 else "x86"
+    else:
+        processor = os.uname().machine
+    family = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
+    return System(family, {"amd64": "x86_64", "arm64": "aarch64"}.get(processor, processor))
+
+
+def executable(name: str) -> str:
+    return f"{name}.exe" if sys.platform == "win32" else name
+
+
+@functools.cache
+def _library() -> Any:
+    """The system's own functions."""
+    if sys.platform == "win32":
+        return ctypes.WinDLL("kernel32", use_last_error=True)
+    return ctypes.CDLL(None)
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(getattr(_library(), name), ctypes.c_void_p).value or 0
+
+
+def yield_address() -> int:
+    """Of an `int (void)` that lets another thread run."""
+    return _address("SwitchToThread" if sys.platform == "win32" else "sched_yield")
+
+
+class Clock(NamedTuple):
+    """A monotonic clock for C, which calls it in one of two ways.
+
+    On Windows: `int (int64_t *ticks)`. Elsewhere: `int (int id, int64_t time[2])`, and the ticks are
+    `time[0] * 1000000000 + time[1]`.
+    """
+
+    address: int
+    id: int
+    ticks_per_second: int
+
+
+def clock() -> Clock:
+    if sys.platform == "win32":
+        frequency = ctypes.c_int64()
+        _library().QueryPerformanceFrequency(ctypes.byref(frequency))
+        return Clock(_address("QueryPerformanceCounter"), 0, frequency.value)
+    # The plain one of macOS counts whole microseconds.
+    which = time.CLOCK_MONOTONIC_RAW if sys.platform == "darwin" else time.CLOCK_MONOTONIC
+    return Clock(_address("clock_gettime"), which, 10**9)
+
+
+def anonymous_pages(size: int) -> mmap.mmap:
+    """Zeros that take memory only once they are used, and that a forked process does not share."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+
+
+def prefer_large_pages(pages: mmap.mmap, start: int, size: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+
+
+def mapped(file: BinaryIO) -> mmap.mmap:
+    """A whole file that is not empty, read-only, in pages that processes share. It outlives `file`.
+
+    Windows lets nobody replace or delete a file while it is mapped.
+    """
+    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+_PF_ARM_V82_DP = 43
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+
+
+@functools.cache
+def processor_features() -> frozenset[str]:
+    """The instruction sets that the processor has and the system allows, as NumPy names them."""
+    if this_system().processor == "aarch64":  # only the system can tell, and NumPy does not ask every one
+        if sys.platform == "win32":
+            has_dot = _library().IsProcessorFeaturePresent(_PF_ARM_V82_DP)
+        elif sys.platform == "linux":
+            has_dot = _library().getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP
+        else:
+            has_dot = sys.platform == "darwin"  # every Mac since the M1
+        return frozenset({"asimd", "asimddp"} if has_dot else {"asimd"})
+    # NumPy has asked the processor itself, with CPUID and XGETBV, which work alike on every system.
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+    return frozenset(name.lower() for name, present in __cpu_features__.items() if present)
+
+
+def available_cores(root: Path = Path("/")) -> int:
+    """The affinity mask's count, or the container's quota where that is less."""
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = min([len(os.sched_getaffinity(0)), *_quotas(root)])
+    elif sys.platform == "win32":
+        allowed, present = ctypes.c_size_t(), ctypes.c_size_t()
+        _library().GetProcessAffinityMask(_THIS_PROCESS, ctypes.byref(allowed), ctypes.byref(present))
+        if allowed.value != present.value:  # else there may be more cores than a mask has bits
+            cores = allowed.value.bit_count()
+    return max(1, cores)
+
+
+def _quotas(root: Path) -> list[int]:
+    """Whole cores allowed by this process's control groups and their ancestors, in either version."""
+    mount = root / "sys/fs/cgroup"
+    groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in _words(root / "proc/self/cgroup")]
+    quotas = []
+    for group in {Path(), *groups, *(parent for child in groups for parent in child.parents)}:
+        old = mount / "cpu" / group
+        words = _words(mount / group / "cpu.max") or [
+            *_words(old / "cpu.cfs_quota_us"),
+            *_words(old / "cpu.cfs_period_us"),
+        ]
+        if len(words) == 2 and all(word.isdigit() for word in words):  # "max" and -1 mean no limit
+            quotas.append(int(words[0]) // int(words[1]))
+    return quotas
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return os.fsdecode(path.read_bytes()).split()
+    except OSError:
+        return []
+
+
+_THIS_PROCESS = ctypes.c_void_p(-1)
+_JOB_LIMITS, _LIMIT_TIME, _LIMIT_MEMORY = 9, 0x2, 0x100
+OUT_OF_TIME = (-9, -24, 0xC0000044)  # statuses: SIGKILL, SIGXCPU, and Windows's STATUS_QUOTA_EXCEEDED
+
+
+def limit_this_process(seconds: int, most_bytes: int) -> None:
+    """After so much processor time it ends, with a status of `OUT_OF_TIME`. More memory is refused.
+
+    macOS may take no limit on memory, and Windows looks at the time only every few seconds.
+    """
+    if sys.platform == "win32":
+        kernel = _library()
+        kernel.CreateJobObjectW.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = (ctypes.c_uint64 * 18)()  # a JOBOBJECT_EXTENDED_LIMIT_INFORMATION, with time in 100 ns
+        limits[0], limits[2], limits[14] = seconds * 10**7, _LIMIT_TIME | _LIMIT_MEMORY, most_bytes
+        is_set = kernel.SetInformationJobObject(job, _JOB_LIMITS, limits, ctypes.sizeof(limits))
+        if not (is_set and kernel.AssignProcessToJobObject(job, _THIS_PROCESS)):
+            raise ctypes.WinError(ctypes.get_last_error())
+    else:
+        import resource
+
+        for kind, most in (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, most_bytes):
+            _, allowed = resource.getrlimit(kind)  # no process may raise it
+            limit = most if allowed == resource.RLIM_INFINITY else min(most, allowed)
+            try:
+                resource.setrlimit(kind, (limit, limit))
+            except (ValueError, OSError):
+                if sys.platform != "darwin" or kind != resource.RLIMIT_AS:
+                    raise
