@@ -155,7 +155,7 @@ def python_section(name: str) -> Iterator[str]:
         return
     is_made_by_callers = "__init__" in vars(public) and not dataclasses.is_dataclass(public)
     yield from entry(f"intone.{name}", is_made_by_callers and public.__init__, public)
-    for member, function in vars(public).items():
+    for member, function in (item for kind in reversed(public.__mro__[:-1]) for item in vars(kind).items()):
         if inspect.isfunction(function) and not member.startswith("_"):
             yield from entry(f"{name}.{member}", function, function)
 

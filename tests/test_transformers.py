@@ -5,9 +5,8 @@ import pytest
 
 import intone
 from intone import IntoneError, Session
-from intone.runtime.bindings import ffi
-from intone.runtime.native import Native
-from intone.runtime.processor import pick_target
+from intone.runtime.backends import native_of
+from intone.runtime.declarations import ffi
 
 from support.networks import Net, assert_same_bits
 from support.transformers import STYLES, WORDS, batched, dense, encoder, padded, sentences
@@ -103,7 +102,7 @@ def test_integers_of_any_type_are_taken_and_checked(model, backend):
 
 
 def test_the_c_function_reports_what_the_proof_does_not_cover(model):
-    native, c = Native(model, pick_target(None), 1), ffi()
+    native, c = native_of(model, "native", None, 1), ffi
     network = c.cast(
         "int (*)(void *, void *, void *, void *, void *, void *, void *)", native.library.intone_run
     )
@@ -112,7 +111,7 @@ def test_the_c_function_reports_what_the_proof_does_not_cover(model):
         inputs = [np.full(BOUND + 1, own, np.uint8) for own in (word, flag)]
         outputs = [np.zeros(value.nbytes, np.uint8) for value in model.program.outputs.values()]
         given, results = (c.new("void *[]", [c.from_buffer(x) for x in own]) for own in (inputs, outputs))
-        lengths, constants = c.new("int32_t[]", [length]), c.from_buffer(native.constants)
+        lengths, constants = c.new("int32_t[]", [length]), c.from_buffer(native.weights)
         arena = c.new("uint8_t[]", native.working_bytes(c.new("int32_t[]", [BOUND])))
         return network(given, results, lengths, constants, arena, c.NULL, c.NULL)
 

@@ -7,7 +7,7 @@ from intone.errors import IntoneError
 
 if TYPE_CHECKING:
     from intone.analysis.digits import digits
-    from intone.api import evaluate, quantize, report, tune
+    from intone.api import compile, evaluate, quantize, report, tune
     from intone.model import Model, load
     from intone.runtime import Generator, Session
 
@@ -16,6 +16,7 @@ __all__ = [
     "IntoneError",
     "Model",
     "Session",
+    "compile",
     "digits",
     "evaluate",
     "load",

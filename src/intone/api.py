@@ -1,5 +1,6 @@
 """The functions that read originals. Each imports ONNX when called, so running a model never does."""
 
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +121,19 @@ def tune(
     tuned = tuning.tune(as_path(model), data, options, Budget(max_drop, min_sqnr, metric), executor)
     tuned.outcome.save_tail()
     return tuned
+
+
+def compile(
+    model: Model, path: PathLike, targets: Iterable[str] | None = None, systems: Iterable[str] | None = None
+) -> None:
+    """Write a bundle, which `Session` and `Generator` run without a compiler.
+
+    `systems` are names such as `linux-x86_64` or `macos-aarch64`, `windows` for both processors, or `all`.
+    By default it is this system. Each gets those of the `targets` that it can have, and by default all such.
+    """
+    from intone.export.bundle.writer import write_bundle
+
+    write_bundle(_checked(model), as_path(path), targets, systems)
 
 
 def _judging(labels: PathLike | None, outputs: OutputKind | None, box_format: BoxFormat | None) -> Judging:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from intone import IntoneError
+from intone.core.exp2 import exp2
 from intone.ir import Program, Value, ops
-from intone.ir.ops.attention import SCORE_BITS, VALUE_BITS, exp2
+from intone.ir.ops.attention import SCORE_BITS, VALUE_BITS
 from intone.ir.ops.block_float import LIMIT, MOST_CODE, narrowed
 
 from support.programs import as_model

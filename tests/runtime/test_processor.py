@@ -1,6 +1,7 @@
 """The target that a Session picks on processors other than this one."""
 
 import pytest
+from numpy._core._multiarray_umath import __cpu_features__
 
 from intone import IntoneError
 from intone.codegen import TARGETS, emit
@@ -27,15 +28,15 @@ AVX512 = f"{AVX2} AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
     ],
 )
 def test_the_fastest_target_is_picked(features, name, monkeypatch):
-    assert set(features.split()) <= set(processor.__cpu_features__)
-    monkeypatch.setattr(processor, "__cpu_features__", dict.fromkeys(features.split(), True))
+    assert set(features.split()) <= set(__cpu_features__)
+    monkeypatch.setattr(processor, "processor_features", lambda: set(features.lower().split()))
     assert processor.pick_target(None).name == name
     with pytest.raises(IntoneError, match="there is no target"):
         processor.pick_target("cortex-m-dsp")
 
 
 def test_users_are_offered_real_targets_only(monkeypatch):
-    monkeypatch.setattr(processor, "__cpu_features__", dict.fromkeys(AVX2.split(), True))
+    monkeypatch.setattr(processor, "processor_features", lambda: set(AVX2.lower().split()))
     assert [target.name for target in processor.runnable_targets()] == ["portable", "avx2"]
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from intone import IntoneError
-from intone.ir.ops.attention import exp2
+from intone.core.exp2 import exp2
 from intone.runtime.sampling import Sampler
 
 ONE = 65536

@@ -20,7 +20,7 @@ from intone.evaluation.samples import read_samples
 from intone.ir import ops
 from intone.model import Model
 from intone.runtime import Session
-from intone.runtime.session import profile
+from intone.runtime.building import profile
 
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3

@@ -22,6 +22,7 @@ _IN_ORDER_OF_USE = (
     "bench",
     "inspect",
     "verify",
+    "compile",
     "export",
 )
 
@@ -43,6 +44,7 @@ DATA_HELP = "An .npz, .npy or .csv file, a photo, a recording, or a folder of su
 DATA_HELP += " For a language model, a text file."
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.intone")]
+ModelOrBundle = Annotated[Path, typer.Argument(metavar="MODEL.intone | BUNDLE")]
 Against = Annotated[Path, typer.Option(metavar="ORIGINAL", help="The original model: ONNX or .tflite.")]
 Data = Annotated[Path, typer.Option(metavar="PATH", help=DATA_HELP)]
 Tail = Annotated[

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from intone.cli import settings, text
-from intone.cli.app import Json, ModelFile, Probes, Saturate, Tail, Threads, app
+from intone.cli.app import Json, ModelFile, ModelOrBundle, Probes, Saturate, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.core.authorship import is_model
 from intone.core.files import check_writable
@@ -30,7 +30,7 @@ def demo(json: Json = False) -> None:
 
 @app.command()
 def run(
-    model: ModelFile,
+    model: ModelOrBundle,
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Photos, recordings, arrays, or folders of them.")
     ],
@@ -57,15 +57,15 @@ def run(
     threads: Threads = None,
     json: Json = False,
 ) -> None:
-    """Run a model, and print the top classes or save the outputs."""
-    from intone.cli import running, saving, tracing
+    """Run a model or a bundle, and print the top classes or save the outputs."""
+    from intone.cli import opening, running, saving
     from intone.cli.raw import Hasher
 
     if raw and tail:
         raise IntoneError(
             "--raw reads and saves integers, and a tail needs floats. Leave one of the two out."
         )
-    loaded, rest, read = load(model), None, [model, *inputs]
+    loaded, rest, read = opening.model_or_bundle(model), None, [model, *inputs]
     loaded.refuse_language("run")
     if tail:
         from intone.evaluation.float_tail import Tail as FloatTail
@@ -78,7 +78,10 @@ def run(
     hasher = Hasher(model) if digest else None
     runs = running.run_files(Session(loaded, threads), inputs, raw, saturate)
     runs = running.hashed(runs, hasher) if hasher else runs
-    runs = tracing.traced(runs, loaded, trace) if trace else runs
+    if trace:
+        from intone.cli.tracing import traced
+
+        runs = traced(runs, loaded, trace)
     if not (output or json or hasher):
         for sample in runs:
             text.show(sample.decoded(loaded, rest), text.result, json)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
-from intone.cli import commands, evaluate, generate, quantize, report, tune  # noqa: F401  (registers them)
+from intone.cli import commands, compile, evaluate, generate, quantize, report, tune  # noqa: F401  (registers them)
 from intone.cli.app import app
 from intone.cli.text import printable
 from intone.errors import IntoneError

@@ -10,12 +10,13 @@ from typing import Annotated, Literal
 import typer
 
 from intone.cli import text
-from intone.cli.app import Json, ModelFile, Threads, app
+from intone.cli.app import Json, ModelOrBundle, Threads, app
+from intone.cli.opening import model_or_bundle
 from intone.core.chat import MOST_CHARACTERS, check_text
 from intone.core.language import Language
 from intone.errors import IntoneError
-from intone.model import load
 from intone.runtime import Generator
+from intone.runtime.bundle import Bundle
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Completion:
 
 @app.command()
 def generate(
-    model: ModelFile,
+    model: ModelOrBundle,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The text to continue, or - for stdin.")],
     chat: Annotated[
         bool, typer.Option("--chat", help="Answer the prompt, through the model's chat template.")
@@ -55,14 +56,15 @@ def generate(
         raise IntoneError("--system gives a message of a conversation. Add --chat, or leave it out.")
     if not temperature and (top_k or top_p != 1 or seed):
         _log.warning("--top-k, --top-p and --seed do nothing at --temperature 0, which is the default.")
-    loaded = load(model)
+    loaded = model_or_bundle(model)
     if not (language := loaded.language):
         raise IntoneError(f"{model} is no language model, so it generates nothing. Use `intone run`.")
     said = [("system", system), ("user", prompt := _read(prompt))]
     messages = [{"role": role, "content": words} for role, words in said if words is not None]
     ids = language.chat(messages) if chat else language.encode(prompt)
     request = ids, max_tokens, temperature, top_k, top_p, seed
-    Generator(loaded, backend="reference").generate(*request)  # runs nothing, but refuses before we compile
+    if not isinstance(loaded, Bundle):  # this runs nothing, but refuses before we compile
+        Generator(loaded, backend="reference").generate(*request)
     generator = Generator(loaded, threads)
     coming = generator.generate(*request)
     tokens, times, written = list[int](), [time.perf_counter()], ""

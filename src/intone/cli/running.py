@@ -12,7 +12,7 @@ from intone.core.channels import Array
 from intone.errors import IntoneError, naming
 from intone.evaluation.clipping import Saturation
 from intone.evaluation.samples import class_count, labels_of, read_samples, top_class
-from intone.model import Batch, Model
+from intone.model import Batch, Interface
 from intone.model.input_range import encoded
 from intone.runtime import Session
 
@@ -39,7 +39,7 @@ class Run:
     outputs: dict[str, Array]
     reals: Mapping[str, Array]  # the inputs as the original takes them; none for raw files
 
-    def decoded(self, model: Model, tail: "Tail | None" = None) -> Result:
+    def decoded(self, model: Interface, tail: "Tail | None" = None) -> Result:
         outputs, end = model.decode(self.outputs), tail or model
         with naming(self.sample):
             outputs, count = tail.run(self.reals, outputs) if tail else outputs, class_count(end)
@@ -65,7 +65,7 @@ def run_files(session: Session, paths: Sequence[Path], raw: bool, saturate: bool
 
 
 def _encoded(
-    model: Model, paths: Sequence[Path], saturate: bool
+    model: Interface, paths: Sequence[Path], saturate: bool
 ) -> Iterator[tuple[str, dict[str, Array], dict[str, Array]]]:
     saturation = Saturation(model)
     for path in paths:

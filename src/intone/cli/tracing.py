@@ -8,13 +8,16 @@ from intone.analysis.tracing import Tracer
 from intone.cli.running import Run
 from intone.core.authorship import checksum
 from intone.core.files import check_replaceable, staging
-from intone.model import Model
+from intone.errors import IntoneError
+from intone.model import Interface, Model
 
 _CHECKSUMS = ".intone-checksums"  # arrays have no room for a stamp
 
 
-def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
+def traced(runs: Iterable[Run], model: Interface, folder: Path) -> Iterator[Run]:
     """The same runs. The folder gets their golden vectors once the last has passed."""
+    if not isinstance(model, Model):
+        raise IntoneError("--trace needs the program, which a bundle does not hold. Give the .intone file.")
     known = _table(folder / _CHECKSUMS)
 
     def is_traced(file: Path) -> bool:

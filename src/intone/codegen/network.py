@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +25,8 @@ from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
 
 MOST_ARENA_BYTES = 8 << 30
+
+Place = Callable[[Array], int]  # stores a constant in a block of the caller's, and gives its offset
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,18 @@ class Emitted:
 
 
 def emit(
-    program: Program, target: Target, linked: bool = False, borrows: bool = False, budget: int | None = None
+    program: Program,
+    target: Target,
+    linked: bool = False,
+    borrows: bool = False,
+    budget: int | None = None,
+    place: Place | None = None,
 ) -> Emitted:
     """`linked` source is part of a larger file, which defines each constant as `constant_<index>`.
 
     Code that `borrows` reads packed weights where the program has them, so it runs only in this process.
     Linked code that plans for size keeps `ram_bytes` within the `budget`, or else as low as it can.
+    With `place`, the result lists no constants, and several targets can share one block.
     """
     guards, typical = program.guards, program.lengths_near(program.typical)
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
@@ -74,7 +82,7 @@ def emit(
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
     kernels = [build_kernel(build, program) for build in builders]
     inputs, outputs = list(program.inputs.values()), [storage(y) for y in program.outputs.values()]
-    places = _Places(program, kernels, target.memory.alignment, linked, borrows)
+    places = _Places(program, kernels, target.memory.alignment, linked, borrows, place)
     scratch = max(x.operands.scratch_bytes for x in kernels + [x.instead[1] for x in kernels if x.instead])
     arena, steps = places.arena_bytes, None
     if arena + scratch > MOST_ARENA_BYTES:
@@ -148,9 +156,15 @@ class _Places:
     """Where each operand lies: in the caller's buffers, among the constants, or in the arena."""
 
     def __init__(
-        self, program: Program, kernels: Sequence[Kernel], alignment: int, linked: bool, borrows: bool
+        self,
+        program: Program,
+        kernels: Sequence[Kernel],
+        alignment: int,
+        linked: bool,
+        borrows: bool,
+        place: Place | None,
     ) -> None:
-        self._borrows = borrows
+        self._borrows, self._place = borrows, place
         self._names: dict[Hashable, str] | None = {} if linked else None
         self.constants: list[tuple[int, Array | Later]] = []
         self.constant_bytes = 0
@@ -190,7 +204,7 @@ class _Places:
 
     def _constant(self, array: Array | Later) -> str:
         if self._names is None:
-            return f"k + {self._added(array)}"
+            return f"k + {self._place(made(array)) if self._place else self._added(array)}"
         key = fingerprint(array := made(array))
         if key not in self._names:
             self._names[key] = f"(void *)constant_{len(self.constants)}"

@@ -13,6 +13,7 @@ _COMMENTS = {".c": "/* {} */", ".h": "/* {} */", ".mjs": "// {}"}
 _HEAD_BYTES = 1 << 16
 
 _MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)
+_BUNDLE = re.compile(rb"PK\x03\x04.{26}weights\.bin", re.S)
 _UNSTAMPED = re.compile(
     rb"|".join(
         [
@@ -53,6 +54,14 @@ def is_model(path: Path) -> bool:
         return path.suffix.lower() == ".intone"
     with path.open("rb") as file:
         return bool(_MODEL.match(file.read(_HEAD_BYTES)))
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether it is named as a bundle, or begins as one."""
+    if path.suffix.lower() == ".bundle" or not path.is_file():
+        return path.suffix.lower() == ".bundle"
+    with path.open("rb") as file:
+        return bool(_BUNDLE.match(file.read(_HEAD_BYTES)))
 
 
 def is_generated(path: Path) -> bool:

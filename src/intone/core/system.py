@@ -6,12 +6,17 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import mmap
 import os
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 # Windows commits a stack page by page, so the compiler has each page of a large frame touched in turn.
 # The frame has %rax bytes, or 16 times x15. With no C library linked, nothing else defines these.
@@ -57,6 +62,11 @@ class System(NamedTuple):
         """For a library that wants only memcpy and its like, which the system gives it as it loads."""
         more = {"windows": ("-lucrtbase",), "macos": ("-Wl,-install_name,@rpath/intone.dylib",)}
         return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *more.get(self.family, ()))
+
+    @property
+    def export(self) -> str:
+        """What marks a C function that the library's users may call."""
+        return "__declspec(dllexport)" if self.family == "windows" else ""
 
     @property
     def sources(self) -> dict[str, str]:
@@ -143,6 +153,40 @@ def mapped(file: BinaryIO) -> mmap.mmap:
     Windows lets nobody replace or delete a file while it is mapped.
     """
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def forget_pages(pages: mmap.mmap) -> None:
+    """Of a mapped file. They count for this process again only once it uses them."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_DONTNEED)
+
+
+_loads = itertools.count(1)
+
+
+def load_from_memory(library: bytes, load: Callable[[str], T]) -> T:
+    """`load` takes the path of a file with these bytes, which nobody else can change."""
+    if sys.platform == "linux":  # needs no folder that is writable, and from which programs may run
+        with (
+            contextlib.suppress(OSError, AttributeError),
+            os.fdopen(os.memfd_create("intone"), "wb") as memory,
+        ):
+            memory.write(library)
+            memory.flush()
+            # The loader takes a path that it has seen for the same library, so each is spelled anew.
+            spelling = "".join("./" if digit == "1" else "/" for digit in f"{next(_loads):b}")
+            return load(f"/proc/self/fd/{spelling}{memory.fileno()}")
+    if sys.platform == "win32":  # a loaded file cannot be deleted, so later processes clear it away
+        for left in Path(tempfile.gettempdir()).glob("intone-library-*/*.dll"):
+            with contextlib.suppress(OSError):
+                if time.time() - left.stat().st_mtime > 60:
+                    left.unlink()
+                    left.parent.rmdir()
+    with tempfile.TemporaryDirectory(prefix="intone-library-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, f"{Path(folder).name}{this_system().suffix}")
+        path.write_bytes(library)
+        return load(str(path))
 
 
 _PF_ARM_V82_DP = 43

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from intone.core.channels import Array
-from intone.model import Model, Port
+from intone.model import Interface, Port
 from intone.model.input_range import Clipping, origin_and_reach, real_range, span
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class _Usage:
 class Saturation:
     """Warns once for each input, when all samples have been seen."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Interface) -> None:
         self._columns, self._usages = model.columns, [_Usage(x) for x in model.inputs if x.calibrated]
 
     def add(self, sample: Mapping[str, Array]) -> None:

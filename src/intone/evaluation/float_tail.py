@@ -12,7 +12,7 @@ from intone.core.encoding import Encoding
 from intone.errors import IntoneError
 from intone.importers.onnx.cut import outputs_at, tail_of
 from intone.importers.onnx.model import OnnxModel
-from intone.model import Model, Port
+from intone.model import Interface, Model, Port
 from intone.model.ports import Batch, Trim, batch_axes
 from intone.quantization.original import original_outputs
 
@@ -20,12 +20,12 @@ from intone.quantization.original import original_outputs
 class Tail:
     """ONNX Runtime runs it, one sample at a time. It can be pickled until then."""
 
-    def __init__(self, model: Model, source: OnnxModel, batch: int | None = None) -> None:
+    def __init__(self, model: Interface, source: OnnxModel, batch: int | None = None) -> None:
         known = {port.name: port for port in (*model.inputs, *model.outputs)}
-        if source.shapes.keys() - known.keys() or not source.shapes.keys() & model.program.outputs.keys():
+        if source.shapes.keys() - known.keys() or not source.shapes.keys() & model.summary.outputs.keys():
             raise IntoneError(
                 f"{source.path} is not this model's tail: it takes {sorted(source.shapes)}, and the model "
-                f"gives {sorted(model.program.outputs)}. Make both with: intone quantize --cut ... --tail ..."
+                f"gives {sorted(model.summary.outputs)}. Make both with: intone quantize --cut ... --tail ..."
             )
         self._source, self._inputs = source, [known[name] for name in source.shapes]
         self._batch = batch or source.fixed_batch(batch_axes(self._inputs)) or 1
@@ -53,9 +53,9 @@ class Tail:
     def _session(self) -> Any:
         return self._source.session(threads=1)
 
-    def _output_values(self, model: Model, less: int) -> list[onnx_ir.Value]:
+    def _output_values(self, model: Interface, less: int) -> list[onnx_ir.Value]:
         """With the shapes that they have where each open dimension is this much below its bound."""
-        lengths = {symbol: max(bound - less, 1) for symbol, bound in model.program.symbols.items()}
+        lengths = {symbol: max(bound - less, 1) for symbol, bound in model.summary.symbols.items()}
         shapes = {
             port.name: Batch(self._batch, lengths).shape(port) for port in self._inputs if not port.trim
         }

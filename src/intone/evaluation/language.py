@@ -32,7 +32,7 @@ class TextSummary:
 def summarize_text(outcome: DecoderOutcome, saved: Path) -> TextSummary:
     before, context = (
         sum(file.stat().st_size for file in outcome.files),
-        Signature.of(outcome.model.program).context,
+        Signature.of(outcome.model.summary).context,
     )
     return TextSummary(str(saved), before, saved.stat().st_size, outcome.tokens, context, outcome.fidelity)
 
@@ -44,7 +44,7 @@ def evaluate_text(
     assert model.language
     for name in (name for name, value in others.items() if value):
         raise IntoneError(f"{name} is not for language models. Leave it out.")
-    text, original, signature = read_text(source), read_decoder(against), Signature.of(model.program)
+    text, original, signature = read_text(source), read_decoder(against), Signature.of(model.summary)
     same = original.language.parsed.get_vocab() == model.language.parsed.get_vocab()
     if not same or len(original.decoder.embedding) != signature.vocabulary:
         raise IntoneError(f"{against} is not the model that was quantized: it has other tokens.")

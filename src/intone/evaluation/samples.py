@@ -16,8 +16,7 @@ from intone.core import dims
 from intone.core.channels import Array
 from intone.core.images import ImagePreparation
 from intone.errors import IntoneError, naming
-from intone.ir import ops
-from intone.model import Model, Port
+from intone.model import Interface, Port
 from intone.runtime import Session
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,9 @@ class Described(Protocol):
     def outputs(self) -> tuple[Port, ...]: ...
 
 
-def read_samples(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Sample]:
+def read_samples(
+    model: Interface, source: Any, numbering: data.Numbering | None = None
+) -> Iterator[data.Sample]:
     """Photos are prepared, and columns ordered, as they were for calibration."""
     warned = model.images is not None or _takes_integers(model)
     rate = model.sample_rate
@@ -51,15 +52,15 @@ def read_samples(model: Model, source: Any, numbering: data.Numbering | None = N
         yield from data.split([item], _slots(model))
 
 
-def _slots(model: Model) -> list[data.Slot]:
+def _slots(model: Interface) -> list[data.Slot]:
     return [data.Slot(p.name, p.dtype, p.shape, p.batch_axis, p.is_mask, p.meaning) for p in model.inputs]
 
 
-def _takes_integers(model: Model) -> bool:
+def _takes_integers(model: Interface) -> bool:
     return not any(port.is_real or port.meaning for port in model.inputs)
 
 
-def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Item]:
+def _items(model: Interface, source: Any, numbering: data.Numbering | None = None) -> Iterator[data.Item]:
     shapes = {port.name: [x if isinstance(x, int) else "open" for x in port.shape] for port in model.inputs}
     integers, preparation = _takes_integers(model), model.images or ImagePreparation()
     return data.read_items(
@@ -67,7 +68,7 @@ def _items(model: Model, source: Any, numbering: data.Numbering | None = None) -
     )
 
 
-def labelled_samples(model: Model, source: Any, end: Described | None = None) -> Iterator[data.Sample]:
+def labelled_samples(model: Interface, source: Any, end: Described | None = None) -> Iterator[data.Sample]:
     """Subfolders count as labels only where it is clear which class each one is."""
     folders, count = data.class_names(source), class_count(end or model)
     if labels := labels_of(end or model):
@@ -86,7 +87,7 @@ def labelled_samples(model: Model, source: Any, end: Described | None = None) ->
 
 
 def _with_positions(
-    model: Model, source: Any, labels: Sequence[int], folders: Sequence[str]
+    model: Interface, source: Any, labels: Sequence[int], folders: Sequence[str]
 ) -> Iterator[data.Sample]:
     """The data has the labels that the model gives, or their names as subfolders."""
     numbering = {name: labels[at] for name, at in _by_name(folders, model.classes).items()}
@@ -99,7 +100,7 @@ def _with_positions(
 
 
 def _numbering(
-    model: Model, source: Path, folders: Sequence[str], count: int, end: Described | None
+    model: Interface, source: Path, folders: Sequence[str], count: int, end: Described | None
 ) -> data.Numbering:
     """Folders' names seldom settle their order, and a model that is right most of the time does."""
     classes = model.classes if len(model.classes) == count else ()
@@ -141,7 +142,7 @@ def _nearly_all(hits: Array) -> bool:
 
 
 def _answers(
-    model: Model, source: Path, folders: Sequence[str], end: Described | None
+    model: Interface, source: Path, folders: Sequence[str], end: Described | None
 ) -> Iterator[tuple[str, Array]]:
     """The top class of the first samples in each subfolder."""
     from intone.evaluation.float_tail import Tail  # it imports ONNX, which `run` does without
@@ -159,7 +160,7 @@ def _answers(
 
 def labels_of(model: Described) -> list[int]:
     """What the first output gives for each class, if it is the label itself, as in scikit-learn's models."""
-    first, classes = model.outputs[0], model.classes if isinstance(model, Model) else ()
+    first, classes = model.outputs[0], model.classes if isinstance(model, Interface) else ()
     is_label = first.dtype == "int64" and dims.size(first.shape) == 1 and not first.is_cut
     return data.label_numbers(classes) if is_label and len(classes) > 1 else []
 
@@ -184,19 +185,17 @@ def class_count(model: Described) -> int | None:
     count = math.prod(shape)
     if count != max(shape, default=1) or count == 1:
         return None
-    return None if isinstance(model, Model) and _gives_values(model, count) else count
+    return None if isinstance(model, Interface) and _gives_values(model, count) else count
 
 
-def _gives_values(model: Model, count: int) -> bool:
+def _gives_values(model: Interface, count: int) -> bool:
     """A regression shows only in its name. A reconstruction has its input's size, but so may a classifier."""
     first = model.outputs[0]
-    if model.classes or _SCORES.search(f"{first.name} {model.program.outputs[first.name].origin.operator}"):
+    if model.classes or _SCORES.search(f"{first.name} {model.summary.outputs[first.name].operator}"):
         return False
     if _VALUES.search(first.name):
         return True
     alike = [port for port in model.inputs if math.prod(map(dims.most, port.shape)) == count]
     if any(len(port.shape) > 2 and port.shape == first.shape for port in alike):  # a signal, filtered
         return True
-    layers = (value for value in model.program.values if isinstance(value.op, ops.MatMul | ops.Conv))
-    sizes = (math.prod(map(dims.most, layer.shape)) for layer in layers)
-    return bool(alike) and min(sizes, default=count) < count  # an autoencoder's bottleneck
+    return bool(alike) and (model.summary.narrowest_layer or count) < count  # an autoencoder's bottleneck

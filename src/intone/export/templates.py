@@ -6,6 +6,10 @@ from typing import Any
 from intone.codegen.templates import environment
 
 
+def rendered(template: str, **context: Any) -> str:
+    return environment("intone.export.c", "intone.export.bundle").get_template(template).render(context)
+
+
 def write(path: Path, template: str, **context: Any) -> None:
     """Piece by piece, since a large model's constants make a very long text."""
     templates = environment("intone.export.c", "intone.export.wasm", "intone.export.language")

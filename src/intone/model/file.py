@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from intone.core import dims
-from intone.core.authorship import is_model
+from intone.core.authorship import is_bundle, is_model
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.core.files import PathLike
@@ -232,6 +232,11 @@ def _array(tensors: Mapping[str, Array], kind: type[Array], item: Any) -> Array:
 
 
 def invalid(path: PathLike, error: Exception) -> IntoneError:
+    if is_bundle(Path(path)) and not is_model(Path(path)):
+        return IntoneError(
+            f"{path} is a bundle, which holds compiled code and no program. `intone run`, `intone generate`, "
+            "Session and Generator take its path. All else needs the .intone file."
+        )
     if not is_model(Path(path)):
         return IntoneError(
             f"{path} is another kind of file than .intone, and holds no intone program. "

@@ -18,7 +18,7 @@ import numpy as np
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.errors import IntoneError
-from intone.model.model import Model
+from intone.model.interface import Interface
 from intone.model.ports import Port, select
 
 _OUTLIER = 3.3  # lost by one value at 2.8 times the range
@@ -111,7 +111,7 @@ def span(lows: Array, highs: Array) -> str:
     return f"the value {least}" if low == high else f"values from {least} to {most}"
 
 
-def check_ranges(model: Model, inputs: Mapping[str, Any]) -> None:
+def check_ranges(model: Interface, inputs: Mapping[str, Any]) -> None:
     """Refuse gross clipping. The inputs have passed every other check."""
     for port, given in zip(model.inputs, select(model.inputs, inputs), strict=True):
         if port.calibrated and (clipping := Clipping.of(port, given)).gross.any():
@@ -124,7 +124,7 @@ def check_ranges(model: Model, inputs: Mapping[str, Any]) -> None:
             )
 
 
-def encoded(model: Model, inputs: Mapping[str, Any], saturate: bool) -> dict[str, Array]:
+def encoded(model: Interface, inputs: Mapping[str, Any], saturate: bool) -> dict[str, Array]:
     codes = model.encode(inputs)
     if not saturate:
         check_ranges(model, inputs)

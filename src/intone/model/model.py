@@ -2,27 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
-from intone.core.channels import Array
+from intone.core import dims
 from intone.core.files import PathLike, as_path, reading, replacing
 from intone.core.images import ImagePreparation
 from intone.core.language import Language
 from intone.errors import IntoneError, VerificationError
-from intone.ir import Program
+from intone.ir import Interval, Program, Value, ops
 from intone.ir.value import require
-from intone.model import file, ports
+from intone.model import file
 from intone.model.cost import Cost, batch_of, cost_of
 from intone.model.format import Plan
-from intone.model.ports import Batch, Port
-from intone.model.signature import check_signature
+from intone.model.interface import Interface
+from intone.model.ports import Port
+from intone.model.signature import fits_signature
+from intone.model.summary import Codes, Summary
+
+_EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Interface):
     """A proven integer program, and how reals become its input codes and its output codes reals."""
 
     program: Program
@@ -39,7 +43,7 @@ class Model:
         for side, values in ((self.inputs, self.program.inputs), (self.outputs, self.program.outputs)):
             require([port.name for port in side] == list(values), "its ports do not match its program")
             for port in side:
-                port.check(values[port.name], is_input=side is self.inputs)
+                _check_port(port, values[port.name], is_input=side is self.inputs)
         counts = {
             p.name
             for p in self.outputs
@@ -56,55 +60,23 @@ class Model:
 
         if self.language or self.program.caches:
             require(self.language, "it has a cache, but no tokenizer")
-            check_signature(self.program)
+            require(fits_signature(self.summary), "its program is not that of a language model")
 
-    def refuse_language(self, action: str) -> None:
-        """Raise an IntoneError that names the action, if this is a language model."""
-        if self.language:
-            raise IntoneError(
-                f"{action} does not take a language model. `intone generate` and intone.Generator run one, "
-                "and it exports to C and wasm."
-            )
-
-    def encode(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The codes of real inputs. Values beyond an encoding's range saturate."""
-        given = ports.select(self.inputs, inputs)
-        arrays = [port.coerce(x, not port.is_real) for port, x in zip(self.inputs, given, strict=True)]
-        Batch.of(self.inputs, [array.shape for array in arrays], self.program.guards)
-        codes = {}
-        for port, array in zip(self.inputs, arrays, strict=True):
-            value = self.program.inputs[port.name]
-            if port.is_real:
-                if np.isnan(array).any():
-                    raise ports.has_nan(port.name)
-                ends = value.range.least, value.range.most
-                array = port.encoding.encode(array, *ends, port.ties).reshape(array.shape)
-            laid_out = array.transpose(port.code_axes) if port.code_axes else array
-            codes[port.name] = ports.checked_codes(port.name, laid_out, value)
-        return codes
-
-    def decode(self, codes: Mapping[str, Any]) -> dict[str, Array]:
-        """The reals that output codes stand for, in the original model's dtypes."""
-        outputs = {}
-        for port, given in zip(self.outputs, ports.select(self.outputs, codes, "output"), strict=True):
-            array = port.checked_output(given)
-            outputs[port.name] = (
-                (port.encoding.decode(array) if port.is_real else array)
-                .reshape(array.shape)
-                .astype(port.dtype)
-            )
-        return self.trimmed(outputs)
-
-    def trimmed(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        """Decoded outputs without their spare rows, and without the counts that tell those."""
-        outputs = {y.name: y.with_masks(outputs[y.name]) for y in self.outputs if y.name in outputs}
-        return {
-            port.name: outputs[port.name][*[slice(None)] * port.trim.axis, : outputs[port.trim.count].item()]
-            if port.trim
-            else outputs[port.name]
-            for port in self.outputs
-            if not port.is_count
-        }
+    @cached_property
+    def summary(self) -> Summary:
+        program = self.program
+        inputs, outputs = (
+            {
+                name: Codes(x.shape, x.dtype.name, x.range.least, x.range.most, x.origin.operator)
+                for name, x in side.items()
+            }
+            for side in (program.inputs, program.outputs)
+        )
+        layers = (dims.capacity(x.shape) for x in program.values if isinstance(x.op, ops.MatMul | ops.Conv))
+        operations = sum(x.cost for x in program.values)
+        return Summary(
+            inputs, outputs, program.symbols, program.guards, operations, min(layers, default=None)
+        )
 
     def cost(self, shapes: Mapping[str, Sequence[int]] | None = None) -> Cost:
         """Of a call with inputs of these shapes. By default, of one sample at every bound: the worst case."""
@@ -128,11 +100,37 @@ class Model:
         with replacing(path) as out:
             out.write(data)
 
-    def __repr__(self) -> str:
-        inputs, outputs = (
-            ", ".join(f"{p.name}: {p.describe()}" for p in side) for side in (self.inputs, self.outputs)
-        )
-        return f"<intone.Model ({inputs}) -> ({outputs})>"
+
+def _check_port(port: Port, value: Value, is_input: bool) -> None:
+    """Fail unless the port describes `value`."""
+    axes, axis = range(len(port.shape)), port.batch_axis
+    where = f'{"input" if is_input else "output"} "{port.name}"'
+    require(port.encoding.describes(port.shape), f"{where} has a malformed encoding")
+    batched = axis in axes and axis != port.encoding.axis and isinstance(port.shape[axis or 0], int)
+    require(axis is None or batched, f"{where} has a malformed batch axis")
+    ordered = port.code_axes is None or (is_input and sorted(port.code_axes) == list(axes))
+    require(ordered, f"{where} has a malformed layout")
+    require((port.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
+    low, high = port.calibrated or (value.range.least, value.range.most)
+    require(value.range.least <= low <= high <= value.range.most, f"{where} has a malformed range")
+    require(not port.masked or (port.is_real and port.encoding.axis is None), f"{where} has a malformed mask")
+    scale, zero_point = port.encoding.scale, port.encoding.zero_point
+    if not port.is_real:
+        holds = Interval(0, 1) if port.dtype == "bool" else Interval(*_limits(port.dtype))
+        fits = is_input or holds.least <= value.range.least <= value.range.most <= holds.most
+        require(fits, f"{where} cannot be integer")
+    elif is_input:
+        small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
+        ends = np.abs(np.array([value.range.least, value.range.most], np.float32))
+        # Codes of 64 bits need no rounding near their ends, if those and the zero point are exact.
+        is_long = value.dtype == np.int64 and not zero_point.any() and value.range.magnitude < 2**53
+        is_long = is_long and port.ties == "even"
+        small = small or (is_long and ends.tolist() == [-value.range.least, value.range.most])
+        require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
+
+
+def _limits(dtype: str) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 def load(path: PathLike, max_cost: float | None = None) -> Model:

@@ -8,14 +8,12 @@ import numpy as np
 
 from intone.core import dims
 from intone.core.channels import Array
+from intone.core.dims import Shape
 from intone.core.dtypes import DType, is_numeric, is_real, teach_numpy
 from intone.core.encoding import Encoding, InputTies
 from intone.core.guards import Guard, check_guards
 from intone.errors import IntoneError
-from intone.ir import Interval, Shape, Value
-from intone.ir.value import require
-
-_EXACT_IN_FLOAT32 = 1 << 21  # encode works in float32, on a code less its zero point and with a fraction
+from intone.model.summary import Codes
 
 
 @dataclass(frozen=True)
@@ -99,35 +97,6 @@ class Port:
         shape = tuple(self.shape[axis] for axis in order)
         return Port(self.name, self.dtype, shape, batch_axis, encoding, ties=self.ties)
 
-    def check(self, value: Value, is_input: bool) -> None:
-        """Fail unless this describes `value`."""
-        axes, axis = range(len(self.shape)), self.batch_axis
-        where = f'{"input" if is_input else "output"} "{self.name}"'
-        require(self.encoding.describes(self.shape), f"{where} has a malformed encoding")
-        batched = axis in axes and axis != self.encoding.axis and isinstance(self.shape[axis or 0], int)
-        require(axis is None or batched, f"{where} has a malformed batch axis")
-        ordered = self.code_axes is None or (is_input and sorted(self.code_axes) == list(axes))
-        require(ordered, f"{where} has a malformed layout")
-        require((self.as_codes().shape or (1,)) == value.shape, f"{where} does not match the program")
-        low, high = self.calibrated or (value.range.least, value.range.most)
-        require(value.range.least <= low <= high <= value.range.most, f"{where} has a malformed range")
-        require(
-            not self.masked or (self.is_real and self.encoding.axis is None), f"{where} has a malformed mask"
-        )
-        scale, zero_point = self.encoding.scale, self.encoding.zero_point
-        if not self.is_real:
-            holds = Interval(0, 1) if self.dtype == "bool" else Interval(*_limits(self.dtype))
-            fits = is_input or holds.least <= value.range.least <= value.range.most <= holds.most
-            require(fits, f"{where} cannot be integer")
-        elif is_input:
-            small = max(value.range.magnitude, np.abs(zero_point).max()) <= _EXACT_IN_FLOAT32
-            ends = np.abs(np.array([value.range.least, value.range.most], np.float32))
-            # Codes of 64 bits need no rounding near their ends, if those and the zero point are exact.
-            is_long = value.dtype == np.int64 and not zero_point.any() and value.range.magnitude < 2**53
-            is_long = is_long and self.ties == "even"
-            small = small or (is_long and ends.tolist() == [-value.range.least, value.range.most])
-            require(small and scale.min() >= 1e-36 and scale.max() <= 1e36, f"{where} does not suit float32")
-
     def coerce(self, given: Any, integers: bool) -> Array:
         try:
             array = np.asarray(given)
@@ -180,10 +149,6 @@ def meant(outputs: Sequence[Port], arrays: Mapping[str, Array]) -> dict[str, Arr
 
 def batch_axes(ports: Sequence[Port]) -> dict[str, int | None]:
     return {port.name: port.batch_axis for port in ports}
-
-
-def _limits(dtype: str) -> tuple[int, int]:
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
 @dataclass(frozen=True)
@@ -247,10 +212,10 @@ def select(ports: Sequence[Port], given: Any, kind: str = "input") -> list[Any]:
     return [given[name] for name in names]
 
 
-def out_of_range(name: str, value: Value) -> IntoneError:
+def out_of_range(name: str, codes: Codes) -> IntoneError:
     return IntoneError(
-        f'input "{name}" has a value outside {value.range}, the range that the proof covers. Check how it is '
-        "prepared, or quantize with a wider range in the option inputs."
+        f'input "{name}" has a value outside [{codes.least}, {codes.most}], the range that the proof covers. '
+        "Check how it is prepared, or quantize with a wider range in the option inputs."
     )
 
 
@@ -258,8 +223,8 @@ def has_nan(name: str) -> IntoneError:
     return IntoneError(f'input "{name}" holds NaN, which has no code. Replace it with a number.')
 
 
-def checked_codes(name: str, array: Array, value: Value) -> Array:
+def checked_codes(name: str, array: Array, codes: Codes) -> Array:
     """Integers in the type that the program reads."""
-    if array.size and (int(array.min()) < value.range.least or int(array.max()) > value.range.most):
-        raise out_of_range(name, value)
-    return np.array(array, value.dtype, order="C")
+    if array.size and (int(array.min()) < codes.least or int(array.max()) > codes.most):
+        raise out_of_range(name, codes)
+    return np.array(array, codes.dtype, order="C")

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 from intone.core import dims
-from intone.ir import Program
-from intone.ir.value import require
+from intone.model.summary import Summary
 
 INPUTS = (
     "ids",  # [tokens]
@@ -21,18 +20,21 @@ class Signature(NamedTuple):
     piece: int  # the most tokens of a run
 
     @staticmethod
-    def of(program: Program) -> "Signature":
-        ids, positions, _ = program.inputs.values()
-        return Signature(ids.range.most + 1, positions.range.most + 1, dims.most(ids.shape[0]))
+    def of(summary: Summary) -> "Signature":
+        ids, positions, _ = summary.inputs.values()
+        return Signature(ids.most + 1, positions.most + 1, dims.most(ids.shape[0]))
 
 
-def check_signature(program: Program) -> None:
-    problem = "its program is not that of a language model"
-    require(tuple(program.inputs) == INPUTS and tuple(program.outputs) == (OUTPUT,), problem)
-    (vocabulary, _, piece), logits = Signature.of(program), program.outputs[OUTPUT]
+def fits_signature(summary: Summary) -> bool:
+    if tuple(summary.inputs) != INPUTS or tuple(summary.outputs) != (OUTPUT,):
+        return False
+    (vocabulary, _, piece), logits = Signature.of(summary), summary.outputs[OUTPUT]
     tokens, outputs = dims.symbol("tokens", piece), dims.symbol("outputs", piece)
-    shapes = [x.shape for x in (*program.inputs.values(), logits)]
-    require(shapes == [(tokens,), (tokens,), (outputs,), (outputs, vocabulary)], problem)
-    ranges = [x.range for x in program.inputs.values()]
-    require(not any(x.least for x in ranges) and ranges[2].most == piece - 1, problem)
-    require(logits.dtype == "int32" and not program.guards, problem)
+    inputs = list(summary.inputs.values())
+    return (
+        [x.shape for x in (*inputs, logits)] == [(tokens,), (tokens,), (outputs,), (outputs, vocabulary)]
+        and not any(x.least for x in inputs)
+        and inputs[2].most == piece - 1
+        and logits.dtype == "int32"
+        and not summary.guards
+    )

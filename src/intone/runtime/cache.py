@@ -6,9 +6,7 @@ killed one leaves nothing that counts. Its name holds a hash of its bytes, so a 
 
 import hashlib
 import os
-import platform
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
@@ -18,9 +16,10 @@ from pathlib import Path
 import platformdirs
 
 from intone.codegen.toolchain import run_compiler, zig
+from intone.core.system import System, this_system
 from intone.errors import IntoneError
 
-_FLAGS = ("-O2", "-g0", "-shared", "-fPIC", "-nostdlib", "-ffreestanding", "-fno-stack-protector")
+_FLAGS = ("-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
 _EXACT_FLOATS = ("-ffp-contract=off",)
 _ABANDONED_SECONDS = 3600
 
@@ -34,30 +33,35 @@ def cache_folder() -> Path:
     return folder
 
 
-def build_library(files: Mapping[str, str], cpu: str) -> Path:
+def build_library(files: Mapping[str, str], cpu: str, system: System | None = None) -> Path:
     """The shared library of these files, of which those named .c are compiled."""
-    flags = [*_FLAGS, *_EXACT_FLOATS, f"-mcpu={cpu}", "-I."]
-    files = {**files, "immintrin.h": (resources.files("intone.runtime") / "immintrin.h").read_text("utf-8")}
-    system = [zig().stat().st_size, zig().stat().st_mtime_ns, sys.platform, platform.machine()]
-    key, folder = _digest(repr([files, flags, system]).encode()), cache_folder()
-    for found in sorted(folder.glob(f"{key}-*.so")):
+    system = system or this_system()
+    flags = [*_FLAGS, *_EXACT_FLOATS, *system.link_flags, f"-mcpu={cpu}", f"-DEXPORT={system.export}", "-I."]
+    files = {
+        **files,
+        **system.sources,
+        "immintrin.h": (resources.files("intone.runtime") / "immintrin.h").read_text("utf-8"),
+    }
+    compiler = [zig().stat().st_size, zig().stat().st_mtime_ns]
+    key, folder = _digest(repr([files, flags, compiler]).encode()), cache_folder()
+    for found in sorted(folder.glob(f"{key}-*{system.suffix}")):
         if found.stem == f"{key}-{_digest(found.read_bytes())}":
             return found
     try:
         _remove_abandoned(folder)
         with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
-            built = _compile(files, flags, Path(scratch))
-            return built.replace(folder / f"{key}-{_digest(built.read_bytes())}.so")
+            built = _compile(files, flags, Path(scratch, f"library{system.suffix}"))
+            return built.replace(folder / f"{key}-{_digest(built.read_bytes())}{system.suffix}")
     except OSError as error:
         raise _unwritable(folder, error) from None
 
 
-def _compile(files: Mapping[str, str], flags: list[str], folder: Path) -> Path:
+def _compile(files: Mapping[str, str], flags: list[str], library: Path) -> Path:
     for name, text in files.items():
-        (folder / name).write_text(text, "utf-8")
+        library.with_name(name).write_text(text, "utf-8")
     sources = [name for name in files if name.endswith(".c")]
-    run_compiler(["cc", *flags, *sources, "-o", "library.so"], folder)
-    return folder / "library.so"
+    run_compiler(["cc", *flags, *sources, "-o", library.name], library.parent)
+    return library
 
 
 def _remove_abandoned(folder: Path) -> None:

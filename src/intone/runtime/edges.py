@@ -10,10 +10,10 @@ import numpy as np
 from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.pages import aligned
-from intone.ir import Value
-from intone.model import Batch, Port
 from intone.model.input_range import harmless_loss
-from intone.runtime.bindings import ffi
+from intone.model.ports import Batch, Port
+from intone.model.summary import Codes
+from intone.runtime.declarations import ffi
 
 _TYPES = ("uint8", "int8", "uint16", "int16", "int32", "int64")  # as host.h numbers them
 _LONG_RUN = 256  # elements over which a vector loop pays
@@ -24,13 +24,13 @@ class Edge:
     """An input or an output as C takes it: in the layout of its codes, with samples one after another."""
 
     port: Port
-    value: Value
+    codes: Codes
     is_real: bool
     is_wide: bool  # the caller has int64, as tokenizers give, whatever the type of its codes
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.is_real else np.int64 if self.is_wide else self.value.dtype)
+        return np.dtype(np.float32 if self.is_real else np.int64 if self.is_wide else self.codes.dtype)
 
     @property
     def interleaved(self) -> bool:
@@ -51,18 +51,14 @@ class Edge:
 
 def describe(edges: Sequence[Edge], batch: Batch, offset: int) -> tuple[Any, list[Array], int]:
     """The C array of `intone_edge`, the arrays that it points into, and where codes end that start there."""
-    records, kept = ffi().new("intone_edge[]", len(edges)), []
+    records, kept = ffi.new("intone_edge[]", len(edges)), []
     for record, edge in zip(records, edges, strict=True):
         shape, encoding = dims.resolve(edge.port.shape, batch.lengths), edge.port.encoding
-        record.type, record.is_real = _TYPES.index(edge.value.dtype.name), edge.is_real
+        record.type, record.is_real = _TYPES.index(edge.codes.dtype), edge.is_real
         record.count, record.offset = math.prod(shape), offset
-        offset += aligned(record.count * edge.value.dtype.itemsize)
+        offset += aligned(record.count * np.dtype(edge.codes.dtype).itemsize)
         record.stride = 0 if edge.port.batch_axis is None else record.count * edge.dtype.itemsize
-        record.is_wide, record.least, record.most = (
-            edge.is_wide,
-            edge.value.range.least,
-            edge.value.range.most,
-        )
+        record.is_wide, record.least, record.most = edge.is_wide, edge.codes.least, edge.codes.most
         record.harmless = math.inf
         if edge.port.calibrated:
             low, high = edge.port.calibrated
@@ -77,7 +73,7 @@ def describe(edges: Sequence[Edge], batch: Batch, offset: int) -> tuple[Any, lis
             np.arange(count * run * -(-_LONG_RUN // (count * run))) // run if short else np.arange(count)
         )
         record.run, record.period = 0 if short else run, len(entries)
-        record.low, record.high = edge.value.range.least, edge.value.range.most
+        record.low, record.high = edge.codes.least, edge.codes.most
         record.ties_away = edge.port.ties == "away"
         before, after = encoding.split_zero_point()
         for name, ctype, array in (
@@ -89,5 +85,5 @@ def describe(edges: Sequence[Edge], batch: Batch, offset: int) -> tuple[Any, lis
         ):
             with np.errstate(over="ignore"):
                 kept.append(channels.spread(array, count)[entries % count].astype(ctype[0]))
-            setattr(record, name, ffi().cast(f"{ctype} *", kept[-1].ctypes.data))
+            setattr(record, name, ffi.cast(f"{ctype} *", kept[-1].ctypes.data))
     return records, kept, offset

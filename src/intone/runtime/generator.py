@@ -8,16 +8,17 @@ from typing import Literal
 import numpy as np
 
 from intone.core.channels import Array
+from intone.core.files import PathLike
 from intone.errors import IntoneError
-from intone.model import Model
+from intone.model.interface import Interface
 from intone.model.signature import LOGIT_BITS, Signature
-from intone.runtime.backends import check_model, target_of, thread_count
+from intone.runtime.backends import native_of, opened, reference_step, thread_count
 from intone.runtime.sampling import Sampler
-from intone.runtime.steps import NativeStep, ReferenceStep
+from intone.runtime.steps import NativeStep
 
 
 class Generator:
-    """Runs a language model on one text at a time.
+    """Runs a language model, or the bundle of one, on one text at a time.
 
     `threads`, `backend` and `target` are as for `Session`. The logits depend on the tokens alone: not on
     those choices, nor on the pieces in which a text is fed. `length` counts the tokens in the cache, which
@@ -26,19 +27,20 @@ class Generator:
 
     def __init__(
         self,
-        model: Model,
+        model: Interface | PathLike,
         threads: int | None = None,
         backend: Literal["native", "reference"] = "native",
         target: str | None = None,
     ) -> None:
-        check_model(model, "Generator")
-        if not model.language:
+        self.model = source = opened(model, "Generator")
+        if not source.language:
             raise IntoneError("this is no language model, so it generates nothing. Run it in a Session.")
-        self.model, self.threads, picked = model, thread_count(threads), target_of(backend, target)
-        self.target = picked.name if picked else None
-        self.vocabulary, self.context, self._piece = Signature.of(model.program)
-        self.length, self._ends = 0, model.language.end_tokens
-        self._step = NativeStep(model, picked, self.threads) if picked else ReferenceStep(model)
+        self.threads = thread_count(threads)
+        native = native_of(source, backend, target, self.threads)
+        self.target = native.code.target if native else None
+        self.vocabulary, self.context, self._piece = Signature.of(source.summary)
+        self.length, self._ends = 0, source.language.end_tokens
+        self._step = NativeStep(source.summary, native) if native else reference_step(source)
         self._lock, self._changes = threading.RLock(), 0
 
     def reset(self) -> None:

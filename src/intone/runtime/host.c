@@ -6,31 +6,28 @@
 
 #include "interface.h"
 #include "host.h"
+#include "watch.h"
 #include "pool.h"
 #include "edges.h"
 
-enum { ELEMENTS_PER_SHARE = 1 << 15 };
+enum { ELEMENTS_PER_SHARE = 1 << 15, ELEMENTS_PER_SLICE = 1 << 24 };
 enum { FAILED = 1, CLIPPED = 2 };
 
 typedef struct {
-    intone_pool *pool; /* NULL to run alone */
+    const crew *crew;
     const intone_call *call;
     int kernels; /* run so far in this sample */
 } context;
 
-static int64_t now(const intone_call *call)
-{
-    int64_t time[2];
-    call->clock(call->clock_id, time);
-    return time[0] * 1000000000 + time[1];
-}
-
 static void dispatch(void *pointer, const intone_job *job)
 {
     context *const c = pointer;
-    const int64_t start = c->call->nanoseconds ? now(c->call) : 0;
-    share_out(c->pool, job);
-    if (c->call->nanoseconds) c->call->nanoseconds[c->kernels++] += now(c->call) - start;
+    const intone_call *const call = c->call;
+    if (must_stop(c->crew->watch, c->crew->is_caller)) return;
+    const int kernel = c->kernels++, slices = call->slices ? call->slices[kernel] : 1;
+    const int64_t start = call->ticks ? now(call) : 0;
+    share_out(c->crew, job, slices < 0 ? -slices : MIN(slices, job->shares));
+    if (call->ticks) call->ticks[kernel] += now(call) - start;
 }
 
 static int is_judged(const intone_edge *edge)
@@ -57,33 +54,35 @@ static void convert_part(const intone_job *job, int part, int parts)
 }
 
 /* To codes where there is a place for flags, and else from them. */
-static void convert(intone_pool *pool, const intone_edge *edge, void *array, uint8_t *codes, int *flags)
+static void convert(const crew *team, const intone_edge *edge, void *array, uint8_t *codes, int *flags)
 {
     void *const operand[] = {(void *)edge, array, codes, flags};
     const intone_job job = {convert_part, operand, NULL, codes, 0, (int)(edge->count / ELEMENTS_PER_SHARE), 0};
-    share_out(pool, &job);
+    share_out(team, &job, (int)(edge->count / ELEMENTS_PER_SLICE));
 }
 
-static int run_samples(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool,
+static int run_samples(const intone_call *call, void *const *arrays, uint8_t *workspace, const crew *team,
                        int64_t first, int64_t last)
 {
     const int edges = call->inputs + call->outputs;
     void *array[edges], *codes[edges];
     int flags = 0;
     for (int64_t sample = first; sample < last; sample++) {
-        context c = {pool, call, 0};
+        context c = {team, call, 0};
         for (int i = 0; i < edges; i++) {
             const intone_edge *const edge = &call->edge[i];
             array[i] = (uint8_t *)arrays[i] + sample * edge->stride;
             codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : array[i];
-            if (i < call->inputs && (codes[i] != array[i] || is_judged(edge))) convert(pool, edge, array[i], codes[i], &flags);
+            if (i < call->inputs && (codes[i] != array[i] || is_judged(edge))) convert(team, edge, array[i], codes[i], &flags);
             if (flags & FAILED) return 1 + i;
         }
+        if (is_stopped(team->watch)) return INTONE_STOPPED;
         const int status = call->network((const void *const *)codes, codes + call->inputs, call->length,
                                          call->constants, workspace, dispatch, &c);
         if (status) return status;
+        if (is_stopped(team->watch)) return INTONE_STOPPED;
         for (int i = call->inputs; i < edges; i++)
-            if (call->edge[i].is_real) convert(pool, &call->edge[i], array[i], codes[i], NULL);
+            if (call->edge[i].is_real) convert(team, &call->edge[i], array[i], codes[i], NULL);
     }
     return flags ? INTONE_CLIPPED : 0;
 }
@@ -92,28 +91,42 @@ static void batch_part(const intone_job *job, int part, int parts)
 {
     const intone_call *const call = job->operand[0];
     const int64_t count = call->apart;
-    const int status = run_samples(call, job->operand[1], job->scratch, NULL, count * part / parts, count * (part + 1) / parts);
+    const crew alone = {NULL, job->operand[3], job->scratch == job->operand[4]}; /* the first lane is the caller's */
+    const int status = run_samples(call, job->operand[1], job->scratch, &alone, count * part / parts, count * (part + 1) / parts);
     if (status) __atomic_fetch_or((int *)job->operand[2], status == INTONE_CLIPPED ? CLIPPED : FAILED, __ATOMIC_RELAXED);
 }
 
 /* Threads that have samples of their own never wait for each other. They share each of the last few. */
-static int run_batch(const intone_call *call, void *const *arrays, uint8_t *workspace, intone_pool *pool)
+static int run_batch(const intone_call *call, void *const *arrays, uint8_t *workspace, const crew *team)
 {
     int flags = 0;
-    void *const operand[] = {(void *)call, (void *)arrays, &flags};
+    void *const operand[] = {(void *)call, (void *)arrays, &flags, team->watch, workspace};
     const intone_job job = {batch_part, operand, NULL, workspace, call->lane_bytes, (int)MIN(call->apart, INT32_MAX), 0};
-    if (call->apart) share_out(pool, &job);
+    if (call->apart) share_out(team, &job, 1);
     /* After a failure, going through the samples in order finds the first. */
-    const int status = run_samples(call, arrays, workspace, pool, flags & FAILED ? 0 : call->apart, call->samples);
+    const int status = run_samples(call, arrays, workspace, team, flags & FAILED ? 0 : call->apart, call->samples);
     return status ? status : flags ? INTONE_CLIPPED : 0;
 }
 
-int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace)
+static int run_call(const intone_call *call, void *const *arrays, uint8_t *workspace, watch *w)
 {
     intone_pool *const pool = call->pool;
     /* While one call has the workers, any other runs on its own thread. */
     const int has_workers = pool->threads > 1 && !__atomic_exchange_n(&pool->busy, 1, __ATOMIC_ACQUIRE);
-    const int status = run_batch(call, arrays, workspace, has_workers ? pool : NULL);
+    const crew team = {has_workers ? pool : NULL, w, 1};
+    const int status = run_batch(call, arrays, workspace, &team);
     if (has_workers) __atomic_store_n(&pool->busy, 0, __ATOMIC_RELEASE);
     return status;
+}
+
+EXPORT int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace)
+{
+    return run_call(call, arrays, workspace, NULL);
+}
+
+EXPORT int intone_call_watched(const intone_call *call, void *const *arrays, uint8_t *workspace, int (*poll)(void))
+{
+    watch w = {.call = call, .poll = poll, .due = now(call) + call->poll_ticks};
+    const int status = run_call(call, arrays, workspace, &w);
+    return is_stopped(&w) ? INTONE_STOPPED : status;
 }

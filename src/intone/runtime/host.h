@@ -1,4 +1,5 @@
-/* What Python and host.c share. cffi reads this file too, after interface.h, so it has no preprocessor lines. */
+/* What Python and host.c share. cffi reads this file too, after interface.h, so it has no preprocessor lines.
+   After a change, run scripts/declarations.py and raise FORMAT in bundle.py. */
 
 enum { INTONE_U8, INTONE_I8, INTONE_U16, INTONE_I16, INTONE_I32, INTONE_I64 };
 
@@ -24,6 +25,7 @@ typedef struct {
 /* One thread's mailbox, on cache lines of its own. The first is the caller's. */
 typedef struct {
     intone_job job;
+    void *watch;       /* of the call that posted it */
     int threads, each; /* so many threads share the job, and each owns so many of its parts */
     int claimed;       /* of this thread's parts, by any thread */
     int state;
@@ -35,7 +37,7 @@ typedef struct {
     int threads; /* the caller included */
     int busy; /* a call is using the workers */
     int closed;
-    int (*give_way)(void); /* sched_yield, where the system has it */
+    int (*give_way)(void); /* lets another thread run */
 } intone_pool;
 
 /* A call's shapes. */
@@ -49,16 +51,23 @@ typedef struct {
     int64_t samples;
     int64_t apart;      /* so many of them, the first, each run on one thread */
     int64_t lane_bytes; /* of the workspace, for each such thread */
-    void (*clock)(int id, int64_t *time); /* clock_gettime, when profiling */
+    const int32_t *slices; /* for each kernel, the parts that are each soon done; or NULL if all kernels are.
+                              A negative count is for one that has no shares, and takes its parts in order. */
+    void *clock;           /* as Clock in system.py describes it */
     int clock_id;
-    int64_t *nanoseconds; /* each kernel adds its time to its entry, when profiling */
+    int patience;          /* kernels or parts from one look at the clock to the next */
+    int64_t poll_ticks;    /* from one poll to the next */
+    int64_t *ticks;        /* each kernel adds its time to its entry, when profiling */
 } intone_call;
 
-enum { INTONE_CLIPPED = -2 };
+enum { INTONE_CLIPPED = -2, INTONE_STOPPED = -3 };
 
 /* Returns 0, or 1 + the index of an input with NaN or with a code out of range. INTONE_CLIPPED says that the
    outputs are complete, but that a sample lost more than is harmless. */
 int intone_call_network(const intone_call *call, void *const *arrays, uint8_t *workspace);
+
+/* The same, but now and then it calls `poll` on this thread. Unless that gives 0, it returns INTONE_STOPPED. */
+int intone_call_watched(const intone_call *call, void *const *arrays, uint8_t *workspace, int (*poll)(void));
 
 /* Serves a slot, and returns when no call has come for a while. */
 void intone_work(intone_pool *pool, int index);

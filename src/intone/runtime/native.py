@@ -1,49 +1,77 @@
 """The native backend: a compiled network and what it needs to run."""
 
+import math
 import weakref
-from collections.abc import Sequence
 from typing import Any
 
-from intone.codegen import KernelCall, Target, emit
-from intone.core.pages import aligned_bytes
-from intone.model import Model
-from intone.runtime.bindings import ffi, host_library, load_library
+from intone.core import dims
+from intone.core.dims import Lengths
+from intone.core.system import clock
+from intone.model.interface import Interface
+from intone.runtime.artifact import Artifact
+from intone.runtime.declarations import ffi
+from intone.runtime.interrupts import call_interruptibly
 from intone.runtime.pool import Pool
 
 _MOST_LANES_BYTES = 256 << 20
 _LEAST_WORK = 1 << 19  # operations that take longer than handing them to another thread
+_LONG_WORK = 1 << 24  # operations that may take long enough to want stopping
+_POLLS_PER_SECOND = 20
+_MOST_PATIENCE = 1024
 
 
 class Native:
-    """A model's compiled network, with its constants, its workers and its spare workspaces."""
+    """A model's compiled network, with its workers and its spare workspaces."""
 
-    def __init__(self, model: Model, target: Target, threads: int) -> None:
-        emitted = emit(model.program, target, borrows=True)
-        self.calls: Sequence[KernelCall] = emitted.calls
-        self.state_bytes = emitted.state_bytes
-        self._program = model.program  # its packed weights are read where they lie
-        self.host = host_library(target.cpu)
-        self.library = load_library({"network.c": emitted.source}, target.cpu)
-        self.constants = aligned_bytes(emitted.constant_bytes)
-        emitted.write_constants(self.constants)
-        shares = (call.shares if isinstance(call.shares, int) else threads for call in emitted.calls)
-        self.threads, self.shares = threads, min(threads, max(shares))
+    def __init__(self, model: Interface, artifact: Artifact, threads: int) -> None:
+        self._model = model  # a program's packed weights are read where they lie
+        self.code, self.host, self.library, self.weights, self._check = artifact
+        self.threads, self.shares = threads, min(threads, self.code.shares or threads)
         self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 
-        self._work = sum(value.cost for value in model.program.values)
-        self.symbols = list(model.program.symbols)
-        self._scratch_bytes = self.shares * emitted.scratch_bytes
+        self._work = model.summary.operations
+        self.symbols = list(model.summary.symbols)
+        self._scratch_bytes = self.shares * self.code.scratch_bytes
+        self.clock = clock()
         self.workspaces: dict[int, list[Any]] = {}  # by their bytes; one for each call in flight
 
-    def call(self, edges: Any, inputs: int, lengths: Any) -> Any:
+    def call(self, edges: Any, inputs: int, lengths: Any, slices: Any) -> Any:
         """An `intone_call`, which points to these arrays and does not keep them."""
-        record = ffi().new("intone_call *")
-        record.network = ffi().addressof(self.library, "intone_run")
-        record.constants = ffi().cast("void *", self.constants.ctypes.data)
-        record.pool, record.length = self.pool.shared, lengths
+        record = ffi.new("intone_call *")
+        record.network = self.library.intone_run
+        record.constants = ffi.cast("void *", self.weights.ctypes.data)
+        record.pool, record.length, record.slices = self.pool.shared, lengths, slices
         record.edge, record.inputs, record.outputs = edges, inputs, len(edges) - inputs
+        record.clock, record.clock_id = ffi.cast("void *", self.clock.address), self.clock.id
+        record.poll_ticks = self.clock.ticks_per_second // _POLLS_PER_SECOND
+        record.patience = min(_LONG_WORK // (self._work + 1), _MOST_PATIENCE)
         return record
+
+    def slices(self, lengths: Lengths) -> Any:
+        """As an `intone_call` takes them."""
+        if not self.code.long_kernels:
+            return ffi.NULL
+        slices = ffi.new("int32_t[]", self.code.kernels)
+        for kernel in self.code.long_kernels:
+            count = (
+                kernel.slices * math.prod(dims.resolve(kernel.shape, lengths)) // dims.capacity(kernel.shape)
+            )
+            slices[kernel.index] = -count if kernel.is_in_order else count
+        return slices
+
+    def is_plain(self, count: int) -> bool:
+        """Whether a batch can go straight to `intone_call_network`, and needs nothing of `run`."""
+        return not self._check and count * (self._work + 1) < _LONG_WORK
+
+    def run(self, record: Any, arrays: list[Any], workspace: Any) -> int:
+        """A call that Ctrl-C can stop, and that gives no result from weights that have changed."""
+        if self._check:
+            self._check()
+        status = call_interruptibly(self.host, record, arrays, workspace)
+        if self._check:
+            self._check()
+        return status
 
     def working_bytes(self, lengths: Any) -> int:
         """The arena, and the threads' scratch."""

@@ -6,6 +6,13 @@ enum { IDLE, POSTED, TAKEN };
 enum { MOST_PARTS_EACH = 8 };
 enum { SPINS_PER_YIELD = 256, SPINS_BEFORE_SLEEP = 20000 }; /* about half a millisecond */
 
+/* What one thread has for its part in a call. */
+typedef struct {
+    intone_pool *pool; /* NULL to run alone */
+    watch *watch;      /* NULL if the call cannot be stopped */
+    int is_caller;
+} crew;
+
 static void wait_a_little(const intone_pool *pool, unsigned spins)
 {
 #if defined(__x86_64__)
@@ -38,30 +45,45 @@ static void do_parts(intone_pool *pool, const intone_slot *posting, int thread, 
     job.spacing = 0;
     if (each == 1) job.kernel(&job, owner, threads);
     else for (int i = 0; i < threads; i++, owner = (owner + 1) % threads)
-        for (int part; (part = claim(&pool->slot[owner], each)) < each; job.is_resumed = 1)
+        for (int part; (part = claim(&pool->slot[owner], each)) < each; job.is_resumed = 1) {
+            if (must_stop(posting->watch, thread == 0)) return;
             job.kernel(&job, owner * each + part, threads * each);
+        }
 }
 
-static void share_out(intone_pool *pool, const intone_job *job)
+static void do_in_order(const crew *c, intone_job job, int parts)
 {
+    job.spacing = 0;
+    for (int part = 0; part < parts && !must_stop(c->watch, c->is_caller); part++, job.is_resumed = 1)
+        job.kernel(&job, part, parts);
+}
+
+/* A long job is cut into at least so many slices, between which it can stop. */
+static void share_out(const crew *c, const intone_job *job, int slices)
+{
+    intone_pool *const pool = c->pool;
     const int threads = !pool ? 1 : MIN(job->shares, pool->threads);
     if (threads < 2) {
-        job->kernel(job, 0, 1);
+        if (slices > 1) do_in_order(c, *job, slices);
+        else job->kernel(job, 0, 1);
         return;
     }
     intone_slot *const slot = pool->slot;
-    const int each = MIN(job->shares / threads, MOST_PARTS_EACH);
-    for (int i = 0; i < threads; i++) slot[i].job = *job, slot[i].threads = threads, slot[i].each = each, slot[i].claimed = 0;
+    const int each = MIN(job->shares / threads, slices > MOST_PARTS_EACH * threads ? slices / threads : MOST_PARTS_EACH);
+    for (int i = 0; i < threads; i++)
+        slot[i].job = *job, slot[i].watch = c->watch, slot[i].threads = threads, slot[i].each = each, slot[i].claimed = 0;
     for (int i = 1; i < threads; i++) __atomic_store_n(&slot[i].state, POSTED, __ATOMIC_RELEASE);
     do_parts(pool, slot, 0, 0);
     for (int i = 1; i < threads; i++)
         if (take(&slot[i], IDLE) && each == 1) do_parts(pool, slot, 0, i);
     for (int i = 1; i < threads; i++)
-        for (unsigned spins = 1; __atomic_load_n(&slot[i].state, __ATOMIC_ACQUIRE) != IDLE; spins++)
+        for (unsigned spins = 1; __atomic_load_n(&slot[i].state, __ATOMIC_ACQUIRE) != IDLE; spins++) {
             wait_a_little(pool, spins);
+            if (spins % SPINS_PER_YIELD == 0) must_stop(c->watch, 1);
+        }
 }
 
-void intone_work(intone_pool *pool, int index)
+EXPORT void intone_work(intone_pool *pool, int index)
 {
     intone_slot *const slot = &pool->slot[index];
     for (unsigned spins = 1; spins < SPINS_BEFORE_SLEEP; spins++) {

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from intone.core.pages import aligned_bytes
-from intone.runtime.bindings import ffi, system_library
+from intone.core.system import yield_address
+from intone.runtime.declarations import ffi
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
@@ -17,11 +18,11 @@ class Pool:
     def __init__(self, host: Any, threads: int) -> None:
         """The caller is thread 0, and the workers follow."""
         self._host = host
-        self._slots = aligned_bytes(threads * ffi().sizeof("intone_slot"))
-        self.shared = ffi().new("intone_pool *")
-        self.shared.slot = ffi().cast("intone_slot *", self._slots.ctypes.data)
+        self._slots = aligned_bytes(threads * ffi.sizeof("intone_slot"))
+        self.shared = ffi.new("intone_pool *")
+        self.shared.slot = ffi.cast("intone_slot *", self._slots.ctypes.data)
         self.shared.threads = threads
-        self.shared.give_way = ffi().addressof(system_library(), "sched_yield")
+        self.shared.give_way = ffi.cast("int (*)(void)", yield_address())
         self.sleeping: set[int] = set()
         self._alarms: dict[int, threading.Semaphore] = {}
         self._reset()

@@ -1,7 +1,6 @@
 """From the caller's arrays to one C call, which runs a whole batch."""
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +9,16 @@ from numpy import empty, ndarray
 
 from intone.core.channels import Array
 from intone.core.pages import aligned_bytes
-from intone.ir import Value
-from intone.model import Batch, Model, Port, ports
 from intone.model.input_range import check_ranges
-from intone.runtime.bindings import address_of, ffi, system_library
+from intone.model.interface import Interface
+from intone.model.ports import Batch, Port, checked_codes, has_nan, out_of_range, select
+from intone.model.summary import Codes
+from intone.runtime.declarations import ffi
 from intone.runtime.edges import Edge, describe
 from intone.runtime.native import Native
 
 _MOST_PREPARED_CALLS = 1024
+_address_of = ffi.from_buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class _Call:
 
     batch: Batch
     record: Any
+    invoke: Callable[[Any, list[Any], Any], int]
     outputs: list[tuple[str, tuple[int, ...], np.dtype[Any]]]
     rearranges: bool  # the caller's arrays differ from C's in layout or type
     workers: frozenset[int]
@@ -37,20 +39,19 @@ class _Call:
 class Runner:
     """Calls a network on reals, or on codes. Small models take microseconds, so the usual path is short."""
 
-    def __init__(self, model: Model, native: Native, reals: bool, saturate: bool = True) -> None:
+    def __init__(self, model: Interface, native: Native, reals: bool, saturate: bool = True) -> None:
         self._model, self._native = model, native
         self._ports = model.inputs if reals else tuple(port.as_codes() for port in model.inputs)
-        values = (*model.program.inputs.values(), *model.program.outputs.values())
+        every = (*model.summary.inputs.values(), *model.summary.outputs.values())
         wide = [port for port in model.inputs if port.dtype == "int64"]
         self._edges = [
-            Edge(_coded(port, value, saturate), value, reals and port.is_real, reals and port in wide)
-            for port, value in zip(model.inputs + model.outputs, values, strict=True)
+            Edge(_coded(port, codes, saturate), codes, reals and port.is_real, reals and port in wide)
+            for port, codes in zip(model.inputs + model.outputs, every, strict=True)
         ]
         inputs, self._outputs = self._edges[: len(model.inputs)], self._edges[len(model.inputs) :]
         self._wanted = [(edge.port.name, edge.dtype) for edge in inputs]
         self._dtypes = [np.dtype(edge.port.dtype) if reals else edge.dtype for edge in self._outputs]
         self._calls: dict[tuple[tuple[int, ...], ...], _Call] = {}
-        self._invoke = native.host.intone_call_network
 
     def __call__(self, inputs: Mapping[str, Any], call: _Call | None = None) -> dict[str, Array]:
         native, arrays, shapes = self._native, [], []
@@ -76,9 +77,11 @@ class Runner:
         try:
             workspace = call.workspaces.pop()
         except IndexError:
-            workspace = ffi().from_buffer("uint8_t[]", aligned_bytes(call.workspace_bytes))
-        status = self._invoke(call.record, [*map(address_of, arrays)], workspace)
-        call.workspaces.append(workspace)
+            workspace = ffi.from_buffer("uint8_t[]", aligned_bytes(call.workspace_bytes))
+        try:
+            status = call.invoke(call.record, [*map(_address_of, arrays)], workspace)
+        finally:
+            call.workspaces.append(workspace)
         if status:
             self._judge(status, inputs)
         if call.rearranges:
@@ -90,24 +93,20 @@ class Runner:
         if status == self._native.host.INTONE_CLIPPED:
             return check_ranges(self._model, inputs)
         edge = self._edges[status - 1]
-        raise (
-            ports.has_nan(edge.port.name) if edge.is_real else ports.out_of_range(edge.port.name, edge.value)
-        )
+        raise (has_nan(edge.port.name) if edge.is_real else out_of_range(edge.port.name, edge.codes))
 
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
         """The seconds that each kernel takes within whole runs: the median of so many."""
         call = self._describe(tuple(array.shape for array in self._converted(inputs)))
-        times = np.zeros((repeats, len(self._native.calls)), np.int64)
+        times = np.zeros((repeats, self._native.code.kernels), np.int64)
         call.record.apart = 0  # one sample at a time adds to the times
-        call.record.clock = ffi().addressof(system_library(), "clock_gettime")
-        call.record.clock_id = time.CLOCK_MONOTONIC
         for row in times:
-            call.record.nanoseconds = ffi().cast("int64_t *", row.ctypes.data)
+            call.record.ticks = ffi.cast("int64_t *", row.ctypes.data)
             self(inputs, call)
-        return np.asarray(np.median(times, axis=0) / 1e9)
+        return np.asarray(np.median(times, axis=0) / self._native.clock.ticks_per_second)
 
     def _converted(self, inputs: Mapping[str, Any]) -> list[Array]:
-        return list(map(_converted, ports.select(self._ports, inputs), self._edges))
+        return list(map(_converted, select(self._ports, inputs), self._edges))
 
     def _prepare(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
         if len(self._calls) >= _MOST_PREPARED_CALLS:
@@ -116,10 +115,11 @@ class Runner:
         return call
 
     def _describe(self, shapes: tuple[tuple[int, ...], ...]) -> _Call:
-        native, batch = self._native, Batch.of(self._ports, shapes, self._model.program.guards)
-        lengths = ffi().new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
+        native, batch = self._native, Batch.of(self._ports, shapes, self._model.summary.guards)
+        lengths = ffi.new("int32_t[]", [batch.lengths[symbol] for symbol in native.symbols])
         edges, kept, lane_bytes = describe(self._edges, batch, native.working_bytes(lengths))
-        record = native.call(edges, len(self._ports), lengths)
+        slices = native.slices(batch.lengths)
+        record = native.call(edges, len(self._ports), lengths, slices)
         record.samples = batch.count
         outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
         is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
@@ -133,19 +133,21 @@ class Runner:
         )
         size = native.workspace_bytes(lane_bytes * (native.threads if record.apart else 1))
         workspaces = native.workspaces.setdefault(size, [])
-        return _Call(batch, record, outputs, rearranges, workers, size, workspaces, [edges, lengths, kept])
+        invoke = native.host.intone_call_network if native.is_plain(batch.count) else native.run
+        arrays = [edges, lengths, slices, kept]
+        return _Call(batch, record, invoke, outputs, rearranges, workers, size, workspaces, arrays)
 
 
-def _coded(port: Port, value: Value, saturate: bool) -> Port:
+def _coded(port: Port, codes: Codes, saturate: bool) -> Port:
     """With a calibrated range only where C must watch it. Integers outside the proof are an error anyway."""
-    is_watched = not saturate and (port.is_real or port.calibrated != (value.range.least, value.range.most))
+    is_watched = not saturate and (port.is_real or port.calibrated != (codes.least, codes.most))
     return replace(port.as_codes(), calibrated=port.calibrated if is_watched else None)
 
 
 def _converted(given: Any, edge: Edge) -> Array:
     array = edge.port.coerce(given, integers=not edge.is_real)
     if not edge.is_real:
-        return ports.checked_codes(edge.port.name, array, edge.value).astype(edge.dtype, copy=False)
+        return checked_codes(edge.port.name, array, edge.codes).astype(edge.dtype, copy=False)
     with np.errstate(over="ignore"):
         return np.require(array, np.float32, ["C", "A"])
 

@@ -5,8 +5,8 @@ from numbers import Integral, Real
 import numpy as np
 
 from intone.core.channels import Array
+from intone.core.exp2 import exp2
 from intone.errors import IntoneError
-from intone.ir.ops.attention import exp2
 
 ONE = 1 << 16  # the temperature and top-p are whole multiples of its inverse
 LOG2_E = 6196328019  # times 2**32

@@ -6,6 +6,7 @@ Keys are [heads, positions / columns, depth / 2, columns, 2], and values are
 
 from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.core import dims
+from intone.core.exp2 import EXP2_TERMS
 from intone.ir import Value, ops
 from intone.ir.ops import attention
 
@@ -52,6 +53,7 @@ def attention_kernel(value: Value, op: ops.Attention, build: Builder) -> Kernel:
         "height": height,
         "window": op.window,
         "op": attention,
+        "EXP2_TERMS": EXP2_TERMS,
         "codes": build.scratch("codes", "int16", height, sizes["depth"]),
         "scores": build.scratch("scores", "int32", height, sizes["positions"] + 16),
         "shares": build.scratch("shares", "int16", height, attention.SPAN),

@@ -15,11 +15,11 @@ from intone.codegen import Target, emit
 from intone.codegen.operands import made
 from intone.core.authorship import stamp, stamp_for
 from intone.core.channels import Array
+from intone.core.exp2 import EXP2_TERMS
 from intone.core.pages import aligned
 from intone.export import templates
 from intone.export.c.constants import Initializer
 from intone.export.c.interface import arena_alignment
-from intone.ir.ops.attention import EXP2_TERMS
 from intone.model import Model
 from intone.model.signature import Signature
 from intone.runtime import sampling
@@ -65,7 +65,7 @@ class Library:
     @staticmethod
     def of(model: Model, name: str, target: Target) -> "Library":
         assert model.language
-        emitted, signature = emit(model.program, target, linked=True), Signature.of(model.program)
+        emitted, signature = emit(model.program, target, linked=True), Signature.of(model.summary)
         arrays = {index: made(array) for index, (_, array) in enumerate(emitted.constants)}
         weights = Weights.of({index: x for index, x in arrays.items() if x.itemsize == 1})
         constants = {index: Initializer(x) for index, x in arrays.items() if x.itemsize > 1}

@@ -9,6 +9,7 @@ import numpy as np
 from intone.core import dims
 from intone.core.channels import Array
 from intone.core.dims import Shape
+from intone.core.exp2 import exp2
 from intone.ir.interval import Interval
 from intone.ir.ops.block_float import WIDE, bit_length, check_rows, narrowed, shifted
 from intone.ir.value import Operator, Value, require
@@ -19,14 +20,6 @@ SPAN = 128  # positions whose weights share an exponent
 BUDGET = 2**16 - 1 - 1024  # codes that add up to less than 2**16, times any int16, fit 32 bits
 MOST_DEPTH = 1024
 MOST_POSITIONS = 1 << 20
-EXP2_TERMS = (22654, 7551, 1282)  # of 1 - f * (a - f * (b - f * c)), with 15 bits of fraction
-
-
-def exp2(x: Array) -> Array:
-    """`2**(23 - x / 2**16)` for x that is not negative, to about one part in 10,000."""
-    (a, b, c), fraction = EXP2_TERMS, x & 0xFFFF
-    slope = a - (fraction * (b - (fraction * c >> 16)) >> 16)
-    return np.asarray((2**23 - (fraction * slope >> 8)) >> np.minimum(x >> 16, 31))
 
 
 def _check_positions(positions: Value, rows: Value, length: int) -> None:

@@ -1,0 +1,1 @@
+"""A model compiled ahead of time, for several systems and processors."""
