@@ -14,6 +14,7 @@ _COMMENTS |= {".mts": "// {}", ".json": '{{ "//": "{}",'}  # npm keeps that key 
 _HEAD_BYTES = 1 << 16
 
 _MODEL = re.compile(rb'.{8}\{"__metadata__":\{"intone":', re.S)
+_BUNDLE = re.compile(rb"PK\x03\x04.{26}weights\.bin", re.S)
 _UNSTAMPED = re.compile(
     rb"|".join(
         [
@@ -54,6 +55,14 @@ def is_model(path: Path) -> bool:
         return path.suffix.lower() == ".intone"
     with path.open("rb") as file:
         return bool(_MODEL.match(file.read(_HEAD_BYTES)))
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether it is named as a bundle, or begins as one."""
+    if path.suffix.lower() == ".bundle" or not path.is_file():
+        return path.suffix.lower() == ".bundle"
+    with path.open("rb") as file:
+        return bool(_BUNDLE.match(file.read(_HEAD_BYTES)))
 
 
 def is_generated(path: Path) -> bool:
