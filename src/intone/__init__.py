@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from intone.errors import IntoneError
+from intone.errors import WHOLE, IntoneError, needing
 
 if TYPE_CHECKING:
     from intone.analysis.digits import digits
@@ -40,7 +40,8 @@ def __getattr__(name: str) -> Any:
     """Imports wait for their first use, so that the command line can catch a Ctrl-C during them."""
     if name not in __all__:
         raise AttributeError(f"module 'intone' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"intone.{_HOMES.get(name, 'api')}"), name)
+    with needing(f"intone.{name}", WHOLE):
+        globals()[name] = getattr(importlib.import_module(f"intone.{_HOMES.get(name, 'api')}"), name)
     return globals()[name]
 
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from intone.errors import needing
+
 DType = Literal[
     "bfloat16", "float16", "float32", "float64", "bool", "uint8", "int8", "uint16", "int16", "int32", "int64"
 ]
@@ -13,7 +15,8 @@ DType = Literal[
 def teach_numpy(name: DType) -> None:
     """Only where it is needed, since the import can take over half a second."""
     if name == "bfloat16":
-        importlib.import_module("ml_dtypes")
+        with needing("bfloat16", "another package. Install it with: pip install ml-dtypes"):
+            importlib.import_module("ml_dtypes")
 
 
 def is_real(name: str) -> bool:

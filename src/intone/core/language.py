@@ -1,12 +1,13 @@
 """What a language model needs beside its numbers."""
 
+import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from intone.core.chat import Messages, check_messages, render
-from intone.errors import IntoneError
+from intone.errors import IntoneError, needing
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -21,7 +22,8 @@ class Language:
 
     @cached_property
     def parsed(self) -> "Tokenizer":
-        from tokenizers import Tokenizer
+        with needing("text", "two more packages. Install them with: pip install tokenizers jinja2"):
+            from tokenizers import Tokenizer
 
         try:
             tokenizer = Tokenizer.from_str(self.tokenizer)
@@ -37,6 +39,10 @@ class Language:
 
     def chat(self, messages: Messages) -> list[int]:
         """The prompt for the answer to messages such as `{"role": "user", "content": "Hello"}`."""
+        if not importlib.util.find_spec("jinja2"):  # the template's own process imports it
+            raise IntoneError(
+                "a chat needs two more packages. Install them with: pip install tokenizers jinja2"
+            )
         check_messages(messages, self.parsed, self.special_tokens.get("unk_token"))
         return self.encode(render(self.chat_template, messages, self.special_tokens), marked=False)
 
