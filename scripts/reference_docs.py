@@ -116,7 +116,8 @@ def command_section(name: str, function: Any) -> Iterator[str]:
 
 
 def spelled(annotation: ast.expr) -> str:
-    return ast.unparse(annotation).strip("'")  # a name that is imported only for type checking is quoted
+    """A name that is imported only for type checking is quoted. To users, an `Interface` is a Model."""
+    return ast.unparse(annotation).strip("'").replace("Interface", "Model")
 
 
 def signature(name: str, function: Any) -> str:
