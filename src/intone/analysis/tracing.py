@@ -11,6 +11,7 @@ import numpy as np
 
 from intone.codegen.fusion import Group, fuse
 from intone.core.channels import Array
+from intone.core.system import is_device_name
 from intone.ir import Interval, Program, Value, ops, trace
 
 _SUMS = (ops.Conv, ops.MatMul, ops.Pool, ops.Reduce)
@@ -49,7 +50,7 @@ class Tracer:
             "layers": list(map(self._layer, self._layers)),
             "values": self._values,
         }
-        (self._folder / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n", "ascii")
+        (self._folder / "manifest.json").write_bytes(json.dumps(manifest, indent=1).encode() + b"\n")
 
     def _stem(self, value: Value) -> str:
         name = value.origin.tensor or value.origin.node
@@ -164,6 +165,7 @@ def _onnx_tensors(program: Program) -> dict[Value, str]:
     taken: set[str] = set()
     for index, (name, value) in enumerate(held.items()):
         stem = _file_name(name)
+        stem = f"_{stem}" if is_device_name(stem) else stem
         names[value] = f"{stem}~{index}" if stem.lower() in taken else stem
         taken.add(stem.lower())
     return names

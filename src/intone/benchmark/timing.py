@@ -61,7 +61,7 @@ def benchmark(
         else _typical(model, source)
     )
     engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # a peer may hold its files
         if against:
             from intone.benchmark.baselines import peer_engines
             from intone.quantization.original import source_of

@@ -11,6 +11,7 @@ from intone.cli.app import Json, ModelFile, Probes, Saturate, Tail, Threads, app
 from intone.codegen import EXPORT_TARGETS
 from intone.core.authorship import is_model
 from intone.core.files import check_writable
+from intone.core.system import expanded
 from intone.errors import IntoneError, VerificationError
 from intone.export import Figures, Format, export
 from intone.ir import format_program
@@ -65,7 +66,7 @@ def run(
         raise IntoneError(
             "--raw reads and saves integers, and a tail needs floats. Leave one of the two out."
         )
-    loaded, rest, read = load(model), None, [model, *inputs]
+    loaded, rest, read = load(model), None, [model, *(inputs := expanded(inputs))]
     loaded.refuse_language("run")
     if tail:
         from intone.evaluation.float_tail import Tail as FloatTail

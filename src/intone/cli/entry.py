@@ -1,7 +1,6 @@
 """Running a command, with its notes, warnings and errors on stderr."""
 
 import logging
-import signal
 import sys
 from collections.abc import Sequence
 from typing import TextIO
@@ -9,6 +8,7 @@ from typing import TextIO
 from intone.cli import commands, evaluate, generate, quantize, report, tune  # noqa: F401  (registers them)
 from intone.cli.app import app
 from intone.cli.text import printable
+from intone.core.system import prepare_streams
 from intone.errors import IntoneError
 
 
@@ -35,10 +35,10 @@ def enter(arguments: Sequence[str] | None) -> None:
     logger, handler = logging.getLogger("intone"), _Handler()
     logger.addHandler(handler)
     logger.propagate = False  # libraries that intone calls set up the root logger
-    if arguments is None and hasattr(signal, "SIGPIPE"):  # a closed pipe is no failed check
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if arguments is None:
+        prepare_streams()
     try:
-        app(arguments, prog_name="intone")
+        app(arguments, prog_name="intone", windows_expand_args=False)  # a prompt is no pattern
     except (IntoneError, OSError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(2)

@@ -26,8 +26,8 @@ def traced(runs: Iterable[Run], model: Model, folder: Path) -> Iterator[Run]:
             tracer.add(run.sample, run.inputs)
             yield run
         tracer.finish()
-        written = dict(_entry(file, stage) for file in sorted(stage.rglob("*")) if file.is_file())
-        (stage / _CHECKSUMS).write_text(json.dumps(known | written, indent=1))
+        written = dict(sorted(_entry(file, stage) for file in stage.rglob("*") if file.is_file()))
+        (stage / _CHECKSUMS).write_bytes(json.dumps(known | written, indent=1).encode())
 
 
 def _entry(file: Path, folder: Path) -> tuple[str, str]:

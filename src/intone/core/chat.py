@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from intone.core.system import OUT_OF_TIME
 from intone.errors import IntoneError
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ Messages = Sequence[Mapping[str, str]]
 
 MOST_CHARACTERS = 1 << 20  # of a prompt
 _SECONDS = 2  # of processor time, so a busy machine refuses no template
+_PATIENCE_SECONDS = 60  # on the clock, for a system that does not keep that limit
 _MOST_BYTES = 512 << 20
 _SANDBOX = Path(__file__).with_name("chat_sandbox.py")
 
@@ -65,23 +66,31 @@ def render(template: str | None, messages: Messages, special_tokens: Mapping[str
     if not template:
         raise IntoneError("the model has no chat template. Give it a plain prompt to continue.")
     variables = {"messages": list(map(dict, messages)), "tools": None, "documents": None}
-    done = subprocess.run(
-        [sys.executable, "-P", _SANDBOX, *map(str, (_SECONDS, _MOST_BYTES, MOST_CHARACTERS))],
-        input=json.dumps([template, {**special_tokens, **variables, "add_generation_prompt": True}]),
-        env=os.environ | {"PYTHONHASHSEED": "0"},  # the order of sets
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if done.returncode == -signal.SIGKILL:
-        answer = {"error": f"it was stopped, as happens after {_SECONDS} seconds"}
-    elif done.returncode:
-        answer = {"error": f"its process ended with status {done.returncode} {done.stderr[-300:]}".strip()}
-    else:
-        answer = json.loads(done.stdout)
+    answer = _in_sandbox([template, {**special_tokens, **variables, "add_generation_prompt": True}])
     if "error" in answer:
         raise IntoneError(
             f"the model's chat template failed: {answer['error'].rstrip('.')}. "
             "Change the messages, or write the whole prompt yourself."
         )
     return answer["text"]
+
+
+def _in_sandbox(request: object) -> dict[str, str]:
+    stopped = {"error": f"it was stopped, as happens after {_SECONDS} seconds"}
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", _SANDBOX, *map(str, (_SECONDS, _MOST_BYTES, MOST_CHARACTERS))],
+            input=json.dumps(request).encode(),
+            env=os.environ | {"PYTHONHASHSEED": "0"},  # the order of sets
+            capture_output=True,
+            timeout=_PATIENCE_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return stopped
+    if done.returncode in OUT_OF_TIME:
+        return stopped
+    if done.returncode:
+        said = done.stderr.decode(errors="replace")[-300:]
+        return {"error": f"its process ended with status {done.returncode} {said}".strip()}
+    return dict(json.loads(done.stdout))

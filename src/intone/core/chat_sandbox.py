@@ -5,9 +5,10 @@ stopped in the middle of that.
 """
 
 import json
-import resource
+import runpy
 import sys
 from datetime import datetime
+from pathlib import Path
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
@@ -55,10 +56,8 @@ def _rendered(template: str, variables: dict[str, Any], most_characters: int) ->
 
 
 def _main(seconds: int, most_bytes: int, most_characters: int) -> None:
-    for kind, most in (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, most_bytes):
-        _, allowed = resource.getrlimit(kind)  # no process may raise it
-        resource.setrlimit(kind, (most if allowed == resource.RLIM_INFINITY else min(most, allowed),) * 2)
-    template, variables = json.load(sys.stdin)
+    runpy.run_path(str(Path(__file__).with_name("system.py")))["limit_this_process"](seconds, most_bytes)
+    template, variables = json.load(sys.stdin.buffer)
     try:
         answer = {"text": _rendered(template, variables, most_characters)}
     except MemoryError:

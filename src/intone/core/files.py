@@ -1,12 +1,13 @@
 """Users' paths, and writing so that a failure leaves the earlier file whole."""
 
 import os
-import tempfile
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from intone.core import system
 from intone.core.authorship import is_generated
 from intone.errors import IntoneError
 
@@ -59,11 +60,14 @@ def check_writable(path: PathLike, keep: Iterable[object] = ()) -> None:
             raise IntoneError(
                 f"cannot write {path}: the folder {path.parent} does not exist. Create it first."
             )
+        if str(path).lower() != os.devnull:
+            system.check_name(path)
+        system.check_released(path)
 
 
 def _holds(source: Path, path: Path) -> bool:
     if not path.exists():
-        return os.path.realpath(source) == os.path.realpath(path)
+        return Path(os.path.realpath(source)) == Path(os.path.realpath(path))
     files = _possible_samples(source, set()) if source.is_dir() else [source]
     return any(file.exists() and file.samefile(path) for file in files)
 
@@ -80,6 +84,7 @@ def _possible_samples(folder: Path, seen: set[Path]) -> Iterator[Path]:
 def check_replaceable(path: Path, is_ours: Callable[[Path], bool] = is_generated) -> None:
     """For a name that intone chose, and not the user."""
     with _writing(path):
+        system.check_name(path)
         if os.path.lexists(path) and (path.is_symlink() or not path.is_file() or not is_ours(path)):
             raise IntoneError(
                 f"cannot write {path}: it is there already, and intone did not write it, or it was changed "
@@ -122,30 +127,24 @@ def staging(folder: Path, check: Callable[[Path], None] = check_replaceable) -> 
 
 @contextmanager
 def _staged(folder: Path, check: Callable[[Path], None]) -> Iterator[Path]:
-    """A folder that no one else can enter, whose files move into `folder` once all are complete."""
-    with tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True) as name:
-        yield (stage := Path(name).absolute())
+    """A folder whose files move into `folder` once all are complete."""
+    stage = system.staging_folder(folder)
+    try:
+        yield stage
         moves = {
             file: folder / file.relative_to(stage) for file in sorted(stage.rglob("*")) if file.is_file()
         }
         for file, place in moves.items():
             check(place)
             if place.exists():
-                _inherit_access(file, place.stat())
+                system.check_released(place)
+                system.inherit_access(file, place.stat())
         for place in moves.values():
             place.parent.mkdir(parents=True, exist_ok=True)
         for file, place in moves.items():
-            file.replace(place)
-
-
-def _inherit_access(file: Path, earlier: os.stat_result) -> None:
-    mode = earlier.st_mode & 0o777
-    if (file.stat().st_uid, file.stat().st_gid) != (earlier.st_uid, earlier.st_gid):
-        try:
-            os.chown(file, earlier.st_uid if os.geteuid() == 0 else -1, earlier.st_gid)
-        except OSError:
-            mode &= ~0o070  # those rights were another group's
-    file.chmod(mode)
+            system.replace(file, place)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 @contextmanager

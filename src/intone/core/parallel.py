@@ -98,7 +98,8 @@ class _Queue:
                 raise
             raise IntoneError(
                 f"the workers failed ({type(error).__name__}: {str(error)[:300]}). "
-                "Check that they are running, with enough memory and this version of intone."
+                "Check that they are running, with enough memory and this version of intone. Where "
+                'they are spawned, as on Windows and macOS, a script needs `if __name__ == "__main__":`.'
             ) from error
 
 

@@ -1,15 +1,23 @@
-"""What depends on the operating system. It imports only the standard library, and little of that.
+"""What depends on the operating system. It imports only the standard library.
 
 `chat_sandbox.py` loads this file by its path, so that its process starts without the rest of intone.
 """
 
 import contextlib
 import ctypes
+import errno
 import functools
+import glob
+import io
 import mmap
 import os
+import re
+import shlex
+import signal
 import sys
+import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -204,7 +212,7 @@ def _words(path: Path) -> list[str]:
 
 _THIS_PROCESS = ctypes.c_void_p(-1)
 _JOB_LIMITS, _LIMIT_TIME, _LIMIT_MEMORY = 9, 0x2, 0x100
-OUT_OF_TIME = (-9, -24, 0xC0000044)  # statuses: SIGKILL, SIGXCPU, and Windows's STATUS_QUOTA_EXCEEDED
+OUT_OF_TIME = (-9, -24, 0xC0000044, 1816)  # statuses: SIGKILL, SIGXCPU, and Windows's two for a spent quota
 
 
 def limit_this_process(seconds: int, most_bytes: int) -> None:
@@ -232,3 +240,114 @@ def limit_this_process(seconds: int, most_bytes: int) -> None:
             except (ValueError, OSError):
                 if sys.platform != "darwin" or kind != resource.RLIMIT_AS:
                     raise
+
+
+_DEVICE = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\..*)?", re.I)
+_HELD_SECONDS = (0.01, 0.05, 0.2, 0.7)  # virus scanners and indexers hold a new file for a moment
+
+
+def is_device_name(name: str) -> bool:
+    """Whether Windows takes a file of this name for a device, as it does aux.c."""
+    return bool(_DEVICE.fullmatch(name))
+
+
+def check_name(path: Path) -> None:
+    """Raises OSError where Windows would write to a device, or to a hidden stream of another file."""
+    if sys.platform == "win32" and (is_device_name(path.name) or re.search('[<>:"|?*]', path.name)):
+        raise OSError(errno.EINVAL, "Windows allows no file of that name. Choose another")
+
+
+def check_released(path: Path) -> None:
+    """Raises OSError for a file that Windows would not let another replace."""
+    if sys.platform != "win32" or not path.is_file():
+        return
+    for pause in _HELD_SECONDS:
+        with contextlib.suppress(PermissionError):
+            path.open("r+b").close()  # fails for a library that is loaded
+            path.rename(path)  # and this for a file that is open or mapped
+            return
+        time.sleep(pause)
+    raise OSError(
+        errno.EACCES, f"{path.name} is read-only, or a program has it open. Close that, or write elsewhere"
+    )
+
+
+def replace(file: Path, place: Path) -> None:
+    """`os.replace`, with patience on Windows."""
+    for pause in _HELD_SECONDS if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            file.replace(place)
+            return
+        time.sleep(pause)
+    file.replace(place)
+
+
+def staging_folder(parent: Path) -> Path:
+    """A new folder for files that will move into `parent`. Nobody else can enter it, except on Windows.
+
+    There files would take those rights with them, and their owner's colleagues could not read them.
+    """
+    if sys.platform == "win32":
+        (folder := parent / f".{os.urandom(6).hex()}.partial").mkdir()
+        return folder.absolute()
+    return Path(tempfile.mkdtemp(".partial", ".", parent)).absolute()
+
+
+def inherit_access(file: Path, earlier: os.stat_result) -> None:
+    """Give it the owner and the rights of the file that it replaces. On Windows it has its folder's."""
+    if sys.platform != "win32":
+        mode = earlier.st_mode & 0o777
+        if (file.stat().st_uid, file.stat().st_gid) != (earlier.st_uid, earlier.st_gid):
+            try:
+                os.chown(file, earlier.st_uid if os.geteuid() == 0 else -1, earlier.st_gid)
+            except OSError:
+                mode &= ~0o070  # those rights were another group's
+        file.chmod(mode)
+
+
+def quoted(word: str) -> str:
+    """As one argument for the user's shell. Double quotes serve both cmd.exe and PowerShell."""
+    if sys.platform == "win32":
+        return word if re.fullmatch(r"[\w+=:./\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+    return shlex.quote(word)
+
+
+def expanded(paths: Iterable[Path]) -> list[Path]:
+    """With * and ? replaced by what they match, where the shell leaves that to programs."""
+    found = []
+    for path in paths:
+        is_pattern = sys.platform == "win32" and re.search("[*?]", str(path))  # no name there has either
+        matches = glob.glob(str(path).replace("[", "[[]")) if is_pattern else []  # noqa: PTH207
+        found += [Path(match) for match in sorted(matches)] or [path]
+    return found
+
+
+_CLOSED_PIPE = 141  # as shells report SIGPIPE
+
+
+class _Pipe(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno in (errno.EPIPE, errno.EINVAL):
+                os._exit(_CLOSED_PIPE)
+            raise
+
+
+def prepare_streams() -> None:
+    """For a command: no character is an error, and a reader that leaves ends it in silence.
+
+    On Windows a file or a pipe gets UTF-8 and bare line feeds, and so the bytes that it gets elsewhere.
+    """
+    if sys.platform == "win32":
+        encoding = None if os.environ.get("PYTHONIOENCODING") else "utf-8"
+        if sys.stdout and not sys.stdout.isatty():
+            pipe = io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False))
+            sys.stdout = io.TextIOWrapper(pipe, encoding or sys.stdout.encoding, newline="\n")
+        if isinstance(sys.stderr, io.TextIOWrapper) and not sys.stderr.isatty():
+            sys.stderr.reconfigure(encoding=encoding, errors="backslashreplace")
+    else:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")

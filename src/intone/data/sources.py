@@ -147,7 +147,8 @@ def files_in(folder: Path, suffixes: Collection[str] = _SUFFIXES) -> list[Path]:
             inner.name for inner in inside if inner.resolve() not in around
         ]  # a link can lead back
         found += [Path(parent, name) for name in names if not name.startswith(_HIDDEN)]
-    return sorted(file for file in found if file.suffix.lower() in suffixes)
+    # By their parts, since Windows compares paths without case, and the order of samples can change a model.
+    return sorted((file for file in found if file.suffix.lower() in suffixes), key=lambda file: file.parts)
 
 
 def _samples_among(files: list[Path]) -> list[Path]:
@@ -155,7 +156,7 @@ def _samples_among(files: list[Path]) -> list[Path]:
     if pictures := [file for file in files if file.suffix.lower() in images.SUFFIXES]:
         return pictures
     sounds = [file for file in files if file.suffix.lower() in recordings.SUFFIXES]
-    others = sorted(set(files) - set(sounds))
+    others = [file for file in files if file.suffix.lower() not in recordings.SUFFIXES]
     return sounds if sounds and all(map(_lists_recordings, others)) else others
 
 

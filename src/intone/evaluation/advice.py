@@ -1,11 +1,11 @@
 """What to try next, as options to paste."""
 
 import glob
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from intone.core import system
 from intone.evaluation.diagnosis import Diagnosis
 from intone.evaluation.metrics import decibels
 from intone.quantization.mixed_precision import Ladder, Promotion, by_node, option_widths
@@ -45,7 +45,7 @@ def _flags(layers: Mapping[str, Mapping[str, Any]]) -> str:
         f"{glob.escape(name)}:{','.join(f'{option}={value}' for option, value in options.items())}"
         for name, options in layers.items()
     )
-    return " ".join(f"--layers {shlex.quote(entry)}" for entry in entries)
+    return " ".join(f"--layers {system.quoted(entry)}" for entry in entries)
 
 
 def _change(before: float, after: float) -> str:

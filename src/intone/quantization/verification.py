@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -87,7 +86,7 @@ class Verifier:
 
     def measure(self, model: Model) -> Measurement:
         original = self._original or self._run_original(model)
-        is_small = model.cost().operations * len(self._positions) < _INTERPRETED or os.name != "posix"
+        is_small = model.cost().operations * len(self._positions) < _INTERPRETED
         session, compared = Session(model, backend="reference" if is_small else "native", saturate=True), {}
         for position in track(self._positions, "Checking the program"):
             sample = self._samples.sample(position)

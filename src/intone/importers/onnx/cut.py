@@ -1,7 +1,6 @@
 """Cutting a model into a body, which is quantized, and a tail, which stays float ONNX."""
 
 import dataclasses
-import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import onnx_ir
 from onnx_ir import Node, Value
 from onnx_ir.passes import common
 
+from intone.core import system
 from intone.errors import IntoneError, suggestion
 from intone.graph.graph import Graph
 from intone.importers.onnx.file import reading_onnx
@@ -68,7 +68,7 @@ def tail_of(source: OnnxModel, body: Sequence[str]) -> OnnxModel:
     if others := [name for name in crossing if name not in body]:  # it would repeat the body in float
         raise IntoneError(
             f"cut: the tail also reads {', '.join(map(repr, others))}, from before the cut. "
-            f"Cut there too, with --cut {shlex.quote(','.join(crossing))}, or further on."
+            f"Cut there too, with --cut {system.quoted(','.join(crossing))}, or further on."
         )
     for value in given:
         if value.producer() or value.is_initializer():

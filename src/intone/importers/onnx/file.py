@@ -3,7 +3,6 @@
 import functools
 import logging
 import os
-import shlex
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -13,6 +12,7 @@ import onnx
 import onnx_ir
 from onnx_ir.passes import common
 
+from intone.core import system
 from intone.core.authorship import is_model
 from intone.core.files import reading
 from intone.errors import IntoneError
@@ -133,7 +133,7 @@ def _refuse_other_formats(path: Path) -> None:
     else:
         return
     names = {"source": str(source), "target": str(source.parent / f"{source.stem or 'model'}.onnx")}
-    quoted = {key: shlex.quote(name) for key, name in names.items()}
+    quoted = {key: system.quoted(name) for key, name in names.items()}
     command = recipe.format(**quoted, **{f"{key}_string": repr(name) for key, name in names.items()})
     raise IntoneError(f"{path} is not an ONNX model but {kind}. To convert it, {command}") from None
 
@@ -178,8 +178,9 @@ def _located(path: Path, tensor: Tensor) -> Tensor:
     if not isinstance(tensor, onnx_ir.ExternalTensor):
         return tensor
     file = path.parent / tensor.location
-    real, name = file.resolve(), Path(os.path.normpath(tensor.location))
-    if name.is_absolute() or ".." in name.parts or not belongs(real, path.parent.resolve()):
+    name = Path(os.path.normpath(tensor.location))
+    # The name comes first: to resolve one on Windows can mean a call to the server that it names.
+    if name.anchor or ".." in name.parts or not belongs(real := file.resolve(), path.parent.resolve()):
         raise IntoneError(
             f"{path} keeps its weights in {tensor.location}, which lies or links outside the model's folder "
             "and is not read. Copy the model and its weights into one folder."

@@ -132,7 +132,13 @@ def read_model(path: PathLike) -> OnnxModel:
     model, others = (as_onnx(path, tflite), set[Path]()) if tflite else read_onnx(path)
     with reading_onnx(path):
         common.RemoveUnusedNodesPass()(model)
-    return OnnxModel(path, model, tuple(sorted({path, *others})), is_file=not tflite, tflite=tflite)
+    return OnnxModel(
+        path,
+        model,
+        tuple(sorted({path, *others}, key=lambda file: file.parts)),
+        is_file=not tflite,
+        tflite=tflite,
+    )
 
 
 def _restored(path: Path, data: bytes) -> OnnxModel:

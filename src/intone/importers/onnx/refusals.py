@@ -1,9 +1,9 @@
 """One error for all the nodes that cannot be compiled."""
 
 import dataclasses
-import shlex
 from collections.abc import Sequence
 
+from intone.core import system
 from intone.errors import IntoneError
 from intone.importers.onnx.cut import cut_before
 from intone.importers.onnx.model import OnnxModel
@@ -42,6 +42,6 @@ def explained(model: OnnxModel, refusals: Sequence[Refusal]) -> IntoneError:
     advice = "Export the model without them."
     if cut := cut_before(model, {refusal.node for refusal in refusals}):
         tail = "" if UNTRANSLATED in model.model.opset_imports else " --tail tail.onnx"
-        advice = f"Quantize up to them with --cut {shlex.quote(','.join(cut))}{tail}, or export "
+        advice = f"Quantize up to them with --cut {system.quoted(','.join(cut))}{tail}, or export "
         advice += "the model without them."
     return IntoneError("\n".join([*lines, advice]))

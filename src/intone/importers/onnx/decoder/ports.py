@@ -12,6 +12,7 @@ import onnx_ir
 from onnx_ir import Value
 
 from intone.core.channels import Array
+from intone.core.system import mapped
 from intone.errors import IntoneError
 from intone.importers.onnx import limits
 
@@ -41,7 +42,7 @@ def _only_ports(path: Path) -> onnx.GraphProto:
     wanted = onnx.GraphProto.INPUT_FIELD_NUMBER, onnx.GraphProto.OUTPUT_FIELD_NUMBER
     graph = onnx.GraphProto()
     if path.is_file():  # a pipe can be read only once
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with path.open("rb") as file, mapped(file) as data:
             for _, start, stop in _fields(data, 0, len(data), (onnx.ModelProto.GRAPH_FIELD_NUMBER,)):
                 for first, _, last in _fields(data, start, stop, wanted):
                     graph.MergeFromString(data[first:last])
