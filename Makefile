@@ -14,6 +14,8 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	for system in win32 darwin; do $(BIN)/mypy --platform $$system --cache-dir .mypy_cache/$$system \
+		src/intone/core/system.py || exit; done
 	$(BIN)/lint-imports
 
 $(BIN)/pip:

@@ -109,7 +109,7 @@ def page() -> str:
     plain = {op: importer for (domain, op), importer in IMPORTERS.items() if not domain}
     microsoft = {op: importer for (domain, op), importer in IMPORTERS.items() if domain == MICROSOFT}
     qonnx = {op: importer for op, importer in plain.items() if importer.run.__module__.endswith(".qonnx")}
-    lists = tomllib.loads((ROOT / "tests" / "lowering" / "left_out.toml").read_text())
+    lists = tomllib.loads((ROOT / "tests" / "lowering" / "left_out.toml").read_text("utf-8"))
     lines = [
         INTRODUCTION,
         *table("ONNX", {op: importer for op, importer in plain.items() if op not in qonnx}),
@@ -133,4 +133,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_bytes(page().encode())

@@ -105,7 +105,7 @@ def speed(placed: dict[int, Row], bottom: int) -> Iterator[str]:
 
 
 def page() -> str:
-    table = rows((DOCS / "performance.md").read_text())
+    table = rows((DOCS / "performance.md").read_text("utf-8"))
     placed = {TOP + ROW * position: row for position, row in enumerate(table)}
     bottom = max(placed) + ROW // 2
     height = bottom + BOTTOM
@@ -122,4 +122,4 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page())
+    PAGE.write_bytes(page().encode())

@@ -1,4 +1,5 @@
 import os
+import sys
 from unittest import mock
 
 # The tests have a process for each core. Threads of NumPy's own would only spin beside them.
@@ -9,6 +10,18 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "linux: needs its limits, signals, rights, fork or tools; skipped elsewhere"
+    )
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if sys.platform != "linux" and item.get_closest_marker("linux"):
+            item.add_marker(pytest.mark.skip("needs Linux"))
 
 
 @pytest.fixture(autouse=True, scope="session")

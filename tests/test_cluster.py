@@ -1,7 +1,6 @@
 """A Dask cluster on loopback gives the serial results."""
 
 import os
-import signal
 import sys
 from concurrent.futures import Executor
 
@@ -114,7 +113,7 @@ class Killing(Executor):
             result = call()
             if not mark.exists():
                 mark.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(9)
             return result
 
         return self.executor.submit(fatal if self.count == 6 else call)

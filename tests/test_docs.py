@@ -46,7 +46,7 @@ def shell(capsys, line):
     program, *words = shlex.split(line, comments=True)
     if program in TOOLS:
         need(program, TOOLS[program])
-    return cli(capsys, *words) if program == "intone" else run("sh", "-c", line)
+    return cli(capsys, *words) if program == "intone" else run(need("sh", "dash"), "-c", line)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,11 @@ def in_a_fresh_process(language, text):
     program, *words = shlex.split(text)
     if program in TOOLS:
         need(program, TOOLS[program])
-    return run(sys.executable, "-m", "intone", *words) if program == "intone" else run("sh", "-c", text)
+    return (
+        run(sys.executable, "-m", "intone", *words)
+        if program == "intone"
+        else run(need("sh", "dash"), "-c", text)
+    )
 
 
 def words_and_figures(lines):
@@ -82,7 +86,11 @@ def words_and_figures(lines):
 
 @pytest.mark.parametrize("trains", [False, True], ids=["the bundled model", "PyTorch"])
 def test_each_step_of_the_tutorial_runs_alone_and_prints_what_it_shows(trains, tmp_path, monkeypatch):
-    if trains and not os.environ.get("CI") and not importlib.util.find_spec("torch"):
+    if (
+        trains
+        and not (os.environ.get("CI") and sys.platform == "linux")
+        and not importlib.util.find_spec("torch")
+    ):
         pytest.skip("needs PyTorch, which intone does not depend on (pip install torch)")
     monkeypatch.chdir(tmp_path)
     outputs = []
@@ -123,7 +131,7 @@ def test_the_importer_and_the_pass_of_contributing_work(net, capsys, monkeypatch
 @pytest.mark.parametrize("script", ["operator_docs.py", "reference_docs.py", "peers_picture.py"])
 def test_a_generated_page_is_current(script):
     names = runpy.run_path(str(ROOT / "scripts" / script))
-    assert names["PAGE"].read_text() == names["page"](), f"run python scripts/{script}"
+    assert names["PAGE"].read_text("utf-8") == names["page"](), f"run python scripts/{script}"
 
 
 def test_the_picture_reads_each_kind_of_cell():
@@ -166,13 +174,15 @@ def test_the_readme_links_to_every_page():
 
 
 def test_every_flag_beside_a_command_is_one_of_its_own():
-    sections = re.findall(r"^### intone (\w+)\n(.*?)(?=^#)", PAGES["reference"].read_text(), re.M | re.S)
+    sections = re.findall(
+        r"^### intone (\w+)\n(.*?)(?=^#)", PAGES["reference"].read_text("utf-8"), re.M | re.S
+    )
     flags = {name: {"--help", *re.findall(r"--[a-z-]+", text)} for name, text in sections}
     spans = re.compile(rf"(?:`|\bintone )({'|'.join(flags)}) ([^`\n]*)")
     named = [
         (page.name, command, flag)
         for page in PAGES.values()
-        for command, rest in spans.findall(page.read_text().replace("\\\n", " "))
+        for command, rest in spans.findall(page.read_text("utf-8").replace("\\\n", " "))
         for flag in re.findall(r"--[a-z][a-z-]*", rest)
     ]
     assert len(named) > 50

@@ -87,6 +87,7 @@ def test_an_initializer_that_two_nodes_share_is_rounded_for_each(net):
     assert coarse <= 8 and fine > 200
 
 
+@pytest.mark.linux
 def test_a_session_takes_the_cores_that_it_may_use(monkeypatch):
     model = model_of(variable("x", [1]))
     monkeypatch.setattr(os, "cpu_count", lambda: 64)

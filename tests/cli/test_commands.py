@@ -1,6 +1,5 @@
 import contextlib
 import os
-import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -226,8 +225,9 @@ def test_names_from_tensorflow_may_hold_colons():
     }
 
 
+@pytest.mark.linux
 def test_a_terminal_shows_progress(folder):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [
         sys.executable,
         "-m",

@@ -1,6 +1,7 @@
 """A command replaces only what intone wrote or the user named, and nothing that it reads."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import intone
 from intone.core.files import replacing
 
 from support.commands import command_line
+from support.machines import link
 from support.networks import Net
 
 TO_C, TO_WASM = "export m.intone --to c -o out", "export m.intone --to wasm -o out"
@@ -30,8 +32,8 @@ def made(tmp_path_factory):
     (folder / "samples").mkdir()
     for name in ("samples/a.npz", "elsewhere.npz"):
         np.savez(folder / name, x=net.normal(6, 32))
-    (folder / "samples" / "b.npz").symlink_to("../elsewhere.npz")
-    (folder / "link").symlink_to("weights")
+    link(folder / "samples" / "b.npz", "../elsewhere.npz")
+    link(folder / "link", "weights")
     intone.quantize(net.path, folder / "samples").save(folder / "m.intone")
     return folder
 
@@ -67,12 +69,12 @@ def test_a_name_that_intone_chose_replaces_only_its_own_file(cli, line, name):
     cli(line)
     (file := Path(name)).chmod(0o600)
     cli(line)
-    assert file.stat().st_mode & 0o777 == 0o600
+    assert file.stat().st_mode & 0o777 == 0o600 or sys.platform == "win32"
     written = file.read_bytes()
     edits = [written + b"\nmine\n", written.partition(b"\n")[2]]
     for text in [b"mine", *([] if file.suffix in (".wasm", ".intone", ".html") else edits)]:
         file.write_bytes(text)
-        assert_refused(cli, line, f"cannot write {name}: it is there already")
+        assert_refused(cli, line, f"cannot write {file}: it is there already")
 
 
 def test_a_named_file_is_replaced(cli):
@@ -112,7 +114,7 @@ def test_nothing_that_a_command_reads_is_overwritten(cli, line, output):
 
 def test_nor_in_other_ways(cli):
     Path("c.toml").write_text('cut = "hidden"')
-    (Path("samples") / "back").symlink_to(".")
+    link(Path("samples") / "back", ".")
     assert_refused(cli, "run m.intone samples -o samples/a.npz", "also reads it")
     assert_refused(cli, "quantize m.onnx --data samples --config c.toml --tail c.toml", "also reads it")
     assert_refused(cli, "quantize m.onnx --data samples --statistics weights", "not a file of intone's")
@@ -122,13 +124,14 @@ def test_nor_in_other_ways(cli):
 
 def test_a_model_may_lie_among_its_samples(cli):
     for _ in range(2):
-        assert "samples/m.intone" in cli("quantize m.onnx --data samples -o samples/m.intone")
+        assert str(Path("samples/m.intone")) in cli("quantize m.onnx --data samples -o samples/m.intone")
 
 
+@pytest.mark.linux
 def test_a_private_file_stays_private_while_it_is_replaced(tmp_path):
     (path := tmp_path / "private").write_text("old")
     path.chmod(0o600)
-    (tmp_path / "link").symlink_to(path)
+    link(tmp_path / "link", path)
     with replacing(tmp_path / "link") as file:
         file.write(b"new")
         assert [entry.stat().st_mode & 0o077 for entry in tmp_path.iterdir()] == [0, 0, 0]

@@ -4,7 +4,7 @@ import pytest
 from intone import Generator
 from intone.runtime import runnable_targets
 
-from support.sanitizers import needs_compiler, run_sanitized
+from support.sanitizers import run_sanitized
 from support.wide_programs import CONTEXT, KINDS, wide_model
 
 SEEDS = {"block_matmul": 6, "block_gather": 2, "normalize": 4, "attention": 6}
@@ -28,7 +28,7 @@ def test_every_target_gives_the_reference_in_any_pieces(kind, seed):
         )
 
 
-@needs_compiler
+@pytest.mark.linux
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("place", [0, -1])
 def test_they_run_clean_under_the_sanitizers(kind, place, tmp_path):

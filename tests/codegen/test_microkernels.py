@@ -12,7 +12,7 @@ from intone.core.weight_pairs import PAIR_LIMIT
 from intone.ir import Value, ops
 
 from support.programs import model_of, variable, window
-from support.sanitizers import needs_compiler, run_sanitized
+from support.sanitizers import run_sanitized
 from support.targets import EMULATED, template
 
 
@@ -26,7 +26,7 @@ def weights(*shape, high=100):
     return ops.constant(np.random.default_rng(0).integers(-100, high, shape, endpoint=True))
 
 
-@needs_compiler
+@pytest.mark.linux
 @pytest.mark.parametrize("loads_tiles", [False, True])
 def test_a_tile_instruction_fits(loads_tiles, tmp_path, monkeypatch):
     tiled = replace(

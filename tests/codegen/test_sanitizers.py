@@ -6,11 +6,11 @@ from intone.codegen import TARGETS
 
 from support.networks import residual_network
 from support.random_programs import low_bit_program, random_program
-from support.sanitizers import needs_compiler, run_sanitized
+from support.sanitizers import run_sanitized
 from support.targets import EMULATED, convolutions, transposes, with_emulated
 
 EVERY = EMULATED | TARGETS
-pytestmark = [needs_compiler, with_emulated, pytest.mark.parametrize("target", EVERY.values(), ids=EVERY)]
+pytestmark = [pytest.mark.linux, with_emulated, pytest.mark.parametrize("target", EVERY.values(), ids=EVERY)]
 
 
 @pytest.mark.parametrize("seed", range(100, 106))

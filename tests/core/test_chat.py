@@ -74,6 +74,8 @@ def test_what_real_templates_use(template, text):
     ],
 )
 def test_a_template_that_misbehaves_gets_a_clear_error(template, message):
+    if sys.platform == "darwin" and "MB" in message:
+        pytest.skip("macOS may take no limit on memory")
     with pytest.raises(IntoneError, match=f"chat template failed: .*{message}"):
         render(template, HELLO, {})
 
@@ -95,6 +97,7 @@ def test_bad_messages_are_refused(messages, message, language):
         language.chat(messages)
 
 
+@pytest.mark.linux
 def test_it_renders_under_a_tighter_limit_than_its_own():
     script = "from intone.core.chat import render; print(render('{{ 6 * 7 }}', [], {}))"
     assert run("sh", "-c", 'ulimit -v 400000 && exec "$0" -c "$1"', sys.executable, script) == "42\n"

@@ -21,6 +21,7 @@ from intone.core.system import available_cores
         ({"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"}, 8),
     ],
 )
+@pytest.mark.linux
 def test_cores_follow_the_quota_and_the_affinity(tmp_path, monkeypatch, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     for name, text in files.items():

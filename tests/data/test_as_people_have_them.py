@@ -11,6 +11,7 @@ from intone import IntoneError, data
 from intone.core.images import ImagePreparation
 
 from support.commands import cli
+from support.machines import link
 
 TABLE = np.array([[1.5, -2, 1234.25], [0.125, 3, -4e-3]], np.float32)
 CLEAN = "a,b,c,label\n1.5,-2,1234.25,1\n0.125,3,-4e-3,0\n"
@@ -174,7 +175,7 @@ def test_a_whole_job_among_strays_with_spaces_and_accents(net, tmp_path, capsys)
     for stray in (".DS_Store", "Thumbs.db", "~$a.csv", "chat noir/._a.jpg", "__MACOSX/a.jpg", ".cache/a.png"):
         (folder / stray).parent.mkdir(exist_ok=True)
         (folder / stray).write_bytes(b"\0")
-    (folder / "chat noir" / "back").symlink_to(folder)
+    link(folder / "chat noir" / "back", folder)
     net.path = tmp_path / "mon modèle.ONNX"
     net.save(net.Flatten(net.conv(net.input([1, 3, 4, 4]), 3, 2, 4, pads=[0] * 4)))
     (config := tmp_path / "réglages 1.toml").write_bytes("# é\r\nweight-bits = 8\r\n".encode("utf-16"))

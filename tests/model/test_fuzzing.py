@@ -8,7 +8,6 @@ import contextlib
 import copy
 import functools
 import os
-import resource
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,7 @@ from intone.runtime import runnable_targets
 from support.mutations import Mutator
 from support.programs import as_model
 from support.random_programs import low_bit_program, random_program
-from support.sanitizers import needs_compiler, run_sanitized
+from support.sanitizers import run_sanitized
 
 KEPT = sorted(Path(__file__).with_name("kept").glob("*.intone"))
 SEEDS = range(*map(int, os.environ.get("INTONE_FUZZ_SEEDS", "0:24").split(":")))
@@ -48,6 +47,8 @@ def memory_cap(spare=1 << 30):
     if not status.exists():
         yield
         return
+    import resource
+
     before, used = resource.getrlimit(resource.RLIMIT_DATA), int(status.read_text().split()[5])
     resource.setrlimit(resource.RLIMIT_DATA, (used * resource.getpagesize() + spare, before[1]))
     try:
@@ -113,7 +114,7 @@ def answer(model, backend, inputs):
         return str(error)
 
 
-@needs_compiler
+@pytest.mark.linux
 @pytest.mark.usefixtures("emulated_targets")
 def test_a_changed_file_is_refused_or_runs_clean(tmp_path):
     counts, failures = collections.Counter(), {}

@@ -83,6 +83,7 @@ def test_several_threads_may_call_at_once(model):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.linux
 def test_it_works_after_a_fork_in_the_middle_of_a_call(model):
     session, feed, stop = Session(model, threads=2), images(4), threading.Event()
     expected = session.run(feed)

@@ -1,9 +1,11 @@
 """Other processors, under emulators, and WebAssembly's runtimes."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,20 +19,32 @@ from intone.export import export
 TESTS = Path(__file__).parents[1]
 BOARD = TESTS.parent / "examples" / "microcontroller"
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+_ALIKE_EVERYWHERE = ("node", "npm", "sh")
 
 
 def need(program, package):
-    """Skips the test where the program is missing, except in CI."""
+    """Skips the test where the program is missing, except in CI on Linux."""
     path = shutil.which(program)
+    if sys.platform != "linux" and not (path and program in _ALIKE_EVERYWHERE):
+        pytest.skip(f"needs {program}{'' if program in _ALIKE_EVERYWHERE else ', as Linux has it'}")
     if not path and not os.environ.get("CI"):
         pytest.skip(f"needs {program} (Debian: apt-get install {package})")
     assert path, f"CI must have {program}"
     return path
 
 
+def link(path, target):
+    """Skips the test where links cannot be made, as on Windows outside its developer mode."""
+    with contextlib.suppress(*([OSError] if sys.platform == "win32" else [])):
+        path.symlink_to(Path(target), target_is_directory=(path.parent / target).is_dir())
+    if not path.is_symlink():
+        pytest.skip("needs symbolic links")
+
+
 def run(*command, **options):
     """Its output. It must succeed."""
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    words = list(map(str, command))
+    result = subprocess.run(words, capture_output=True, encoding="utf-8", check=False, **options)
     assert result.returncode == 0, f"status {result.returncode}\n{result.stdout}{result.stderr}"
     return result.stdout + result.stderr
 

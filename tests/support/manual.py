@@ -23,11 +23,11 @@ _SIZE = 12  # of a photo, as the model takes it
 
 def blocks(page):
     """The language and the text of each fenced block."""
-    return _FENCED.findall(PAGES[page].read_text())
+    return _FENCED.findall(PAGES[page].read_text("utf-8"))
 
 
 def prose(path):
-    return _FENCED.sub("", path.read_text())
+    return _FENCED.sub("", path.read_text("utf-8"))
 
 
 def commands(language, text):

@@ -1,6 +1,5 @@
 """Generated C under the address and undefined-behaviour sanitizers, which need the system's compiler."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,9 +12,9 @@ from intone.core import dims
 from intone.ir import interpret
 from intone.runtime import runnable_targets
 
+from support.machines import need
 from support.programs import samples
 
-COMPILER = shutil.which("gcc") or shutil.which("clang")
 FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-march=native", "-Wno-psabi"]
 
 # Where the processor lacks AVX-512, SIMDe stands in for its instructions, so that the real header runs.
@@ -31,10 +30,9 @@ SIMDE = """
 """
 CAN_EMULATE = Path("/usr/include/simde/x86/avx512/dpwssd.h").exists()
 
-needs_compiler = pytest.mark.skipif(not COMPILER and not os.environ.get("CI"), reason="needs gcc or clang")
-
 
 def run_sanitized(program, target, folder):
+    compiler = need("clang" if shutil.which("clang") and not shutil.which("gcc") else "gcc", "gcc")
     emitted = emit(program, target)
     source = emitted.source
     if target not in runnable_targets():
@@ -43,7 +41,7 @@ def run_sanitized(program, target, folder):
         source = source.replace("#include <immintrin.h>", SIMDE)
     (folder / "network.c").write_text(source)
     harness = Path(__file__).with_name("harness.c")
-    subprocess.run([COMPILER, *FLAGS, f"-I{folder}", harness, "-o", folder / "run"], check=True)
+    subprocess.run([compiler, *FLAGS, f"-I{folder}", harness, "-o", folder / "run"], check=True)
     constants = np.zeros(emitted.constant_bytes, np.uint8)
     emitted.write_constants(constants)
     for codes in samples(program, 0):

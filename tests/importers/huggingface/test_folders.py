@@ -10,6 +10,7 @@ from intone import IntoneError
 from intone.importers.decoders import files_of_decoder, is_decoder, read_decoder
 
 from support.language import BEGIN, CHAT_TEMPLATE, END, write_folder
+from support.machines import link
 
 NORM, EMBEDDING, HEAD = "model.norm.weight", "model.embed_tokens.weight", "lm_head.weight"
 INDEX = "model.safetensors.index.json"
@@ -161,5 +162,5 @@ def test_chat_templates(folder):
     assert template() is None
     (own := folder / "chat_template.jinja").write_text("é", "utf-8")
     assert template() == "é"
-    own.symlink_to(own.rename(folder.parent / "private"))
+    link(own, own.rename(folder.parent / "private"))
     assert "links outside" in refusal(folder)

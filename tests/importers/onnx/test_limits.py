@@ -18,6 +18,7 @@ from intone.importers.onnx import limits
 from intone.importers.onnx.model import read_model
 from intone.model import container, file
 
+from support.machines import link
 from support.networks import Net
 from support.programs import as_model
 from support.random_programs import random_program
@@ -131,7 +132,7 @@ for path in sys.argv[1:]:
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="caps the memory as Linux does")
+@pytest.mark.linux
 def test_each_limit_refuses_quickly_under_a_cap_on_memory(tmp_path):
     expected = {}
     for index, (build, message) in enumerate(CASES.values()):
@@ -172,7 +173,8 @@ def test_external_data_comes_only_from_the_models_folder(tmp_path, monkeypatch, 
     (folder := tmp_path / "models" / "inner").mkdir(parents=True)
     for path in (tmp_path / "secret", folder / "weights"):
         np.arange(4, dtype="<f4").tofile(path)
-    (folder.parent / "link").symlink_to(tmp_path / "secret")
+    if location == "link":
+        link(folder.parent / "link", tmp_path / "secret")
     monkeypatch.chdir(folder.parent)  # a bare name has no folder, which once switched the check off
     tensor = TensorProto(name="w", data_type=FLOAT, dims=[4], data_location=TensorProto.EXTERNAL)
     tensor.external_data.add(key="location", value=location.replace("absolute", str(tmp_path / "secret")))
@@ -213,12 +215,12 @@ def test_in_a_hub_cache_links_lead_only_to_blobs(net, tmp_path, place, is_read):
     onnx.save(onnx.load(net.path), folder / "m.onnx", save_as_external_data=True, location="data")
     for name, target in (("m.onnx", "models--a--b/blobs/" + "a" * 40), ("data", place)):
         (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).symlink_to((folder / name).rename(tmp_path / target))
+        link(folder / name, (folder / name).rename(tmp_path / target))
     if is_read:
         (value,) = read_model(folder / "m.onnx").model.graph.initializers.values()
         np.testing.assert_array_equal(value.const_value.numpy(), np.float32(weights))
         blobs = tmp_path / place.partition("blobs")[0] / "blobs"
-        blobs.symlink_to(blobs.rename(tmp_path / "private"))
+        link(blobs, blobs.rename(tmp_path / "private"))
     with pytest.raises(IntoneError, match="outside the model's folder"):
         read_model(folder / "m.onnx")
 
