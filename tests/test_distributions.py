@@ -17,7 +17,7 @@ import pytest
 import intone
 
 from support.language import TEXT, write_folder
-from support.machines import run
+from support.machines import link, run
 from support.manual import ROOT
 
 LIBRARIES = dict.fromkeys(sysconfig.get_path(kind) for kind in ("purelib", "platlib"))
@@ -94,7 +94,7 @@ def small(built, tmp_path_factory):
         if "extra" not in needed:
             package = importlib.metadata.distribution(re.match(r"[\w-]+", needed)[0])
             for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-                (folder / top).symlink_to(package.locate_file(top))
+                link(folder / top, package.locate_file(top))
     return folder
 
 
@@ -112,7 +112,7 @@ def test_the_small_install_runs_a_bundle(small, net, tmp_path):
     assert ended.stdout == f"{expected.tolist()}\n", ended.stderr
 
 
-def test_it_generates_ids_and_says_what_text_needs(small, tmp_path):
+def test_it_generates_ids_and_says_what_text_and_bfloat16_need(small, tmp_path):
     model = intone.quantize(write_folder(tmp_path / "m"), [TEXT[:300]], context=8)
     intone.compile(model, tmp_path / "m.bundle", ["portable"])
     expected = list(intone.Generator(model, backend="reference").generate([5, 9], 4))
@@ -120,15 +120,16 @@ def test_it_generates_ids_and_says_what_text_needs(small, tmp_path):
         import sys, intone
         generator = intone.Generator(sys.argv[1])
         print(list(generator.generate([5, 9], 4)))
-        for use in (generator.model.language.encode, generator.model.language.chat):
+        from intone.core import chat, dtypes
+        for use in (generator.model.language.encode, dtypes.teach_numpy, lambda x: chat.render(x, [], {})):
             try:
-                use("Hello")
+                use("bfloat16")
             except intone.IntoneError as error:
                 print(error)
     """
     ended = python("-c", program, tmp_path / "m.bundle", path=[small])
     assert ended.stdout.startswith(f"{expected}\n"), ended.stderr
-    assert ended.stdout.count("pip install tokenizers jinja2") == 2
+    assert re.findall(r"pip install (\S+)", ended.stdout) == ["tokenizers", "ml-dtypes", "jinja2"]
 
 
 @pytest.mark.parametrize("name", sorted({*intone.__all__} - {"Generator", "IntoneError", "Session"}))

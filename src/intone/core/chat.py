@@ -1,5 +1,6 @@
 """A conversation as the text that a model was trained on."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -65,6 +66,8 @@ def render(template: str | None, messages: Messages, special_tokens: Mapping[str
     """Up to where the assistant's answer starts."""
     if not template:
         raise IntoneError("the model has no chat template. Give it a plain prompt to continue.")
+    if not importlib.util.find_spec("jinja2"):  # the sandbox imports it, and the small install lacks it
+        raise IntoneError("a chat needs another package. Install it with: pip install jinja2")
     variables = {"messages": list(map(dict, messages)), "tools": None, "documents": None}
     answer = _in_sandbox([template, {**special_tokens, **variables, "add_generation_prompt": True}])
     if "error" in answer:

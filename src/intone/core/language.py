@@ -1,6 +1,5 @@
 """What a language model needs beside its numbers."""
 
-import importlib.util
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -39,10 +38,6 @@ class Language:
 
     def chat(self, messages: Messages) -> list[int]:
         """The prompt for the answer to messages such as `{"role": "user", "content": "Hello"}`."""
-        if not importlib.util.find_spec("jinja2"):  # the template's own process imports it
-            raise IntoneError(
-                "a chat needs two more packages. Install them with: pip install tokenizers jinja2"
-            )
         check_messages(messages, self.parsed, self.special_tokens.get("unk_token"))
         return self.encode(render(self.chat_template, messages, self.special_tokens), marked=False)
 
