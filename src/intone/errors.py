@@ -1,6 +1,5 @@
 """The errors that a user can cause."""
 
-import difflib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,6 +14,8 @@ class VerificationError(IntoneError):
 
 def suggestion(name: object, known: Sequence[str], most: int = 40) -> str:
     """A sentence or two that list the right names."""
+    import difflib
+
     close = difflib.get_close_matches(str(name), known, 1)
     listed = ", ".join(known[:most]) + (", ..." if len(known) > most else "")
     return (f' Did you mean "{close[0]}"?' if close else "") + f" Choose from: {listed}."

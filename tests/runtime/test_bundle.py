@@ -288,6 +288,7 @@ def test_a_bundle_needs_numpy_and_cffis_backend_alone(large, language, tmp_path)
     assert packages - {"numpy"} == {"intone", "_cffi_backend"}
     parts = {name.split(".")[1] for name in modules if name.startswith("intone.")}
     assert parts == {"core", "errors", "model", "runtime"}
+    assert not {"hashlib", "shutil", "subprocess", "zipfile"}.intersection(modules) or sys.platform != "linux"
     assert not (tmp_path / "cache").exists()
 
 

@@ -1,10 +1,10 @@
-"""Telling the files that intone wrote, which it may replace unasked, from those of the user."""
+"""Telling the files that intone wrote, which it may replace unasked, from those of the user.
 
-import hashlib
+Slow imports wait for their use, since a process that runs a bundle imports this.
+"""
+
 import io
 import re
-import shutil
-import tempfile
 from pathlib import Path
 
 _WORDS = "Written by intone, which replaces it unless it was edited. Checksum: "
@@ -29,6 +29,8 @@ _UNSTAMPED = re.compile(
 
 def checksum(file: io.BufferedIOBase) -> str:
     """Of the rest of the file."""
+    import hashlib
+
     return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
@@ -38,6 +40,9 @@ def stamp_for(text: io.BufferedIOBase, suffix: str) -> bytes:
 
 
 def stamp(path: Path) -> None:
+    import shutil
+    import tempfile
+
     with path.open("r+b") as file, tempfile.TemporaryFile(dir=path.parent) as text:
         comment = stamp_for(file, path.suffix)
         file.seek(0)

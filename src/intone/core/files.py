@@ -1,7 +1,6 @@
 """Users' paths, and writing so that a failure leaves the earlier file whole."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -144,6 +143,8 @@ def _staged(folder: Path, check: Callable[[Path], None]) -> Iterator[Path]:
         for file, place in moves.items():
             system.replace(file, place)
     finally:
+        import shutil  # here, so that a process that runs a bundle starts without it
+
         shutil.rmtree(stage, ignore_errors=True)
 
 

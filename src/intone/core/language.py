@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from intone.core.chat import Messages, check_messages, render
 from intone.errors import IntoneError
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+
+    from intone.core.chat import Messages
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,10 @@ class Language:
         """`marked` adds what the tokenizer puts round a text, such as a first token."""
         return list(self.parsed.encode(text, add_special_tokens=marked).ids)
 
-    def chat(self, messages: Messages) -> list[int]:
+    def chat(self, messages: "Messages") -> list[int]:
         """The prompt for the answer to messages such as `{"role": "user", "content": "Hello"}`."""
+        from intone.core.chat import check_messages, render
+
         check_messages(messages, self.parsed, self.special_tokens.get("unk_token"))
         return self.encode(render(self.chat_template, messages, self.special_tokens), marked=False)
 

@@ -16,7 +16,6 @@ import re
 import shlex
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -183,6 +182,8 @@ def load_from_memory(library: bytes, load: Callable[[str], T]) -> T:
             # The loader takes a path that it has seen for the same library, so each is spelled anew.
             spelling = "".join("./" if digit == "1" else "/" for digit in f"{next(_loads):b}")
             return load(f"/proc/self/fd/{spelling}{memory.fileno()}")
+    import tempfile  # slow to import, and a process that runs a bundle on Linux never needs it
+
     if sys.platform == "win32":  # a loaded file cannot be deleted, so later processes clear it away
         for left in Path(tempfile.gettempdir()).glob("intone-library-*/*.dll"):
             with contextlib.suppress(OSError):
@@ -332,6 +333,8 @@ def staging_folder(parent: Path) -> Path:
     if sys.platform == "win32":
         (folder := parent / f".{os.urandom(6).hex()}.partial").mkdir()
         return folder.absolute()
+    import tempfile
+
     return Path(tempfile.mkdtemp(".partial", ".", parent)).absolute()
 
 

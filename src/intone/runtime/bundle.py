@@ -1,12 +1,11 @@
 """Opening a bundle: a zip file of compiled libraries and their weights. docs/serving.md has the layout."""
 
-import io
 import os
 import re
 import struct
 import weakref
-import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -45,16 +44,16 @@ class _File:
     """A bundle's bytes, checked. They stay as they are if the file is renamed, replaced or deleted."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self.file = path, path.open("rb")
-        weakref.finalize(self, self.file.close)
+        self._path, self._file = path, path.open("rb")
+        weakref.finalize(self, self._file.close)
         self._stamp = self._stamp_now()
-        self.pages = mapped(self.file) if self._stamp[0] >= _LEAST_MAPPED else None
+        self.pages = mapped(self._file) if self._stamp[0] >= _LEAST_MAPPED else None
         if self.pages:
             self.bytes: Array = np.frombuffer(self.pages, np.uint8)
         else:
             self.bytes = aligned_bytes(self._stamp[0])[: self._stamp[0]]
-            self.file.readinto(self.bytes.data)
-            self.file.close()
+            self._file.readinto(self.bytes.data)
+            self._file.close()
         self._seal = _SEAL.search(self.bytes[-64:].tobytes())
         if not self._is_intact():
             raise _unusable(path)
@@ -65,7 +64,7 @@ class _File:
             )
 
     def _stamp_now(self) -> tuple[int, int]:
-        status = os.fstat(self.file.fileno())
+        status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
 
     def _is_intact(self) -> bool:
@@ -90,14 +89,10 @@ class Bundle(Interface):
 
     def __init__(self, path: PathLike) -> None:
         self.path = as_path(path).absolute()
-        with reading(
-            path, (zipfile.BadZipFile, KeyError, TypeError, ValueError), lambda _: _unusable(self.path)
-        ):
+        with reading(path, (struct.error, KeyError, TypeError, ValueError), lambda _: _unusable(self.path)):
             self._file = _File(as_path(path))
-            pages = self._file.pages
-            with zipfile.ZipFile(self._file.file if pages else io.BytesIO(self._file.bytes.data)) as archive:
-                self._members = {member.filename: member for member in archive.infolist()}
-            self._manifest = found = manifest.loads(self._member(MANIFEST).tobytes())
+            self._members = dict(_members(self._file.bytes))
+            self._manifest = found = manifest.loads(self._members[MANIFEST].tobytes())
         self.inputs, self.outputs, self.images = found.inputs, found.outputs, found.images
         self.classes, self.columns = found.classes, found.columns
         self.sample_rate, self.language = found.sample_rate, found.language
@@ -109,14 +104,6 @@ class Bundle(Interface):
     def summary(self) -> Summary:
         return self._manifest.summary
 
-    def _member(self, name: str) -> Array:
-        """None is compressed, so each follows its header as it is."""
-        member, data = self._members[name], self._file.bytes
-        start = (
-            member.header_offset + 30 + sum(struct.unpack_from("<HH", data.data, member.header_offset + 26))
-        )
-        return data[start : start + member.file_size]
-
     def artifact(self, target: str | None) -> Artifact:
         """For the target asked for, by argument or by INTONE_TARGET; else the fastest that can run here."""
         code = self._manifest.code[self._pick(target_asked_for(target))]
@@ -124,7 +111,7 @@ class Bundle(Interface):
         if check:
             check()
         names = (library_name(this_system(), code.target, kind) for kind in ("host", "model"))
-        libraries = [self._member(name).tobytes() for name in names]
+        libraries = [self._members[name].tobytes() for name in names]
         if check:
             check()
         try:
@@ -134,7 +121,7 @@ class Bundle(Interface):
                 f"cannot load the code of {self.path}: {error}. "
                 "Set TMPDIR to a folder from which programs may run."
             ) from None
-        return Artifact(code, host, network, self._member(WEIGHTS), check)
+        return Artifact(code, host, network, self._members[WEIGHTS], check)
 
     def _pick(self, name: str | None) -> str:
         systems, here = self._manifest.systems, this_system().name
@@ -155,6 +142,18 @@ class Bundle(Interface):
             problem = "this processor cannot run the" if name in systems[here] else f"{self.path} has no"
             raise IntoneError(f'{problem} target "{name}".{suggestion(name, runnable)}')
         return name or runnable[-1]
+
+
+def _members(data: Array) -> Iterator[tuple[str, Array]]:
+    """Each follows its header, uncompressed. Importing zipfile would slow every start."""
+    at = 0
+    while data[at : at + 4].tobytes() == b"PK\x03\x04":
+        size, name_bytes, extra_bytes = struct.unpack_from("<IHH", data.data, at + 22)
+        name, start = data[at + 30 :][:name_bytes], at + 30 + name_bytes + extra_bytes
+        if size == 0xFFFFFFFF:  # the last field has 64-bit sizes
+            (size,) = struct.unpack_from("<Q", data.data, start - 8)
+        yield name.tobytes().decode(), data[start : start + size]
+        at = start + size
 
 
 def _unusable(path: Path) -> IntoneError:

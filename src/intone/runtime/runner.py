@@ -93,7 +93,7 @@ class Runner:
         if status == self._native.host.INTONE_CLIPPED:
             return check_ranges(self._model, inputs)
         edge = self._edges[status - 1]
-        raise (has_nan(edge.port.name) if edge.is_real else out_of_range(edge.port.name, edge.codes))
+        raise has_nan(edge.port.name) if edge.is_real else out_of_range(edge.port.name, edge.codes)
 
     def profile(self, inputs: Mapping[str, Any], repeats: int) -> Array:
         """The seconds that each kernel takes within whole runs: the median of so many."""
