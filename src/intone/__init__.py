@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from intone.core.version import __version__ as __version__
 from intone.errors import WHOLE, IntoneError, needing
 
 if TYPE_CHECKING:
@@ -10,8 +11,6 @@ if TYPE_CHECKING:
     from intone.api import compile, evaluate, quantize, report, tune
     from intone.model import Model, load
     from intone.runtime import Generator, Session
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Generator",

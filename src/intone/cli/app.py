@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from intone import __version__
 from intone.core.files import check_replaceable, check_writable
 from intone.core.progress import status
+from intone.core.version import __version__
 from intone.evaluation.tasks.kinds import BoxFormat, OutputKind
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -47,7 +47,8 @@ class _Command(TyperCommand):
 
 class _App(typer.Typer):
     def command(self, name: str | None = None, **settings: Any) -> Callable[[_Function], _Function]:
-        return super().command(name, **settings | {"cls": _Command})
+        settings["cls"] = _Command
+        return super().command(name, **settings)
 
 
 app = _App(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from intone import __version__
+from intone.core.version import __version__
 from intone.errors import IntoneError
 
 _PATIENCE_SECONDS = 10
