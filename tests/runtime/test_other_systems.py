@@ -1,5 +1,7 @@
 """Libraries that are linked for other systems. Wine runs those for Windows, and the others are only read."""
 
+import ctypes
+import itertools
 import os
 import shutil
 import struct
@@ -17,6 +19,7 @@ from intone.core.pages import aligned
 from intone.core.system import SYSTEMS, this_system
 from intone.ir import Value, interpret, ops
 from intone.runtime import runnable_targets
+from intone.runtime.cache import build_library
 
 from support.machines import need
 from support.programs import model_of, requantize, variable, window
@@ -110,3 +113,20 @@ def test_libraries_for_systems_that_cannot_run_here_link(name, model, tmp_path):
             assert is_signed or processor == "x86_64"  # Apple's own processors run nothing unsigned
         else:
             assert data[struct.unpack_from("<I", data, 0x3C)[0] :].startswith(b"PE\0\0\x64\xaa")
+
+
+@pytest.mark.linux
+def test_the_memory_functions_for_windows_are_right_at_every_length():
+    names = ("memcpy", "memmove", "memset")
+    renamed = "".join(f"#define {name} own_{name}\n" for name in names)
+    source = renamed + SYSTEMS["windows-x86_64"].sources["windows.c"]
+    library = ctypes.CDLL(str(build_library({"own.c": source}, "baseline")))
+    for name, start, count in itertools.product(names, (0, 1, 5, 9, 200), range(140)):
+        if name == "memcpy" and start < 200:  # these overlap
+            continue
+        data = np.random.default_rng(count).integers(0, 256, 400, np.uint8)
+        expected, place = data.copy(), ctypes.c_void_p(data.ctypes.data + 5)
+        expected[5 : 5 + count] = start if name == "memset" else data[start : start + count]
+        given = start if name == "memset" else ctypes.c_void_p(data.ctypes.data + start)
+        getattr(library, f"own_{name}")(place, given, ctypes.c_size_t(count))
+        np.testing.assert_array_equal(data, expected)

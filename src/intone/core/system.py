@@ -24,24 +24,6 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
-# Windows commits a stack page by page, so the compiler has each page of a large frame touched in turn.
-# The frame has %rax bytes, or 16 times x15. With no C library linked, nothing else defines these.
-_WINDOWS_START = r"""
-int DllMainCRTStartup(void *library, unsigned reason, void *reserved) { return 1; }
-
-#ifdef __x86_64__
-__asm__(".text\n.globl ___chkstk_ms\n___chkstk_ms:\n"
-        "push %rax\n push %rcx\n lea 24(%rsp), %rcx\n"
-        "1: cmp $4096, %rax\n jb 2f\n sub $4096, %rcx\n testb $0, (%rcx)\n sub $4096, %rax\n jmp 1b\n"
-        "2: sub %rax, %rcx\n testb $0, (%rcx)\n"
-        "pop %rcx\n pop %rax\n ret");
-#else
-__asm__(".text\n.p2align 2\n.globl __chkstk\n__chkstk:\n"
-        "mov x17, sp\n sub x16, x17, x15, lsl #4\n"
-        "1: sub x17, x17, #4096\n cmp x17, x16\n csel x17, x17, x16, hi\n ldrb wzr, [x17]\n b.hi 1b\n ret");
-#endif
-"""
-
 
 class System(NamedTuple):
     """A system and a processor that libraries are built for."""
@@ -55,9 +37,8 @@ class System(NamedTuple):
 
     @property
     def triple(self) -> str:
-        return f"{self.processor}-" + {"windows": "windows-gnu", "macos": "macos.11.0"}.get(
-            self.family, f"{self.family}-none"
-        )
+        rest = {"windows": "-gnu", "macos": ".11.0"}.get(self.family, "-none")
+        return f"{self.processor}-{self.family}{rest}"
 
     @property
     def suffix(self) -> str:
@@ -65,9 +46,9 @@ class System(NamedTuple):
 
     @property
     def link_flags(self) -> tuple[str, ...]:
-        """For a library that wants only memcpy and its like, which the system gives it as it loads."""
-        more = {"windows": ("-lucrtbase",), "macos": ("-Wl,-install_name,@rpath/intone.dylib",)}
-        return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *more.get(self.family, ()))
+        """For a library that wants only memcpy and its like. It gets those as it loads, or from `sources`."""
+        name = ["-Wl,-install_name,@rpath/intone.dylib"] if self.family == "macos" else []
+        return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *name)
 
     @property
     def export(self) -> str:
@@ -77,7 +58,9 @@ class System(NamedTuple):
     @property
     def sources(self) -> dict[str, str]:
         """C files, by name, to link into every library."""
-        return {"start.c": _WINDOWS_START} if self.family == "windows" else {}
+        if self.family != "windows":
+            return {}
+        return {"windows.c": Path(__file__).with_name("windows.c").read_text("utf-8")}
 
 
 SYSTEMS = {

@@ -16,7 +16,7 @@ from pathlib import Path
 import platformdirs
 
 from intone.codegen.toolchain import run_compiler, zig
-from intone.core.system import System, this_system
+from intone.core.system import System, replace, this_system
 from intone.errors import IntoneError
 
 _FLAGS = ("-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
@@ -45,20 +45,35 @@ def build_library(files: Mapping[str, str], cpu: str, system: System | None = No
     compiler = [zig().stat().st_size, zig().stat().st_mtime_ns]
     key, folder = _digest(repr([files, flags, compiler]).encode()), cache_folder()
     for found in sorted(folder.glob(f"{key}-*{system.suffix}")):
-        if found.stem == f"{key}-{_digest(found.read_bytes())}":
+        if _is_whole(found):
             return found
     try:
         _remove_abandoned(folder)
-        with tempfile.TemporaryDirectory(prefix="building-", dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix="building-", dir=folder, ignore_cleanup_errors=True
+        ) as scratch:
             built = _compile(files, flags, Path(scratch, f"library{system.suffix}"))
-            return built.replace(folder / f"{key}-{_digest(built.read_bytes())}{system.suffix}")
+            place = folder / f"{key}-{_digest(built.read_bytes())}{system.suffix}"
+            try:
+                replace(built, place)
+            except PermissionError:  # on Windows, if another process built it first and has loaded it
+                if not _is_whole(place):
+                    raise
+            return place
     except OSError as error:
         raise _unwritable(folder, error) from None
 
 
+def _is_whole(library: Path) -> bool:
+    try:
+        return library.stem.endswith(f"-{_digest(library.read_bytes())}")
+    except OSError:  # as on Windows while another process renames it
+        return False
+
+
 def _compile(files: Mapping[str, str], flags: list[str], library: Path) -> Path:
     for name, text in files.items():
-        library.with_name(name).write_text(text, "utf-8")
+        library.with_name(name).write_bytes(text.encode())
     sources = [name for name in files if name.endswith(".c")]
     run_compiler(["cc", *flags, *sources, "-o", library.name], library.parent)
     return library
