@@ -5,7 +5,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 home=${INTONE_WINE:-$HOME/.cache/intone-wine}
 native=${PYTHON:-$root/.venv/bin/python}
-odd="a b пример 例" # Python, the compiler and temporary files all lie in such a folder
+odd="a b пример 例" # Python and temporary files lie in such a folder
 windows="$home/$odd"
 
 # Wine 8's own ucrtbase lacks crealf, which NumPy calls at import. conda-forge's package `ucrt` has Microsoft's.
@@ -35,6 +35,10 @@ END
     for name in TEMP TMP; do wine reg add 'HKCU\Environment' /v $name /d "C:\\$odd" /f >/dev/null; done
     touch "$home/ready"
 fi
+
+cp "$root/scripts/wine_compiler.py" "$windows/Lib/site-packages/sitecustomize.py"
+LINUX_ZIG=$("$native" -c "import ziglang; print(ziglang.__path__[0])")/zig
+export LINUX_ZIG
 
 # Under Wine, Python starts only where its streams are pipes or a terminal.
 unset PYTHONDONTWRITEBYTECODE
