@@ -34,7 +34,7 @@ FORMATS = {"linux": lief.ELF.Binary, "windows": lief.PE.Binary, "macos": lief.Ma
 PROCESSORS = {"x86_64": lief.Header.ARCHITECTURES.X86_64, "aarch64": lief.Header.ARCHITECTURES.ARM64}
 LIBRARIES = {
     "linux": set(),
-    "windows": {"ucrtbase.dll"},
+    "windows": set(),
     "macos": {"/usr/lib/libSystem.B.dylib", "@rpath/intone.dylib"},  # the second is its own name
 }
 IMPORTS = {"memcpy", "memmove", "memset", "bzero", "chkstk_darwin", "dyld_stub_binder"}
