@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import struct
-import sys
 import zipfile
 from pathlib import Path
 
@@ -34,7 +33,7 @@ FORMATS = {"linux": lief.ELF.Binary, "windows": lief.PE.Binary, "macos": lief.Ma
 PROCESSORS = {"x86_64": lief.Header.ARCHITECTURES.X86_64, "aarch64": lief.Header.ARCHITECTURES.ARM64}
 LIBRARIES = {
     "linux": set(),
-    "windows": {"ucrtbase.dll"},
+    "windows": set(),
     "macos": {"/usr/lib/libSystem.B.dylib", "@rpath/intone.dylib"},  # the second is its own name
 }
 IMPORTS = {"memcpy", "memmove", "memset", "bzero", "chkstk_darwin", "dyld_stub_binder"}
@@ -106,7 +105,7 @@ def test_what_the_compiler_adds_for_large_frames_and_copies_is_there(system):
     check_library(build_library({"frame.c": LARGE_FRAME}, "baseline", system), system, {"frame"})
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it links as Linux does")
+@pytest.mark.linux
 @pytest.mark.parametrize("compiler", [["gcc", *STRICT], ["g++", "-Wall", "-Werror"]], ids=["c", "c++"])
 def test_a_c_program_calls_the_library(compiler, tmp_path):
     weights = ops.constant(np.random.default_rng(0).integers(-99, 99, (40, 30)))

@@ -1,6 +1,7 @@
 """Calling the command line."""
 
 import json
+import tempfile
 
 import pytest
 
@@ -30,7 +31,9 @@ def command_line(capsys):
 
     def run(line, status=0):
         capsys.readouterr()
-        out, err = _printed(capsys, line.split(), status)
+        scratch = tempfile.gettempdir()  # on Windows it has the user's name, which may have a space
+        words = line.replace(scratch, scratch.replace(" ", "\0")).split()
+        out, err = _printed(capsys, [word.replace("\0", " ") for word in words], status)
         return json.loads(out) if "--json" in line else out + err
 
     return run

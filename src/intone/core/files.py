@@ -37,7 +37,10 @@ def reading(
     try:
         yield
     except OSError as error:
-        raise IntoneError(f"cannot read {error.filename or where}: {error.strerror or error}.") from None
+        name, reason = error.filename or where, error.strerror or error
+        if isinstance(error, PermissionError) and error.filename and os.access(error.filename, os.R_OK):
+            reason = "Is a directory" if Path(error.filename).is_dir() else reason  # Windows does not say so
+        raise IntoneError(f"cannot read {name}: {reason}.") from None
     except MemoryError:
         raise IntoneError(f"{where} needs more memory than this process can get.") from None
     except damage as error:

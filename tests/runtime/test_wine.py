@@ -1,10 +1,9 @@
-"""Libraries that are linked for other systems. Wine runs those for Windows, and the others are only read."""
+"""Libraries that are linked for Windows on Linux, and run under Wine."""
 
 import ctypes
 import itertools
 import os
 import shutil
-import struct
 import subprocess
 import zipfile
 from importlib import resources
@@ -84,35 +83,6 @@ def test_the_windows_libraries_give_the_same_bits_on_one_thread_and_on_two(targe
     assert wine(folder / "caller.exe") == 0, "the status is the line of the check that failed"
     for name in ("alone.bin", "shared.bin"):
         assert (folder / name).read_bytes() == expected
-
-
-def mach_o(data):
-    """Its processor, the libraries that it wants, and whether it is signed."""
-    magic, processor, _, kind, count = struct.unpack_from("<5I", data)
-    assert (magic, kind) == (0xFEEDFACF, 6)  # a 64-bit library
-    place, wanted, is_signed = 32, [], False
-    for _ in range(count):
-        command, size, name = struct.unpack_from("<3I", data, place)
-        if command == 0xC:
-            wanted.append(data[place + name : place + size].rstrip(b"\0").decode())
-        place, is_signed = place + size, is_signed or command == 0x1D
-    return {0x01000007: "x86_64", 0x0100000C: "aarch64"}[processor], wanted, is_signed
-
-
-@pytest.mark.parametrize("name", ["macos-x86_64", "macos-aarch64", "windows-aarch64"])
-def test_libraries_for_systems_that_cannot_run_here_link(name, model, tmp_path):
-    system = SYSTEMS[name]
-    target = {"x86_64": "avx2", "aarch64": "neon-dot"}[system.processor]
-    intone.compile(model, tmp_path / "m.bundle", [target], [name])
-    with zipfile.ZipFile(tmp_path / "m.bundle") as bundle:
-        libraries = [bundle.read(f"{name}/{target}/{kind}{system.suffix}") for kind in ("model", "host")]
-    for data in libraries:
-        if system.family == "macos":
-            processor, wanted, is_signed = mach_o(data)
-            assert (processor, wanted) == (system.processor, ["/usr/lib/libSystem.B.dylib"])
-            assert is_signed or processor == "x86_64"  # Apple's own processors run nothing unsigned
-        else:
-            assert data[struct.unpack_from("<I", data, 0x3C)[0] :].startswith(b"PE\0\0\x64\xaa")
 
 
 @pytest.mark.linux
