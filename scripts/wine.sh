@@ -38,7 +38,7 @@ fi
 
 cp "$root/scripts/wine_compiler.py" "$windows/Lib/site-packages/sitecustomize.py"
 LINUX_ZIG=$("$native" -c "import ziglang; print(ziglang.__path__[0])")/zig
-export LINUX_ZIG
+export LINUX_ZIG LINUX_DRIVES=$WINEPREFIX/dosdevices
 
 # Under Wine, Python starts only where its streams are pipes or a terminal.
 unset PYTHONDONTWRITEBYTECODE

@@ -5,6 +5,7 @@ zig.exe locks files in a way that Wine 8 does not implement (NtLockFile), so it 
 
 import _winapi
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -15,12 +16,18 @@ _SCRIPT = (
 )
 
 
+def _for_linux(path):
+    drive = f"{os.environ['LINUX_DRIVES']}/{path[1].lower()}:"
+    return drive + path[0][2:].replace("\\", "/")
+
+
 def run(command, **options):
     if isinstance(command, str) or Path(command[0]).name != "zig.exe":
         return _run(command, **options)
     assert Path(command[0]).is_file()
     folder = Path(options["cwd"])
-    line = subprocess.list2cmdline(["sh", "-c", _SCRIPT, "sh", os.environ["LINUX_ZIG"], *command[1:]])
+    words = [re.sub(r"([CZ]):\\.*", _for_linux, str(word)) for word in command[1:]]
+    line = subprocess.list2cmdline(["sh", "-c", _SCRIPT, "sh", os.environ["LINUX_ZIG"], *words])
     # Wine starts a Linux program, but gives no handle to wait on.
     _winapi.CreateProcess(
         r"Z:\bin\sh", line, None, None, False, 0, None, str(folder), subprocess.STARTUPINFO()

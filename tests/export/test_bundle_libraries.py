@@ -149,3 +149,12 @@ def test_ctypes_calls_it_at_any_length_and_is_refused_what_is_unsound(tmp_path):
     ] == [3] * 3
     assert library.intone_infer(None, None, None, None, 0, None, 0) == 3
     assert library.intone_arena_bytes(None) == -1
+
+
+@pytest.mark.parametrize("family", ["linux", "windows", "macos"])
+def test_a_library_is_the_same_wherever_it_is_built(family, tmp_path, monkeypatch):
+    def built(cache):
+        monkeypatch.setenv("INTONE_CACHE", str(tmp_path / cache))
+        return build_library({"frame.c": LARGE_FRAME}, "baseline", SYSTEMS[f"{family}-x86_64"]).read_bytes()
+
+    assert built("here") == built("elsewhere")

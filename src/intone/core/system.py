@@ -46,8 +46,9 @@ class System(NamedTuple):
     @property
     def link_flags(self) -> tuple[str, ...]:
         """For a library that wants only memcpy and its like. It gets those as it loads, or from `sources`."""
-        name = ["-Wl,-install_name,@rpath/intone.dylib"] if self.family == "macos" else []
-        return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *name)
+        # Each keeps the place of the build out of the library.
+        more = {"windows": ["-s"], "macos": ["-Wl,-install_name,@rpath/intone.dylib"]}
+        return ("-target", self.triple, "-shared", "-fPIC", "-nostdlib", *more.get(self.family, []))
 
     @property
     def export(self) -> str:
