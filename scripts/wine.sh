@@ -18,7 +18,8 @@ if [ ! -f "$home/ready" ]; then
     micromamba create -y -q -p "$home/python" --platform win-64 --override-channels -c conda-forge python=3.11 ucrt
     mv "$home/python" "$windows"
     "$native" -m pip install --quiet --no-compile --no-warn-conflicts --target "$windows/Lib/site-packages" \
-        --platform win_amd64 --python-version 3.11 --only-binary :all: "$root" colorama hypothesis pytest wasmtime
+        --platform win_amd64 --python-version 3.11 --only-binary :all: "$root" \
+        colorama hypothesis kconfiglib lief pytest wasmtime
     rm -r "$windows/Lib/site-packages/intone" # the checkout takes its place
 
     # Nor has it ProcessPrng, which safetensors and tokenizers want, as all Rust programs do.

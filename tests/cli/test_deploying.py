@@ -38,7 +38,7 @@ def sha256(path):
 
 def test_export_says_what_it_wrote_and_needs(cli):
     facts = cli("export cnn.intone --to c -o out --name wake --target cortex-m-dsp --json")
-    assert facts["files"] == ["out/wake.h", "out/wake.c", "out/selftest.c", "out/Makefile"]
+    assert facts["files"] == [str(Path("out", x)) for x in ("wake.h", "wake.c", "selftest.c", "Makefile")]
     assert sorted(map(str, Path("out").iterdir())) == sorted(facts["files"])
     text = cli("export cnn.intone --to c -o out --name wake --target cortex-m-dsp")
     built = facts["footprint"]
