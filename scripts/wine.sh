@@ -18,7 +18,8 @@ if [ ! -f "$home/ready" ]; then
     micromamba create -y -q -p "$home/python" --platform win-64 --override-channels -c conda-forge python=3.11 ucrt
     mv "$home/python" "$windows"
     "$native" -m pip install --quiet --no-compile --no-warn-conflicts --target "$windows/Lib/site-packages" \
-        --platform win_amd64 --python-version 3.11 --only-binary :all: "$root" colorama hypothesis pytest wasmtime
+        --platform win_amd64 --python-version 3.11 --only-binary :all: "$root" \
+        colorama hypothesis kconfiglib lief pytest wasmtime
     rm -r "$windows/Lib/site-packages/intone" # the checkout takes its place
 
     # Nor has it ProcessPrng, which safetensors and tokenizers want, as all Rust programs do.
@@ -38,7 +39,7 @@ fi
 
 cp "$root/scripts/wine_compiler.py" "$windows/Lib/site-packages/sitecustomize.py"
 LINUX_ZIG=$("$native" -c "import ziglang; print(ziglang.__path__[0])")/zig
-export LINUX_ZIG
+export LINUX_ZIG LINUX_DRIVES=$WINEPREFIX/dosdevices
 
 # Under Wine, Python starts only where its streams are pipes or a terminal.
 unset PYTHONDONTWRITEBYTECODE

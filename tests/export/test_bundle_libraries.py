@@ -3,7 +3,6 @@
 import ctypes
 import hashlib
 import struct
-import sys
 import zipfile
 from pathlib import Path
 
@@ -106,7 +105,7 @@ def test_what_the_compiler_adds_for_large_frames_and_copies_is_there(system):
     check_library(build_library({"frame.c": LARGE_FRAME}, "baseline", system), system, {"frame"})
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it links as Linux does")
+@pytest.mark.linux
 @pytest.mark.parametrize("compiler", [["gcc", *STRICT], ["g++", "-Wall", "-Werror"]], ids=["c", "c++"])
 def test_a_c_program_calls_the_library(compiler, tmp_path):
     weights = ops.constant(np.random.default_rng(0).integers(-99, 99, (40, 30)))
@@ -150,3 +149,12 @@ def test_ctypes_calls_it_at_any_length_and_is_refused_what_is_unsound(tmp_path):
     ] == [3] * 3
     assert library.intone_infer(None, None, None, None, 0, None, 0) == 3
     assert library.intone_arena_bytes(None) == -1
+
+
+@pytest.mark.parametrize("family", ["linux", "windows", "macos"])
+def test_a_library_is_the_same_wherever_it_is_built(family, tmp_path, monkeypatch):
+    def built(cache):
+        monkeypatch.setenv("INTONE_CACHE", str(tmp_path / cache))
+        return build_library({"frame.c": LARGE_FRAME}, "baseline", SYSTEMS[f"{family}-x86_64"]).read_bytes()
+
+    assert built("here") == built("elsewhere")
