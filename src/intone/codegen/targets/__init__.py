@@ -5,8 +5,9 @@ from intone.codegen.targets.target import Target
 
 __all__ = ["EXPORT_TARGETS", "TARGETS", "Target"]
 
-_HOSTS = (avx2.AVX2, avx512.AVX512_VNNI, avx512.AVX512_VPOPCNT, neon.NEON, neon.NEON_DOT)  # slowest first
-_DEVICES = (cortex_m.CORTEX_M_DSP, cortex_m.CORTEX_M_HELIUM, wasm.WASM_SIMD)
+_X86 = (avx2.AVX2, avx2.AVX_VNNI, avx512.AVX512_VNNI, avx512.AVX512_VPOPCNT)
+_HOSTS = (*_X86, neon.NEON, neon.NEON_DOT, neon.NEON_I8MM)  # slowest first
+_DEVICES = (cortex_m.CORTEX_M_DSP, cortex_m.CORTEX_M_HELIUM, wasm.WASM_SIMD, wasm.WASM_RELAXED)
 
 TARGETS = {target.name: target for target in (portable.PORTABLE, *_HOSTS)}  # what a Session can run
 EXPORT_TARGETS = {target.name: target for target in (portable.PORTABLE_SMALL, *_HOSTS, *_DEVICES)}

@@ -1,4 +1,4 @@
-"""x86-64-v3. Its product of bytes adds each pair in 16 bits, with saturation."""
+"""x86-64-v3. Its product of bytes adds each pair in 16 bits, with saturation, unless it has AVX-VNNI."""
 
 from dataclasses import replace
 
@@ -41,4 +41,14 @@ AVX2 = Target(
     cpu="x86_64_v3",
     features=frozenset(_X86_64_V3.split()),
     flags="-mavx2",
+)
+
+VNNI_MICROKERNELS = (replace(INT8, is_lanewise=True), replace(INT16, is_lanewise=True), INT16_SUM64, INT64)
+AVX_VNNI = Target(
+    "avx-vnni",
+    replace(AVX2.isa, accumulators=12, microkernels=VNNI_MICROKERNELS),
+    Costs(transform=1.5, unroll=2),
+    cpu=f"{AVX2.cpu}+avxvnni",
+    features=AVX2.features | {"avxvnni"},
+    flags="-mavx2 -mavxvnni",
 )

@@ -2,14 +2,12 @@
 
 from dataclasses import replace
 
-from intone.codegen.targets.avx2 import AVX2
-from intone.codegen.targets.microkernel import INT8, INT16, INT16_SUM64, INT64
+from intone.codegen.targets.avx2 import AVX2, VNNI_MICROKERNELS
 from intone.codegen.targets.target import Costs, InstructionSet, Target
 
-_MICROKERNELS = (replace(INT8, is_lanewise=True), replace(INT16, is_lanewise=True), INT16_SUM64, INT64)
 AVX512_VNNI = Target(
     "avx512-vnni",
-    InstructionSet("targets/avx512.h.j2", lanes=16, accumulators=24, microkernels=_MICROKERNELS),
+    InstructionSet("targets/avx512.h.j2", lanes=16, accumulators=24, microkernels=VNNI_MICROKERNELS),
     Costs(transform=1.5),
     cpu="x86_64_v4+avx512vnni",
     features=AVX2.features | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vnni"},

@@ -1,4 +1,4 @@
-"""64-bit Arm, without and with the dot-product extension. Both multiply signed bytes."""
+"""64-bit Arm, plain, with the dot-product extension, and with i8mm. The first two multiply signed bytes."""
 
 from dataclasses import replace
 
@@ -24,4 +24,18 @@ NEON_DOT = Target(
     cpu="baseline+dotprod",
     features=NEON.features | {"asimddp"},
     flags="-march=armv8.2-a+dotprod",
+)
+
+_MIXED = replace(INT8, name="int8_mixed")
+_TILES = [(2, 2), (2, 4), (4, 2), (4, 4), (6, 3), (8, 1), (8, 2)]
+_MATRICES = [
+    replace(ukernel, name=f"{ukernel.name}_mmla", depth=8, tiles=_TILES, template="targets/i8mm.j2")
+    for ukernel in (_MIXED, _SIGNED)
+]
+NEON_I8MM = Target(
+    "neon-i8mm",
+    replace(NEON_DOT.isa, microkernels=(*_MATRICES, _MIXED, _SIGNED, *_WIDE)),
+    cpu=f"{NEON_DOT.cpu}+i8mm",
+    features=NEON_DOT.features | {"i8mm"},
+    flags="-march=armv8.2-a+dotprod+i8mm",
 )
