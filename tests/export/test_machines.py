@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from intone.codegen.toolchain import run_compiler
@@ -10,8 +11,10 @@ from intone.ir import Value, interpret, ops
 
 from support.machines import MACHINES, flat, need, run, under_node, under_wasmtime
 from support.models import KINDS, small_model
-from support.programs import model_of, samples, variable
+from support.programs import as_model, model_of, samples, variable
+from support.random_programs import random_program
 
+RELAXED_DOT = bytes.fromhex("fd9302")  # the opcode
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -63,3 +66,29 @@ def test_the_same_bits_in_webassembly(target, kind, tmp_path):
     assert ("v128" in code) == (target == "wasm-simd")
     least, most = code.split("(memory (;0;) ")[1].split(")")[0].split()
     assert least == most
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs_with_i8mm(seed, tmp_path):
+    assert MACHINES["neoverse-v1"].selftest(as_model(random_program(seed)), tmp_path) == 0
+
+
+def matches_under_wasmtime(model, folder, is_deterministic):
+    export(model, "wasm", folder, target="wasm-relaxed")
+    codes = list(samples(model.program, 0))
+    results = under_wasmtime(folder / "net.wasm", model.program, codes, is_deterministic)
+    return list(map(flat, results)) == [flat(interpret(model.program, own)) for own in codes]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs_in_relaxed_webassembly(seed, tmp_path):
+    assert matches_under_wasmtime(as_model(random_program(seed)), tmp_path, is_deterministic=bool(seed % 2))
+
+
+@pytest.mark.parametrize("is_deterministic", [False, True])
+@pytest.mark.parametrize(("ends", "is_used"), [((0, 127), True), ((-5, 100), True), ((0, 128), False)])
+def test_the_relaxed_product_is_used_only_where_all_engines_agree(ends, is_used, is_deterministic, tmp_path):
+    weights = np.random.default_rng(0).choice([-128, -128, 127], (50, 9))
+    model = model_of(Value(ops.MatMul(), variable("x", [5, 50], *ends), ops.constant(weights)))
+    assert matches_under_wasmtime(model, tmp_path, is_deterministic)
+    assert (RELAXED_DOT in (tmp_path / "net.wasm").read_bytes()) == is_used

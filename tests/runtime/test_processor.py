@@ -1,11 +1,14 @@
 """The target that a Session picks on processors other than this one."""
 
+from pathlib import Path
+
 import pytest
 from numpy._core._multiarray_umath import __cpu_features__
 
 from intone import IntoneError
 from intone.codegen import TARGETS, emit
 from intone.codegen.toolchain import run_compiler
+from intone.core import system
 from intone.runtime import processor
 
 from support.random_programs import random_program
@@ -20,7 +23,10 @@ AVX512 = f"{AVX2} AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
         ("", "portable"),
         ("NEON ASIMD", "neon"),
         ("NEON ASIMD ASIMDDP", "neon-dot"),
+        ("NEON ASIMD ASIMDDP I8MM", "neon-i8mm"),
         (AVX2, "avx2"),
+        (f"{AVX2} AVXVNNI", "avx-vnni"),
+        (f"{AVX512} AVXVNNI", "avx512-vnni"),
         (AVX2.replace("BMI2", ""), "portable"),
         (AVX512, "avx512-vnni"),
         (AVX512.replace("MOVBE", ""), "portable"),
@@ -28,11 +34,18 @@ AVX512 = f"{AVX2} AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL AVX512VNNI"
     ],
 )
 def test_the_fastest_target_is_picked(features, name, monkeypatch):
-    assert set(features.split()) <= set(__cpu_features__)
+    assert set(features.split()) <= {*__cpu_features__, "AVXVNNI", "I8MM"}
     monkeypatch.setattr(processor, "processor_features", lambda: set(features.lower().split()))
     assert processor.pick_target(None).name == name
     with pytest.raises(IntoneError, match="there is no target"):
         processor.pick_target("cortex-m-dsp")
+
+
+@pytest.mark.linux
+def test_linux_sees_the_same_extensions():
+    flags = Path("/proc/cpuinfo").read_text().split()
+    for own, name in ("avxvnni", "avx_vnni"), ("asimddp", "asimddp"), ("i8mm", "i8mm"):
+        assert (own in system.processor_features()) == (name in flags)
 
 
 def test_users_are_offered_real_targets_only(monkeypatch):
@@ -50,6 +63,7 @@ IN_NUMPY = {
     "__LAHF_SAHF__": "lahf",
     "__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16": "cx16",
     "__ARM_FEATURE_DOTPROD": "asimddp",
+    "__ARM_FEATURE_MATMUL_INT8": "i8mm",
 }
 
 
@@ -71,7 +85,7 @@ def test_a_target_checks_for_all_that_the_compiler_may_use(target, tmp_path):
     }
 
 
-@pytest.mark.parametrize("name", ["neon", "neon-dot"])
+@pytest.mark.parametrize("name", ["neon", "neon-dot", "neon-i8mm"])
 def test_a_sessions_library_builds_for_arm(name, tmp_path):
     target = TARGETS[name]
     (tmp_path / "network.c").write_text(emit(random_program(1), target).source)

@@ -87,6 +87,7 @@ def _board(name):
 MACHINES = {
     "cortex-a53": Machine("neon", "aarch64-freestanding", "cortex_a53", "qemu-aarch64 -cpu cortex-a53"),
     "cortex-a76": Machine("neon-dot", "aarch64-freestanding", "cortex_a76", "qemu-aarch64 -cpu cortex-a76"),
+    "neoverse-v1": Machine("neon-i8mm", "aarch64-freestanding", "neoverse_v1", "qemu-aarch64 -cpu max"),
     "cortex-a7": Machine("portable", "arm-freestanding-eabi", "cortex_a7", "qemu-arm -cpu cortex-a7"),
     "riscv64": Machine("portable", "riscv64-freestanding", "baseline_rv64", "qemu-riscv64"),
     "s390x": Machine("portable", "s390x-freestanding", "baseline", "qemu-s390x"),
@@ -101,11 +102,13 @@ MACHINES = {
 }
 
 
-def under_wasmtime(module, program, samples):
+def under_wasmtime(module, program, samples, is_deterministic=False):
     """The outputs for each sample, by the module's own exports, with nothing to import."""
     import wasmtime
 
-    store = wasmtime.Store()
+    config = wasmtime.Config()
+    config.wasm_relaxed_simd_deterministic = is_deterministic  # else it takes this processor's own way
+    store = wasmtime.Store(wasmtime.Engine(config))
     exports = wasmtime.Instance(store, wasmtime.Module.from_file(store.engine, str(module)), []).exports(
         store
     )

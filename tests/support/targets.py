@@ -29,7 +29,10 @@ def _emulated(target):
     )
 
 
-EMULATED = {target.name: target for target in (_emulated(TARGETS[name]) for name in ("avx2", "avx512-vnni"))}
+EMULATED = {
+    target.name: target
+    for target in (_emulated(TARGETS[name]) for name in ("avx2", "avx-vnni", "avx512-vnni"))
+}
 with_emulated = pytest.mark.usefixtures("emulated_targets")
 
 

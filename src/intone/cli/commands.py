@@ -18,7 +18,8 @@ from intone.export.c.cores import AUTO, CORES
 
 # The keys of codegen's EXPORT_TARGETS, which help cannot wait for.
 TARGET_NAMES = (
-    "portable, avx2, avx512-vnni, avx512-vpopcnt, neon, neon-dot, cortex-m-dsp, cortex-m-helium, wasm-simd"
+    "portable, avx2, avx-vnni, avx512-vnni, avx512-vpopcnt, neon, neon-dot, neon-i8mm, cortex-m-dsp, "
+    "cortex-m-helium, wasm-simd, wasm-relaxed"
 )
 
 

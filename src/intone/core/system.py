@@ -180,25 +180,50 @@ def load_from_memory(library: bytes, load: Callable[[str], T]) -> T:
         return load(str(path))
 
 
-_PF_ARM_V82_DP = 43
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
-
-
 @functools.cache
 def processor_features() -> frozenset[str]:
-    """The instruction sets that the processor has and the system allows, as NumPy names them."""
-    if this_system().processor == "aarch64":  # only the system can tell, and NumPy does not ask every one
-        if sys.platform == "win32":
-            has_dot = _library().IsProcessorFeaturePresent(_PF_ARM_V82_DP)
-        elif sys.platform == "linux":
-            has_dot = _library().getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP
-        else:
-            has_dot = sys.platform == "darwin"  # every Mac since the M1
-        return frozenset({"asimd", "asimddp"} if has_dot else {"asimd"})
-    # NumPy has asked the processor itself, with CPUID and XGETBV, which work alike on every system.
+    """The instruction sets that the processor has and the system allows."""
+    if this_system().processor == "aarch64":
+        return frozenset({"asimd", *(name for name in _ARM_FEATURES if _arm_has(name))})
+    # NumPy has asked the processor itself, with CPUID and XGETBV, but not about AVX-VNNI.
     from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
-    return frozenset(name.lower() for name, present in __cpu_features__.items() if present)
+    found = {name.lower() for name, present in __cpu_features__.items() if present}
+    return frozenset(found | {"avxvnni"} if "avx2" in found and _result_of(_CPUID_7_1) & 1 << 4 else found)
+
+
+# As Windows numbers each; its entry and its bit in Linux's auxiliary vector; and its name on macOS.
+_ARM_FEATURES = {"asimddp": (43, 16, 20, b"FEAT_DotProd"), "i8mm": (66, 26, 13, b"FEAT_I8MM")}
+
+
+def _arm_has(feature: str) -> bool:
+    """Only the system can tell, and NumPy does not ask every one."""
+    number, entry, bit, name = _ARM_FEATURES[feature]
+    if sys.platform == "win32":
+        return bool(_library().IsProcessorFeaturePresent(number))
+    if sys.platform == "linux":
+        return bool(_library().getauxval(ctypes.c_ulong(entry)) >> bit & 1)
+    answer, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    places = ctypes.byref(answer), ctypes.byref(size), None, ctypes.c_size_t()
+    return not _library().sysctlbyname(b"hw.optional.arm." + name, *places) and bool(answer.value)
+
+
+# push rbx; mov eax, 7; mov ecx, 1; cpuid; pop rbx; ret. A small install has no compiler to make it.
+_CPUID_7_1 = bytes.fromhex("53 b807000000 b901000000 0fa2 5b c3")
+_PAGE_EXECUTE_READ = 0x20
+
+
+def _result_of(code: bytes) -> int:
+    """Of an `unsigned (void)` in machine code; or 0 where the system lets none run from memory."""
+    with anonymous_pages(mmap.PAGESIZE) as page:
+        page.write(code)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+        place = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+        if sys.platform == "win32":
+            may_run = _library().VirtualProtect(*place, _PAGE_EXECUTE_READ, ctypes.byref(ctypes.c_ulong()))
+        else:
+            may_run = not _library().mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC)
+        return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(address)()) if may_run else 0
 
 
 def available_cores(root: Path = Path("/")) -> int:

@@ -6,6 +6,10 @@
 #include <avxintrin.h>
 #include <avx2intrin.h>
 
+#ifdef __AVXVNNI__
+#include <avxvnniintrin.h>
+#endif
+
 #ifdef __AVX512F__
 #include <avx512fintrin.h>
 

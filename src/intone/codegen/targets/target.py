@@ -56,7 +56,7 @@ class Target:
     costs: Costs = Costs()
     memory: MemoryPolicy = MemoryPolicy()
     cpu: str = "baseline"  # as the bundled compiler names it
-    features: frozenset[str] = frozenset()  # all that `cpu` lets it use, as NumPy names them
+    features: frozenset[str] = frozenset()  # all that `cpu` lets it use, as `processor_features` has them
     flags: str = ""  # for gcc and clang, in an exported project
     has_cores: bool = True  # threads can share its kernels
 

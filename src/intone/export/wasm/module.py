@@ -19,7 +19,7 @@ from intone.export.wasm.package import TYPES_SUFFIX, beside_loader, write_manife
 from intone.export.written import Written
 from intone.model import Model
 
-TARGETS = ("portable", "wasm-simd")
+TARGETS = ("portable", "wasm-simd", "wasm-relaxed")
 _STACK_BYTES = 64 << 10  # kernels keep only a tile of sums there
 _MOST_BYTES = (2 << 30) - (16 << 20)  # addresses are signed 32-bit numbers in JavaScript
 _FLAGS = ("-target", "wasm32-freestanding", "-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
