@@ -7,6 +7,8 @@ typedef struct intone_job {
     ptrdiff_t spacing;     /* from there to the next part's */
     int shares;            /* the most parts that it pays to cut it into */
     int is_resumed;        /* the scratch is as another part of this job left it */
+    int chunks;            /* cut into so many parts, each has weights that fit the cache */
+    int operands;          /* their number */
 } intone_job;
 
 /* Runs every part of a job, on any threads, and returns when all are done. */

@@ -2,12 +2,13 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from intone.codegen import memory, strips
+from intone.codegen import memory, skipping, strips
 from intone.codegen.bit_planes import with_planes
 from intone.codegen.budget import Network, choose_route
 from intone.codegen.fusion import fuse, link, storage
@@ -18,6 +19,7 @@ from intone.codegen.scalars import Scalar, Size, size_in_c
 from intone.codegen.steps import Steps
 from intone.codegen.targets import Target
 from intone.codegen.templates import render
+from intone.core import dims
 from intone.core.channels import Array
 from intone.core.pages import aligned
 from intone.core.progress import status
@@ -37,6 +39,7 @@ class KernelCall:
     function: str
     arguments: Sequence[str]
     shares: Size
+    chunks: int
     instead: "tuple[Size, KernelCall] | None"
 
     @property
@@ -53,6 +56,7 @@ class Emitted:
     scratch_bytes: int  # for each thread, after the arena
     state_bytes: int  # of the caches, which start as zeros. One more output points to them.
     calls: Sequence[KernelCall]
+    sizes: int  # that each run works out
     ram_bytes: int  # of a larger arena for one thread, which also holds the inputs and the outputs
     ports: Sequence[int]  # their offsets in it
 
@@ -78,12 +82,16 @@ def emit(
     Linked code that plans for size keeps `ram_bytes` within the `budget`, or else as low as it can.
     With `place`, the result lists no constants, and several targets can share one block.
     """
-    guards, typical = program.guards, program.lengths_near(program.typical)
+    given, typical, mask = program, program.lengths_near(program.typical), None
+    if not target.memory.in_place:
+        program, mask = skipping.without_padding(skipping.without_dead_rows(program))
+    if mask:
+        typical[skipping.TOKENS] = math.prod(dims.resolve(mask.value.shape, typical))
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
-    symbols, operands = list(program.symbols), Operands(open_sizes, target.memory)
+    symbols, operands = list(given.symbols), Operands(open_sizes, target.memory)
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))
     kernels = [build_kernel(build, program) for build in builders]
-    inputs, outputs = list(program.inputs.values()), [storage(y) for y in program.outputs.values()]
+    inputs, outputs = list(given.inputs.values()), [storage(y) for y in program.outputs.values()]
     places = _Places(program, kernels, target.memory.alignment, linked, borrows, place)
     scratch = max(x.operands.scratch_bytes for x in kernels + [x.instead[1] for x in kernels if x.instead])
     arena, steps = places.arena_bytes, None
@@ -106,7 +114,10 @@ def emit(
         name, *_ = functions.setdefault(kernel.text("", lines), (fresh, kernel, lines))
         arguments = [] if steps else [places.address(x) for x in kernel.operands.all if not x.is_scratch]
         instead = kernel.instead and (kernel.instead[0], call_of(kernel.instead[1]))
-        return KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares, instead)
+        return KernelCall(kernel.kind, kernel.values, name, arguments, kernel.shares, kernel.chunks, instead)
+
+    def length_in_c(x: dims.Symbol) -> str:
+        return f"(idx)given[{symbols.index(x.name)}]" if x.name in symbols else "tokens"
 
     calls = [call_of(kernel, steps.layers[i].lines if steps else 1) for i, kernel in enumerate(kernels)]
     source = render(
@@ -116,11 +127,14 @@ def emit(
         has_panels=any(isinstance(x.op, ops.Blocked | ops.Normalize | ops.Cache) for x in program.values),
         functions=functions.values(),
         calls=calls,
-        symbols=program.lengths,
-        guards=[(operands.size([guard.condition]), guard.text) for guard in guards],
-        checks=list(_range_checks(program, operands)),
+        symbols=given.lengths,
+        is_open=bool(program.symbols),
+        mask=mask,
+        guards=[(operands.size([guard.condition]), guard.text) for guard in given.guards],
+        checks=list(_range_checks(given, operands)),
         buffers=[(operands.size([x.dtype.itemsize, *x.shape]), lower) for x, lower in places.stacked],
-        sizes=[size_in_c(dim, lambda x: f"(idx)given[{symbols.index(x.name)}]") for dim in open_sizes],
+        sizes=[size_in_c(dim, length_in_c) for dim in open_sizes],
+        mask_length=mask and size_in_c(dims.size(mask.value.shape), length_in_c),
         steps=steps,
         most_kernels=strips.MOST_KERNELS,
         inputs=len(inputs),
@@ -137,6 +151,7 @@ def emit(
         scratch,
         places.state_bytes,
         calls,
+        len(open_sizes),
         ram,
         ports,
     )

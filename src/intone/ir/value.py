@@ -109,6 +109,15 @@ class Value:
         copy.origin = origin
         return copy
 
+    def part(self, op: Operator, *inputs: "Value") -> "Value":
+        """Some of its elements, computed from parts of its inputs. The proof carries over."""
+        copy = self.annotated(dataclasses.replace(self.origin, tensor=""))
+        copy.op, copy.inputs = op, inputs
+        copy.shape = check_shape(op.shape(inputs))
+        if (axis := self.range.axis) is not None and copy.shape[axis] != self.shape[axis]:
+            copy.range = self.range.whole()
+        return copy
+
     @property
     def rank(self) -> int:
         return len(self.shape)

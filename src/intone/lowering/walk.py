@@ -51,6 +51,10 @@ def lower(plan: Plan, typical: Lengths | None = None) -> Model:
         )
         order.append(y.codes)
     results = [_output(terminal, graph, plan, unrounded) for terminal in graph.outputs]
+    results = [
+        _zero_at_padding(y, terminal, plan, tensors)
+        for y, terminal in zip(results, graph.outputs, strict=True)
+    ]
     program = Program.computing({t.name: y.codes for t, y in zip(graph.outputs, results, strict=True)}, order)
     outputs = tuple(_port(terminal, y) for terminal, y in zip(graph.outputs, results, strict=True))
     return Model(
@@ -129,3 +133,25 @@ def _output(terminal: Terminal, graph: Graph, plan: Plan, unrounded: dict[Tensor
     elif terminal.tensor not in plan.prequantized or x.encoding.axis == (terminal.batch_axis or 0):
         y = build.one_scale(x)
     return _labelled(y, node, [x]) if node else y
+
+
+def _zero_at_padding(
+    y: Quantized, terminal: Terminal, plan: Plan, lowered: Mapping[Tensor, Quantized]
+) -> Quantized:
+    """Then nothing needs the padded positions, and generated code can skip them."""
+    padding, zero = plan.zeroed.get(terminal.name), np.unique(y.zero_point)
+    if (
+        not padding
+        or len(zero) > 1
+        or not (y.codes.range.least <= zero[0] <= y.codes.range.most)
+        or zero[0] % 1
+    ):
+        return y
+    build, (axis,) = (
+        _builder(plan, plan.graph.producers[terminal.tensor], lowered),
+        padding.axes[terminal.tensor],
+    )
+    keep = build.apply(ops.Reshape((y.codes.shape[axis],)), build.whole(lowered[padding.keep]))
+    zeros = build.integers(zero, y.codes.rank)
+    codes = build.apply(ops.Select(), build.along(keep, axis, y.codes.rank), y.codes, zeros)
+    return Quantized(codes, y.encoding)

@@ -30,7 +30,17 @@ log = logging.getLogger(__name__)
 
 _MOST_SAMPLES = 128  # that are measured
 _HEEDED = ("mean", "std", "bgr", "resize", "sample_rate", "cut", "lstm_state")
-_OF_PORTS = ("shapes", "inputs", "state", "pooling", "normalize", "tail", "output_bits", "context")
+_OF_PORTS = (
+    "shapes",
+    "inputs",
+    "state",
+    "pooling",
+    "normalize",
+    "compute_padding",
+    "tail",
+    "output_bits",
+    "context",
+)
 
 
 def computes_on_codes(original: TfliteModel) -> bool:

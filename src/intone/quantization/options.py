@@ -139,6 +139,9 @@ class Options:
         None, "", "Append a sentence embedding, made from the token vectors."
     )
     normalize: bool = _option(False, "", "Give that embedding the length 1.")
+    compute_padding: bool = _option(
+        False, "", "Compute the outputs of masked tokens too. Default: they are 0."
+    )
     statistics: _File | None = _option(None, "FILE", "Keep the float model's statistics here, or reuse them.")
     cut: _Tensors = _option((), "TENSOR,...", "Quantize only up to these tensors.")
     tail: _File | None = _option(None, "TAIL.onnx", "Write what follows the cut here, in float.")

@@ -9,6 +9,7 @@ from intone.core import channels
 from intone.core.channels import Array
 from intone.core.encoding import Encoding
 from intone.graph import AnyNode, Graph, Tensor
+from intone.graph.padding import Padding
 from intone.quantization.options import RequantizeMode as RequantizeMode
 
 MOST_INDEX_BITS = 20  # of a function's table
@@ -141,6 +142,7 @@ class Plan:
     calibrated: Mapping[str, tuple[int, int]] = field(
         default_factory=dict
     )  # the codes that each input was made for
+    zeroed: Mapping[str, Padding] = field(default_factory=dict)  # outputs that are 0 at padded positions
     widened: tuple[str, ...] = ()  # what got more bits, in words
 
     @property

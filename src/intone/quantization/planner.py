@@ -10,11 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from intone.core import channels
+from intone.core import channels, dims
 from intone.core.channels import Array
 from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
 from intone.graph.executor import in_parallel
+from intone.graph.padding import Padding
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
 from intone.quantization.calibration.im2col import GemmNode, channel_axis, weight_matrix
@@ -102,12 +103,27 @@ class Planner:
             },
             reaches={**plan.reaches, **state_reaches(graph, observed)},
             constant_bits=_FLOAT_BITS if is_precise else plan.constant_bits,
+            zeroed=self._zeroed,
             calibrated=io_encodings.calibrated(graph, qparams, observed, self.options),
         )
 
     @cached_property
     def _inputs(self) -> dict[Tensor, Terminal]:
         return {x.tensor: x for x in self.graph.inputs}
+
+    @cached_property
+    def _zeroed(self) -> dict[str, Padding]:
+        """The outputs with a vector for each token of a mask. A tail might read their padding."""
+        if self.options.compute_padding or self.options.cut:
+            return {}
+        return {
+            y.name: padding
+            for padding in self.samples.paddings
+            if dims.size(padding.keep.shape) == padding.keep.shape[padding.axis]
+            for y in self.graph.outputs
+            if y.is_real and y.masked is None and y.tensor in self.graph.producers
+            if len(padding.axes.get(y.tensor, ())) == 1
+        }
 
     @cached_property
     def _given(self) -> set[AnyNode]:

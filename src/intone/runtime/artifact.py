@@ -26,9 +26,12 @@ class Code:
     target: str
     features: tuple[str, ...]  # that the processor must have
     kernels: int
+    operands: int  # of all kernels together
+    sizes: int  # that follow from the lengths
     shares: int | None  # the most threads that a kernel can use; None if the lengths decide
     scratch_bytes: int  # for each thread
     state_bytes: int
+    weight_bytes: int  # that the products read
     long_kernels: tuple[LongKernel, ...]
 
 

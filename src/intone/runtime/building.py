@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from intone.codegen import Emitted, KernelCall, Target, emit
+from intone.codegen.skipping import TOKENS
+from intone.core import dims
 from intone.core.pages import aligned_bytes
 from intone.core.system import System, this_system
 from intone.errors import IntoneError
@@ -28,7 +30,9 @@ def source_text(name: str, package: str = "intone.runtime") -> str:
 
 
 def build_host(cpu: str, system: System) -> Path:
-    files = {name: source_text(name) for name in ("host.c", "host.h", "watch.h", "pool.h", "edges.h")}
+    files = {
+        name: source_text(name) for name in ("host.c", "host.h", "watch.h", "pool.h", "lockstep.h", "edges.h")
+    }
     files["interface.h"] = source_text("interface.h", "intone.codegen")
     return build_library(files, cpu, system)
 
@@ -49,13 +53,17 @@ def build_network(model: Model, emitted: Emitted, weights_bytes: int, target: Ta
 
 def code_of(emitted: Emitted, target: Target) -> Code:
     shares = [call.shares for call in emitted.calls if isinstance(call.shares, int)]
+    values = (value for call in emitted.calls for value in call.values)
     return Code(
         target.name,
         tuple(sorted(target.features)),
         len(emitted.calls),
+        sum(len(x.arguments) for call in emitted.calls for x in (call, *(call.instead or ())[1:])),
+        emitted.sizes,
         max(shares) if len(shares) == len(emitted.calls) else None,
         emitted.scratch_bytes,
         emitted.state_bytes,
+        sum(x.inputs[1].nbytes for x in values if x.op.is_product and ops.data_of(x.inputs[-1]) is not None),
         tuple(_long_kernels(emitted, target)),
     )
 
@@ -65,7 +73,9 @@ def _long_kernels(emitted: Emitted, target: Target) -> Iterator[LongKernel]:
         slices = min(sum(value.cost for value in call.values) // (_SLICE * target.lanes), _MOST_SLICES)
         if slices > 1:
             main = max(call.values, key=lambda value: value.cost)
-            yield LongKernel(index, slices, main.shape, isinstance(main.op, ops.Scan))
+            unpadded = {x.name: x.bound for x in main.symbols if x.name == TOKENS}
+            shape = tuple(dims.substitute(dim, unpadded) for dim in main.shape)
+            yield LongKernel(index, slices, shape, isinstance(main.op, ops.Scan))
 
 
 def build(model: Model, name: str | None) -> Artifact:

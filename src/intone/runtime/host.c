@@ -8,6 +8,7 @@
 #include "host.h"
 #include "watch.h"
 #include "pool.h"
+#include "lockstep.h"
 #include "edges.h"
 
 enum { ELEMENTS_PER_SHARE = 1 << 15, ELEMENTS_PER_SLICE = 1 << 24 };
@@ -61,28 +62,48 @@ static void convert(const crew *team, const intone_edge *edge, void *array, uint
     share_out(team, &job, (int)(edge->count / ELEMENTS_PER_SLICE));
 }
 
+/* Runs the network, or with `note` only finds its jobs. Returns a status, and adds to the flags. */
+static int start_sample(const intone_call *call, void *const *arrays, uint8_t *lane, const crew *team, int64_t sample,
+                        intone_dispatch *run, void *run_context, int *flags)
+{
+    const int edges = call->inputs + call->outputs;
+    void *codes[edges];
+    for (int i = 0; i < edges; i++) {
+        const intone_edge *const edge = &call->edge[i];
+        void *const array = (uint8_t *)arrays[i] + sample * edge->stride;
+        codes[i] = edge->is_real || edge->is_wide ? lane + edge->offset : array;
+        if (i < call->inputs && (codes[i] != array || is_judged(edge))) convert(team, edge, array, codes[i], flags);
+        if (*flags & FAILED) return 1 + i;
+    }
+    if (is_stopped(team->watch)) return INTONE_STOPPED;
+    return call->network((const void *const *)codes, codes + call->inputs, call->length, call->constants, lane, run, run_context);
+}
+
+static void finish_sample(const intone_call *call, void *const *arrays, uint8_t *lane, const crew *team, int64_t sample)
+{
+    for (int i = call->inputs; i < call->inputs + call->outputs; i++) {
+        const intone_edge *const edge = &call->edge[i];
+        if (edge->is_real) convert(team, edge, (uint8_t *)arrays[i] + sample * edge->stride, lane + edge->offset, NULL);
+    }
+}
+
 static int run_samples(const intone_call *call, void *const *arrays, uint8_t *workspace, const crew *team,
                        int64_t first, int64_t last)
 {
-    const int edges = call->inputs + call->outputs;
-    void *array[edges], *codes[edges];
     int flags = 0;
-    for (int64_t sample = first; sample < last; sample++) {
-        context c = {team, call, 0};
-        for (int i = 0; i < edges; i++) {
-            const intone_edge *const edge = &call->edge[i];
-            array[i] = (uint8_t *)arrays[i] + sample * edge->stride;
-            codes[i] = edge->is_real || edge->is_wide ? workspace + edge->offset : array[i];
-            if (i < call->inputs && (codes[i] != array[i] || is_judged(edge))) convert(team, edge, array[i], codes[i], &flags);
-            if (flags & FAILED) return 1 + i;
+    for (int count; first < last; first += count) {
+        count = team->pool ? 1 : (int)MIN(call->together, last - first);
+        for (int i = 0; i < count; i++) {
+            uint8_t *const lane = workspace + i * call->lane_bytes;
+            context c = {team, call, 0};
+            notes n = notes_in(call, lane);
+            const int status = start_sample(call, arrays, lane, team, first + i, count > 1 ? note : dispatch,
+                                            count > 1 ? (void *)&n : &c, &flags);
+            if (status) return status;
         }
+        if (count > 1) run_in_lockstep(call, workspace, team, count);
         if (is_stopped(team->watch)) return INTONE_STOPPED;
-        const int status = call->network((const void *const *)codes, codes + call->inputs, call->length,
-                                         call->constants, workspace, dispatch, &c);
-        if (status) return status;
-        if (is_stopped(team->watch)) return INTONE_STOPPED;
-        for (int i = call->inputs; i < edges; i++)
-            if (call->edge[i].is_real) convert(team, &call->edge[i], array[i], codes[i], NULL);
+        for (int i = 0; i < count; i++) finish_sample(call, arrays, workspace + i * call->lane_bytes, team, first + i);
     }
     return flags ? INTONE_CLIPPED : 0;
 }
@@ -101,7 +122,8 @@ static int run_batch(const intone_call *call, void *const *arrays, uint8_t *work
 {
     int flags = 0;
     void *const operand[] = {(void *)call, (void *)arrays, &flags, team->watch, workspace};
-    const intone_job job = {batch_part, operand, NULL, workspace, call->lane_bytes, (int)MIN(call->apart, INT32_MAX), 0};
+    const int64_t groups = (call->apart + call->together - 1) / call->together;
+    const intone_job job = {batch_part, operand, NULL, workspace, call->together * call->lane_bytes, (int)MIN(groups, INT32_MAX)};
     if (call->apart) share_out(team, &job, 1);
     /* After a failure, going through the samples in order finds the first. */
     const int status = run_samples(call, arrays, workspace, team, flags & FAILED ? 0 : call->apart, call->samples);

@@ -50,7 +50,10 @@ typedef struct {
     const int32_t *length;
     int64_t samples;
     int64_t apart;      /* so many of them, the first, each run on one thread */
-    int64_t lane_bytes; /* of the workspace, for each such thread */
+    int64_t lane_bytes; /* of the workspace, for one sample */
+    int together;       /* a thread that runs alone takes so many samples through each kernel, in a lane each */
+    int kernels, sizes; /* of the network */
+    int64_t notes;      /* where a lane has room for their jobs, with the sizes and the operands */
     const int32_t *slices; /* for each kernel, the parts that are each soon done; or NULL if all kernels are.
                               A negative count is for one that has no shares, and takes its parts in order. */
     void *clock;           /* as Clock in system.py describes it */

@@ -6,6 +6,7 @@ from typing import Any
 
 from intone.core import dims
 from intone.core.dims import Lengths
+from intone.core.pages import aligned
 from intone.core.system import clock
 from intone.model.interface import Interface
 from intone.runtime.artifact import Artifact
@@ -14,6 +15,8 @@ from intone.runtime.interrupts import call_interruptibly
 from intone.runtime.pool import Pool
 
 _MOST_LANES_BYTES = 256 << 20
+_CACHE_BYTES = 1 << 20  # of a core's own
+_MOST_TOGETHER, _TOGETHER_BYTES = 16, 8 << 20  # samples, and their lanes
 _LEAST_WORK = 1 << 19  # operations that take longer than handing them to another thread
 _LONG_WORK = 1 << 24  # operations that may take long enough to want stopping
 _POLLS_PER_SECOND = 20
@@ -30,9 +33,11 @@ class Native:
         self.pool = Pool(self.host, threads)
         weakref.finalize(self, self.pool.close)
 
-        self._work = model.summary.operations
+        self._work, self._weight_bytes = model.summary.operations, self.code.weight_bytes
         self.symbols = list(model.summary.symbols)
         self._scratch_bytes = self.shares * self.code.scratch_bytes
+        pointers = (self.code.operands + self.code.sizes) * ffi.sizeof("void *")
+        self.notes_bytes = aligned(self.code.kernels * ffi.sizeof("intone_job") + pointers)
         self.clock = clock()
         self.workspaces: dict[int, list[Any]] = {}  # by their bytes; one for each call in flight
 
@@ -43,6 +48,7 @@ class Native:
         record.constants = ffi.cast("void *", self.weights.ctypes.data)
         record.pool, record.length, record.slices = self.pool.shared, lengths, slices
         record.edge, record.inputs, record.outputs = edges, inputs, len(edges) - inputs
+        record.together, record.kernels, record.sizes = 1, self.code.kernels, self.code.sizes
         record.clock, record.clock_id = ffi.cast("void *", self.clock.address), self.clock.id
         record.poll_ticks = self.clock.ticks_per_second // _POLLS_PER_SECOND
         record.patience = min(_LONG_WORK // (self._work + 1), _MOST_PATIENCE)
@@ -80,6 +86,14 @@ class Native:
     def workspace_bytes(self, needed: int) -> int:
         """Calls of about the same size share their workspaces. What they don't use takes no memory."""
         return 1 << (needed - 1).bit_length() if self.symbols else needed
+
+    def samples_together(self, count: int, lane_bytes: int) -> int:
+        """How many a thread takes through each kernel in turn, where the weights outgrow its cache."""
+        if self.code.long_kernels or self._weight_bytes < max(_CACHE_BYTES, 4 * lane_bytes):
+            return 1
+        most = min(_MOST_TOGETHER, _TOGETHER_BYTES // lane_bytes)
+        rounds = -(-count // (max(most, 1) * self.threads))
+        return max(1, -(-count // max(rounds * self.threads, 1)))
 
     def samples_apart(self, count: int, lane_bytes: int) -> int:
         """How many of a batch run on one thread each. The rest are too few to keep the threads busy."""

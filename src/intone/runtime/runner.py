@@ -99,7 +99,7 @@ class Runner:
         """The seconds that each kernel takes within whole runs: the median of so many."""
         call = self._describe(tuple(array.shape for array in self._converted(inputs)))
         times = np.zeros((repeats, self._native.code.kernels), np.int64)
-        call.record.apart = 0  # one sample at a time adds to the times
+        call.record.apart, call.record.together = 0, 1  # one sample at a time adds to the times
         for row in times:
             call.record.ticks = ffi.cast("int64_t *", row.ctypes.data)
             self(inputs, call)
@@ -123,15 +123,17 @@ class Runner:
         record.samples = batch.count
         outputs = [(edge.port.name, batch.shape(edge.port), edge.dtype) for edge in self._outputs]
         is_batched = all(edge.port.batch_axis is not None for edge in self._outputs)
-        record.apart = native.samples_apart(batch.count, lane_bytes) if is_batched else 0
-        record.lane_bytes = lane_bytes
+        record.together = native.samples_together(batch.count, lane_bytes) if is_batched else 1
+        record.notes = lane_bytes
+        record.lane_bytes = lane_bytes = lane_bytes + native.notes_bytes * (record.together > 1)
+        record.apart = native.samples_apart(batch.count, record.together * lane_bytes) if is_batched else 0
         workers = frozenset(range(1, max(min(record.apart, native.threads), native.shares)))
         rearranges = (
             (batch.count != 1 and any(edge.interleaved for edge in self._edges))
             or any(port.code_axes for port in self._ports)
             or self._dtypes != [edge.dtype for edge in self._outputs]
         )
-        size = native.workspace_bytes(lane_bytes * (native.threads if record.apart else 1))
+        size = native.workspace_bytes(record.together * lane_bytes * (native.threads if record.apart else 1))
         workspaces = native.workspaces.setdefault(size, [])
         invoke = native.host.intone_call_network if native.is_plain(batch.count) else native.run
         arrays = [edges, lengths, slices, kept]

@@ -28,6 +28,7 @@ class Kernel:
     operands: "Builder"
     shares: Size = 1  # the most threads that it pays to use
     rows_at_once: int = 0  # on one thread it finishes its rows in order, so many at a time; 0 if it does not
+    chunks: int = 1  # so many parts each have weights that fit the cache, for samples that go together
     instead: "tuple[Size, Kernel] | None" = None  # another that runs at the lengths where a condition holds
 
     @property

@@ -15,6 +15,9 @@ from intone.core.channels import Array
 from intone.ir import Value, ops
 from intone.ir.interval import exact
 
+_FEW_ROWS = 256  # where an open number of them leaves a last tile that is worth its own code
+_SHARED_BYTES = 256 << 10  # of weights that stay in the second cache while several samples pass
+
 
 def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
     op, x, gemm, tile = anchor.op, anchor.inputs[0], schedule.gemm, schedule.tile
@@ -34,6 +37,7 @@ def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
         scratch = build.scratch("activations", ukernel.activation, 1, size)
     context = {
         "schedule": schedule,
+        "is_short": build.typical(shape) < _FEW_ROWS and not build.is_compact,
         "input": source,
         "rows": build.size(shape),
         "channels": build.size(x.shape[-1:]),
@@ -49,7 +53,11 @@ def gemm_kernel(anchor: Value, schedule: Schedule, build: Builder) -> Kernel:
     pieces = select(schedule.by_columns, schedule.panels, ceil_div(build.size(shape), tile.rows))
     threads = build.shares(schedule.cycles + vectors * epilogue.cycles, shape, pieces)
     kind, in_order = f"{op.name} {ukernel.name} {tile.rows}x{tile.columns}", gemm.groups == 1
-    return Kernel(kind, "gemm/driver.c.j2", context, build, threads, block if in_order else 0)
+    # Each part would copy the activations again.
+    chunks = (
+        1 if scratch or not schedule.by_columns else min(-(-packed.nbytes // _SHARED_BYTES), schedule.panels)
+    )
+    return Kernel(kind, "gemm/driver.c.j2", context, build, threads, block if in_order else 0, chunks)
 
 
 def _packed(anchor: Value, schedule: Schedule, target: Target) -> tuple[Array | Later, BitFields | None]:

@@ -17,9 +17,10 @@ class Tile:
     vectors: int
     columns: int  # the lanes of those
 
-    def heights(self, rows: Size) -> list[int]:
+    def heights(self, rows: Size, is_short: bool = False) -> list[int]:
         """That of whole tiles, and those of the tiles which take the rows left over."""
-        rests = [rows % self.rows] if isinstance(rows, int) else [self.rows // 2, 1]
+        any_rests = range(self.rows, 0, -1) if is_short else [self.rows // 2, 1]
+        rests = [rows % self.rows] if isinstance(rows, int) else any_rests
         return [height for height in dict.fromkeys([self.rows, *rests]) if height]
 
     def work(self, rows: int, outputs: int, target: Target, padded: bool = False) -> float:
