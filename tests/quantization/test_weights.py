@@ -6,7 +6,7 @@ from intone.graph import Node, Tensor, ops
 from intone.quantization.moments import Moments
 from intone.quantization.options import LayerOptions
 from intone.quantization.plan import QParams
-from intone.quantization.weights import Layer, round_weights
+from intone.quantization.weights import Layer, round_weights, with_fitted_bias
 
 
 @pytest.mark.parametrize(("is_rectified", "share"), [(False, 0.1), (True, 0)])
@@ -15,5 +15,5 @@ def test_a_common_factor_moves_no_bias_before_a_relu(is_rectified, share):
     weights, mean = -np.random.default_rng(0).random((32, 4)), np.full((1, 32), 50.0)
     node = Node(ops.Dense(), (Tensor((1, 32)), Tensor.of(weights), Tensor.of(np.zeros(4))), Tensor((1, 4)))
     layer = Layer(node, LayerOptions(), 16, QParams(Encoding(1.0), 0, 255), None, is_rectified)
-    bias = round_weights(layer, mean, Moments(0.9 * mean, [], 0)).bias
+    bias = with_fitted_bias(layer, round_weights(layer, None), mean, Moments(0.9 * mean, [], 0)).bias
     np.testing.assert_allclose(bias, share * (mean @ weights)[0], atol=0.05)

@@ -41,5 +41,8 @@ class Spool:
         self._file.readinto(array.reshape(-1).view(np.uint8).data)
         return array
 
+    def clear(self) -> None:
+        self._entries, self._end = [], 0
+
     def close(self) -> None:
         self._file.close()

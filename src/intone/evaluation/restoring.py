@@ -106,7 +106,8 @@ def _with_biases_for(simulated: Simulated, kept: Sequence[NoiseSource], probes: 
         ]
         for node in track([x for x in plan.graph.of(ops.Gemm) if x in nodes], "Correcting biases"):
             exact, actual = (
-                sum((Total.of(*pair) for pair in sweep.inputs_of(node)), NOTHING) for sweep in sweeps
+                sum(sweep.inputs_of(node, lambda sized, chunk, _: Total.of(sized, chunk)), NOTHING)
+                for sweep in sweeps
             )
             weights[node] = with_corrected_bias(node, weights[node], exact.mean, actual.mean)
             sweeps[1].replace(node, weights[node])

@@ -15,6 +15,7 @@ from intone.quantization.moments import Moments
 _DAMPING = 0.01  # of the mean variance
 _SHRINKAGE = 0.5  # of correlations, where there are far fewer rows than terms
 _BLOCK = 48
+_PANEL = 128
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ def gptq(weights: Array, grid: Grid, moments: Moments) -> tuple[Array, Array]:
     arrays = [np.broadcast_to(x, weights.shape) for x in (grid.scale, grid.low, grid.high)]
     for covariance in moments.blocks:
         order = _by_variance(covariance)
-        upper, cost = _factors(covariance[:, order[:, None], order], moments.rows)
+        backwards = order[::-1]
+        upper, cost = _factors(covariance.take(backwards, 1).take(backwards, 2), moments.rows)
         block_codes, left = _round(weights, arrays, grid.pair_limit, start + order, upper)
         codes[:, start + order] = block_codes
         errors += np.einsum("gk,gko->go", cost, np.square(left, dtype=np.float64))
@@ -50,14 +52,30 @@ def _by_variance(covariance: Array) -> Array:
 
 
 def _factors(covariance: Array, rows: int) -> tuple[Array, Array]:
-    """U and D. Correlations that were estimated from few rows are shrunk, or errors would hide in chance."""
+    """U and D, from a covariance with its terms in reverse.
+
+    Correlations that were estimated from few rows are shrunk, or errors would hide in chance.
+    """
     terms, diagonal = covariance.shape[-1], np.arange(covariance.shape[-1])
     variance = np.maximum(covariance[:, diagonal, diagonal], 0)
     covariance *= 1 - _SHRINKAGE * terms / (terms + rows)
     covariance[:, diagonal, diagonal] = variance + _DAMPING * variance.mean(1, keepdims=True) + 1 / 12
-    root = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]
+    root = _cholesky(covariance)[:, ::-1, ::-1]
     pivots = root[:, diagonal, diagonal]
-    return np.divide(root, pivots[:, None], dtype=np.float32), pivots**2
+    return np.divide(root, pivots[:, None], dtype=np.float32), pivots.astype(np.float64) ** 2
+
+
+def _cholesky(matrices: Array) -> Array:
+    """In place. NumPy's own is slower by far on large ones, since it has neither float32 nor threads."""
+    for start in range(0, matrices.shape[1], _PANEL):
+        stop = start + _PANEL
+        panel, done = matrices[:, start:, start:stop], matrices[:, start:, :start]
+        panel -= done @ done[:, :_PANEL].mT
+        corner = np.linalg.cholesky(panel[:, :_PANEL].astype(np.float64))
+        if stop < matrices.shape[1]:
+            panel[:, _PANEL:] = panel[:, _PANEL:] @ np.linalg.inv(corner).mT.astype(matrices.dtype)
+        panel[:, :_PANEL], matrices[:, start:stop, stop:] = corner, 0
+    return matrices
 
 
 def _round(

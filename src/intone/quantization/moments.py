@@ -1,19 +1,20 @@
 """The mean and the covariance of the terms that a product sums, in codes."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from intone.core.channels import Array
 from intone.quantization.calibration.im2col import NOTHING, GemmNode, Total, patches, weight_matrix
+from intone.quantization.plan import QParams, input_scale
 
-_MOST_TERMS = 4608  # in one block; beyond it, correlations between blocks are ignored
-_LEAST_TERMS = 512  # groups share the most, but each gets blocks of this size
-_ROWS_PER_TERM = 8  # more positions than this barely improve the estimate
-_LEAST_ROWS = 8192
-_ROWS_AT_ONCE = 4096
+_MOST_TERMS = 3072  # in one block; beyond it, correlations between blocks are ignored
+_LEAST_TERMS = 32
+_ENTRIES_PER_WEIGHT = 8  # of all blocks together, once those are larger than one of the most terms
+_ROWS_PER_TERM = 4  # more positions than this barely improve the estimate
+_LEAST_ROWS = 4096
+_MOST_VALUES, _FEWEST_ROWS = 1 << 26, 256  # of all the rows that are kept
 
 
 @dataclass(frozen=True)
@@ -21,52 +22,57 @@ class Moments:
     mean: Array  # [groups, terms]
     blocks: list[Array]  # [groups, terms of a block, the same], along the covariance's diagonal
     rows: int  # from which the covariance was estimated
+    step_power: float = 1.0  # the mean square of the rows' steps, in codes
 
 
-def measure(
-    node: GemmNode, chunks: Iterable[tuple[GemmNode, Array]], count: int, covariance: bool, centred: bool
-) -> Moments:
-    """`chunks` hold the input's codes less their zero points, for `count` positions in all.
+@dataclass(frozen=True)
+class Seen:
+    """Of one chunk, in reals."""
 
-    A bias that is corrected takes the mean.
-    """
-    groups, _, taps, depth = weight_matrix(node).shape
-    terms, total = taps * depth, NOTHING
-    width = max(_MOST_TERMS // groups // 2 * 2, _LEAST_TERMS)  # even, so that pairs stay together
-    share = min(1.0, max(_LEAST_ROWS, _ROWS_PER_TERM * min(terms, width)) / count)
-    spans = [slice(start, min(start + width, terms)) for start in range(0, terms * covariance, width)]
-    blocks = [np.zeros((groups, span.stop - span.start, span.stop - span.start)) for span in spans]
-    rng, rows, sums = np.random.default_rng(0), 0, np.zeros((groups, terms))
-
-    def picked() -> Iterator[Array]:
-        nonlocal total
-        for pair in chunks:
-            total += (seen := Total.of(*pair))
-            if covariance:
-                yield patches(*pair, np.flatnonzero(rng.random(seen.rows) < share))
-
-    near = None  # products are in float32, which a large mean would swamp
-    for batch in _batched(picked()):
-        near = batch.mean(1, keepdims=True) if near is None else near
-        batch -= near
-        rows, sums = rows + batch.shape[1], sums + batch.sum(1, np.float64)
-        for block, span in zip(blocks, spans, strict=True):
-            for matrix, x in zip(block, batch[..., span], strict=True):
-                matrix += x.T @ x
-    mean = total.mean
-    for block, span in zip(blocks, spans, strict=True):
-        block /= max(rows, 1)
-        rest = sums[:, span] / max(rows, 1)
-        block -= rest[:, :, None] * rest[:, None]
-        if not centred:
-            block += mean[:, span, None] * mean[:, None, span]
-    return Moments(mean, blocks, rows)
+    total: Total
+    patches: Array
+    step_power: float
 
 
-def _batched(parts: Iterable[Array]) -> Iterator[Array]:
-    waiting: list[Array] = []
-    for part in itertools.chain(parts, [None]):
-        waiting += [part] if part is not None and part.size else []
-        if waiting and (part is None or sum(x.shape[1] for x in waiting) >= _ROWS_AT_ONCE):
-            yield np.concatenate(waiting, 1)
-            waiting = []
+@dataclass(frozen=True)
+class Sampling:
+    """Which of a product's positions are kept for its covariance."""
+
+    node: GemmNode
+    reads: QParams
+    width: int  # of a block
+    share: float
+
+    @staticmethod
+    def of(node: GemmNode, reads: QParams, count: int, covariance: bool) -> "Sampling":
+        """For `count` positions in all."""
+        groups, outputs, taps, depth = weight_matrix(node).shape
+        terms = taps * depth
+        widest = max(_MOST_TERMS**2 // (groups * terms), _ENTRIES_PER_WEIGHT * outputs, _LEAST_TERMS)
+        blocks = -(-terms // min(widest, _MOST_TERMS))
+        width = -(-terms // (2 * blocks)) * 2  # even, so that pairs stay together
+        affordable = max(_MOST_VALUES // (groups * terms), _FEWEST_ROWS)
+        rows = min(max(_LEAST_ROWS, _ROWS_PER_TERM * width), affordable)
+        return Sampling(node, reads, width, min(1.0, rows / count) * covariance)
+
+    def look(self, sized: GemmNode, chunk: Array, seed: Array) -> Seen:
+        seen, steps = self.reads.by_rows(chunk)
+        total = Total.of(sized, seen)
+        rows = np.flatnonzero(np.random.default_rng(seed).random(total.rows * bool(self.share)) < self.share)
+        return Seen(total, patches(sized, seen, rows), float(np.square(steps).mean()))
+
+    def moments(self, chunks: Iterable[Seen], centred: bool) -> Moments:
+        """A bias that is corrected takes the mean."""
+        seen, matrix = list(chunks), weight_matrix(self.node)
+        scale = np.tile(input_scale(self.reads, matrix)[:, 0, 0], matrix.shape[2])
+        total = sum((chunk.total for chunk in seen), NOTHING)
+        mean, power = total.mean / scale, sum(x.step_power * x.total.rows for x in seen) / total.rows
+        blocks, rows = [], sum(chunk.patches.shape[2] for chunk in seen)
+        for start in range(0, mean.shape[1] if self.share else 0, self.width):
+            span = slice(start, start + self.width)
+            x = np.concatenate([chunk.patches[:, span] for chunk in seen], 2)
+            x /= scale[:, span, None].astype(np.float32)
+            if centred:
+                x -= x.sum(2, keepdims=True) / max(rows, 1)
+            blocks.append(x @ x.mT / np.float32(max(rows, 1)))
+        return Moments(mean, blocks, rows, power)

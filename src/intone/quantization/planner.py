@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,19 +11,18 @@ from functools import cached_property
 import numpy as np
 
 from intone.core import channels, dims
-from intone.core.channels import Array
 from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
 from intone.graph.executor import in_parallel
 from intone.graph.padding import Padding
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
-from intone.quantization.calibration.im2col import GemmNode, channel_axis, weight_matrix
+from intone.quantization.calibration.im2col import channel_axis, weight_matrix
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.calibration.statistics import Statistics
 from intone.quantization.calibration.streams import fed_back
 from intone.quantization.high_dynamic_range import hdr_qparams, precise_qparams
-from intone.quantization.moments import Moments, measure
+from intone.quantization.moments import Moments, Sampling
 from intone.quantization.options import Options
 from intone.quantization.outline import outline
 from intone.quantization.per_token import per_token_qparams
@@ -33,7 +32,7 @@ from intone.quantization.qconfig import QConfig, qconfig_for
 from intone.quantization.simulate import Simulation, Sweep
 from intone.quantization.states import state_qparams, state_reaches
 from intone.quantization.tables import index_bits, index_qparams, precise_index
-from intone.quantization.weights import Layer, given_weights, round_weights
+from intone.quantization.weights import Layer, given_weights, round_weights, with_fitted_bias
 
 Widths = Mapping[Tensor | AnyNode, int]  # of points, and of nodes' weights, that get more bits than usual
 MOST_BITS = 32  # stands for all that a 64-bit sum has room for
@@ -78,25 +77,35 @@ class Planner:
         return dict.fromkeys((*free, *(self.graph.results - self.points.keys())), MOST_BITS)
 
     def plan(self, widths: Widths, earlier: tuple[Widths, Plan] | None = None) -> Plan:
-        """The layers before the first change keep their weights from an earlier plan."""
+        """Layers keep their codes from an earlier plan if their own widths stay, and before the first change
+        their biases too."""
         graph, observed = self.graph, self.statistics.observed
         qparams = self._usual | {x: self._qparams(x, widths[x]) for x in self.points if x in widths}
         is_precise = MOST_BITS in widths.values()
         outputs = self._outputs(is_precise)
         results = {y.tensor: outputs[y.name] for y in graph.outputs if y.name in outputs}
         layers, kept = self._layers(qparams, results | qparams, widths), dict[AnyNode, Weights]()
+        unchanged: dict[AnyNode, Weights] = {}
         if earlier and is_precise == (MOST_BITS in earlier[0].values()):
-            changed = (x for x in {*widths, *earlier[0]} if widths.get(x) != earlier[0].get(x))
+            changed = {x for x in {*widths, *earlier[0]} if widths.get(x) != earlier[0].get(x)}
             first = min(graph.order[x.output if isinstance(x, Node) else x] for x in changed)
             ends = {x.node: graph.order[self._fused(x.node, results | qparams)[-1].output] for x in layers}
             kept = {
                 node: earlier[1].weights[node]
                 for node in itertools.takewhile(lambda x: ends[x] < first, ends)
             }
+            moved = {
+                use.node for x, point in self.points.items() if x in changed for use in point.uses
+            } | changed
+            unchanged = {
+                node: earlier[1].weights[node]
+                for node in ends
+                if moved.isdisjoint([node, self._fused(node, results | qparams)[-1].output])
+            }
         plan = outline(graph, self.points, self.options, qparams, widths)
         return dataclasses.replace(
             plan,
-            weights=self._weights(layers, qparams, kept, plan.rounded),
+            weights=self._weights(layers, qparams, kept, unchanged, plan.rounded),
             outputs=outputs,
             indices={
                 x: self._index(x, qparams, widths) for x in graph.of(ops.Function) if x.inputs[0] in qparams
@@ -241,6 +250,7 @@ class Planner:
         layers: list[Layer],
         qparams: Mapping[Tensor, QParams],
         kept: Mapping[AnyNode, Weights],
+        unchanged: Mapping[AnyNode, Weights],
         unsampled: Mapping[AnyNode, Weights | Embedding],
     ) -> dict[AnyNode, Weights]:
         """Each layer is fitted to the inputs that the layers before it, already rounded, really give it."""
@@ -254,24 +264,18 @@ class Planner:
                 if layer.keeps_codes:
                     weights[layer.node] = given_weights(layer)
                     continue
-                measured, moments = _measured(layer, sweep)
-                weights[layer.node] = round_weights(measured, self.statistics.means[layer.node], moments)
+                codes = unchanged.get(layer.node)
+                moments, mean = _moments(layer, sweep, codes is None), self.statistics.means[layer.node]
+                rounded = codes or round_weights(layer, moments)
+                weights[layer.node] = with_fitted_bias(layer, rounded, mean, moments)
                 sweep.replace(layer.node, weights[layer.node])
         return weights
 
 
-def _measured(layer: Layer, sweep: Sweep) -> tuple[Layer, Moments | None]:
-    node, options, count = layer.node, layer.options, sweep.count(layer.node)
-    is_gptq = options.rounding == "gptq" and layer.bits < 16
+def _moments(layer: Layer, sweep: Sweep, rounds: bool) -> Moments | None:
+    node, options = layer.node, layer.options
+    is_gptq = rounds and options.rounding == "gptq" and layer.bits < 16
     if not is_gptq and options.bias_correction != "iterative":
-        return layer, None
-    scale, powers = layer.reads.encoding.scale.astype(np.float32), []
-
-    def codes() -> Iterator[tuple[GemmNode, Array]]:
-        for sized, chunk in sweep.inputs_of(node):
-            seen, steps = layer.reads.by_rows(chunk)
-            powers.append(np.square(steps).ravel())
-            yield sized, seen / scale
-
-    moments = measure(node, codes(), count, is_gptq, options.bias_correction != "none")
-    return dataclasses.replace(layer, step_power=float(np.concatenate(powers).mean())), moments
+        return None
+    sampling = Sampling.of(node, layer.reads, sweep.count(node), is_gptq)
+    return sampling.moments(sweep.inputs_of(node, sampling.look), options.bias_correction != "none")

@@ -15,7 +15,7 @@ _ROOM = 2**16 - 1  # for the magnitudes of one output's weights, so that its sum
 def round_real_weights(node: AnyNode, options: LayerOptions, bits: int | None) -> Weights:
     if gemm := matching(node, ops.Gemm):
         options = dataclasses.replace(options, bias_correction="none")
-        return round_weights(Layer(gemm, options, bits or 16, REALS, None, False), np.zeros(1), None)
+        return round_weights(Layer(gemm, options, bits or 16, REALS, None, False), None)
     matrix = ops.Dense().matrix(node.inputs[2].constant[:, 0].astype(np.float64))
     size, scales = matrix.shape[-1], np.abs(matrix).max(3) / (2 ** ((bits or 16) - 1) - 1)
     if not bits:

@@ -16,8 +16,9 @@ import numpy as np
 
 from intone.core.channels import Array
 from intone.graph import AnyNode, Graph, Tensor, matching, ops
-from intone.graph.executor import Chunk, arguments, forward, run
+from intone.graph.executor import Chunk, arguments, forward
 from intone.quantization.calibration.im2col import channel_axis
+from intone.quantization.calibration.large_gemms import pullback, run
 from intone.quantization.calibration.padding_mask import Part
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.noise import NoiseSource, simulation_of
@@ -90,7 +91,7 @@ class _Signal:
         """Of each tensor that is judged: the count, the sum and the sum of squares of its values."""
         graph, judged = self.graph, _judged(self.graph)
         kept = [*judged, *(x for node in graph.of(ops.Hide) for x in node.variables)]
-        exact = forward(graph.nodes, inputs, part.extent, kept)
+        exact = forward(graph.nodes, inputs, part.extent, kept, run)
         values = (exact[y][_counted(graph, y, part, exact) > 0].astype(np.float64) for y in judged)
         return [[x.size, x.sum(), float(x @ x)] for x in values]
 
@@ -146,7 +147,7 @@ class _Tape:
         if any(live[x] is not self.exact[x] for x in live):
             exact = arguments(node, self.exact, extent.lengths)
             noisy = [live.get(x, chunk) for x, chunk in zip(node.inputs, exact, strict=True)]
-            self.pullbacks[node] = node.op.at(extent.lengths).pullback(exact, noisy)
+            self.pullbacks[node] = pullback(node, extent, exact, noisy)
             result = finite(node, run(node, live, extent))
         if node in simulation.replaced:
             before, result = result, run(simulation.replaced[node], live, extent)

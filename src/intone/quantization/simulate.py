@@ -1,19 +1,23 @@
 """A plan in float: each point rounded and each weight replaced. Its figures are not the program's."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
 from intone.core.channels import Array
 from intone.data import Spool
 from intone.graph import AnyNode, Graph, Tensor, ops
-from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
+from intone.graph.executor import Chunk, Extent, forward, in_parallel
 from intone.quantization.calibration.im2col import GemmNode, positions
+from intone.quantization.calibration.large_gemms import run
 from intone.quantization.calibration.padding_mask import Part
 from intone.quantization.calibration.sample_set import SampleSet
 from intone.quantization.plan import Embedding, QParams, Weights
+
+T = TypeVar("T")
 
 
 def with_weights(node: AnyNode, weights: Weights | Embedding) -> AnyNode:
@@ -69,7 +73,7 @@ class Sweep:
     def __init__(self, graph: Graph, simulation: Simulation, samples: SampleSet, swept: Array) -> None:
         self._graph, self._simulation, self._parts = graph, simulation, samples.parts(swept)
         self._last_use = {x: at for at, node in enumerate(graph.nodes) for x in node.variables}
-        self._done = 0
+        self._done, self._spare = 0, list[Spool]()
         self._live = {terminal.tensor: Spool() for terminal in graph.inputs}
         for part in self._parts:
             for tensor, x in simulation.rounded(samples.take(part)).items():
@@ -83,27 +87,45 @@ class Sweep:
         x = node.inputs[0]
         return sum(positions(node.at(part.lengths), part.real_shape(x)) for part in self._parts)
 
-    def inputs_of(self, node: GemmNode) -> Iterator[tuple[GemmNode, Array]]:
-        """Run everything before `node`, and give it at each chunk's lengths, with its input less padding."""
+    def inputs_of(self, node: GemmNode, look: Callable[[GemmNode, Array, Array], T]) -> list[T]:
+        """Run everything before `node`, and show `look` each chunk.
+
+        That gets the node at the chunk's lengths, its input less padding, and the samples' positions.
+        """
         stop = self._graph.nodes.index(node, self._done)
         stretch = self._graph.nodes[self._done : stop]
         wanted = {
             x for x in (*self._live, *(step.output for step in stretch)) if self._last_use.get(x, -1) >= stop
         }
-        read = {x for step in stretch for x in step.variables if x in self._live}
-        new = {step.output: Spool() for step in stretch if step.output in wanted}
+        x = node.inputs[0]
+        read = {
+            tensor for tensor in (x, *(y for step in stretch for y in step.variables)) if tensor in self._live
+        }
+        new = {step.output: self._spool() for step in stretch if step.output in wanted}
         self._live |= new
-        work = ((part, {x: self._live[x][i] for x in read}) for i, part in enumerate(self._parts))
-        for results in in_parallel(lambda item: self._simulation.forward(stretch, *item, new), work):
+
+        def advance(item: tuple[Part, Chunk]) -> tuple[Chunk, T]:
+            part, live = item
+            results = self._simulation.forward(stretch, part, live, new)
+            return results, look(node.at(part.lengths), part.real(x, {**live, **results}[x]), part.positions)
+
+        work, seen = ((part, {y: self._live[y][i] for y in read}) for i, part in enumerate(self._parts)), []
+        for results, sight in in_parallel(advance, work):
+            seen.append(sight)
             for tensor, chunk in results.items():
                 new[tensor].append(chunk)
         for step in stretch:
             self._simulation.replaced.pop(step, None)
-        for tensor in self._live.keys() - wanted:
-            self._live.pop(tensor).close()
-        self._done, x = stop, node.inputs[0]
-        return ((node.at(part.lengths), part.real(x, self._live[x][i])) for i, part in enumerate(self._parts))
+        self._spare += map(self._live.pop, self._live.keys() - wanted)
+        self._done = stop
+        return seen
+
+    def _spool(self) -> Spool:
+        """Writing over a file is several times as fast as making one grow."""
+        spool = self._spare.pop() if self._spare else Spool()
+        spool.clear()
+        return spool
 
     def close(self) -> None:
-        for spool in self._live.values():
+        for spool in (*self._live.values(), *self._spare):
             spool.close()

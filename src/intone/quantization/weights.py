@@ -36,7 +36,6 @@ class Layer:
     writes: QParams | None  # what its sums become, where that has the same channels
     is_rectified: bool  # its sums pass a ReLU or another activation
     keeps_codes: bool = False  # its weights came quantized
-    step_power: float = 1.0  # the mean square of its rows' steps, in codes
 
     @property
     def input_scale(self) -> Array:
@@ -64,10 +63,9 @@ def given_weights(layer: Layer) -> Weights:
     return Weights(layer.reads, codes, scales, codes.shape[-1], bias.constant.astype(np.float64), bits)
 
 
-def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> Weights:
-    """`float_mean` is the mean patch in the float model; `moments` are those of the quantized one."""
+def round_weights(layer: Layer, moments: Moments | None) -> Weights:
+    """`moments` are those of the quantized model."""
     matrix, width = weight_matrix(layer.node) * layer.input_scale, layer.width
-    groups, _, taps, depth = matrix.shape
     scales, low, high = _ranges(layer, matrix)
     usable = _usable_scales(layer, matrix.shape[:2])
     if layer.bits < 8:
@@ -81,11 +79,16 @@ def round_weights(layer: Layer, float_mean: Array, moments: Moments | None) -> W
         codes = _nearest(matrix, width, scales, low, high)
     codes = codes.astype(np.int32 if layer.bits >= 16 else np.int16)
     bias = layer.node.inputs[2].constant.astype(np.float64)
-    rounded = Weights(layer.reads, codes, scales, width, bias, layer.bits)
+    return Weights(layer.reads, codes, scales, width, bias, layer.bits)
+
+
+def with_fitted_bias(layer: Layer, rounded: Weights, float_mean: Array, moments: Moments | None) -> Weights:
+    """`float_mean` is the mean patch in the float model."""
     if layer.options.bias_correction == "none":
         return rounded
     actual = float_mean
     if moments and layer.options.bias_correction == "iterative":
+        groups, _, taps, depth = (matrix := weight_matrix(layer.node) * layer.input_scale).shape
         expected, seen = (x.reshape(groups, 1, taps, depth) for x in (float_mean, moments.mean))
         gain = _gain(matrix, expected / layer.input_scale, seen) if layer.is_rectified else 1
         actual = seen * layer.input_scale / gain
@@ -216,7 +219,7 @@ def _by_gptq(
         errors = np.broadcast_to(errors.mean((0, 2), keepdims=True), errors.shape)
 
     best = errors[:, :free].argmin(1)
-    if count > free and _pairs_pay(layer, matrix, errors[:, :free], errors[:, free:]):
+    if count > free and _pairs_pay(layer, matrix, moments, errors[:, :free], errors[:, free:]):
         best = free + errors[:, free:].argmin(1)
     picked = np.take_along_axis(codes.reshape(groups, -1, count, outputs), best[:, None, None], 2)[:, :, 0]
     chosen = np.take_along_axis(np.array([scale for scale, _ in candidates]), best[None, :, :, None], 0)[0]
@@ -233,10 +236,10 @@ def _scales_for_pairs(layer: Layer, matrix: Array, scales: Array) -> list[Array]
     return [scales + (roomy - scales) * share for share in (0.5, 1)]
 
 
-def _pairs_pay(layer: Layer, matrix: Array, free: Array, limited: Array) -> bool:
+def _pairs_pay(layer: Layer, matrix: Array, moments: Moments, free: Array, limited: Array) -> bool:
     """From the errors without and with the limit, as [groups, candidates, outputs]."""
     before, after = free.min(1).sum(), limited.min(1).sum()
-    from_inputs = np.square(matrix).sum() * layer.step_power / 12
+    from_inputs = np.square(matrix).sum() * moments.step_power / 12
     tolerance = _ROW_PAIR_TOLERANCE if layer.reads.rows else _PAIR_TOLERANCE
     return bool(after - before <= tolerance * (before + from_inputs))
 

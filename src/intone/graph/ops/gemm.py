@@ -33,8 +33,12 @@ class Gemm(Op):
         """The inverse of `matrix`."""
 
     @abstractmethod
-    def patches(self, chunk: Array) -> Array:
-        """A view [*positions, *kernel, channels] of what each of its sums reads."""
+    def patches(self, chunk: Array, rows: Array) -> Array:
+        """[taps, channels, rows]: what its sums read at these positions, which count on through the chunk."""
+
+    @abstractmethod
+    def patch_sum(self, chunk: Array) -> Array:
+        """[taps, channels], over all positions."""
 
 
 class Dense(Gemm):
@@ -69,8 +73,11 @@ class Dense(Gemm):
     def weights(self, matrix: Array) -> Array:
         return np.ascontiguousarray(matrix[0, :, 0].T)
 
-    def patches(self, chunk: Array) -> Array:
-        return chunk.reshape(-1, chunk.shape[-1])
+    def patches(self, chunk: Array, rows: Array) -> Array:
+        return np.asarray(chunk.reshape(-1, chunk.shape[-1])[rows].T[None])
+
+    def patch_sum(self, chunk: Array) -> Array:
+        return np.asarray(chunk.reshape(-1, chunk.shape[-1]).sum(0, np.float64)[None])
 
 
 @dataclass(frozen=True)
@@ -128,10 +135,27 @@ class Conv(Windowed, Gemm):
     def weights(self, matrix: Array) -> Array:
         return np.ascontiguousarray(matrix.swapaxes(2, 3).reshape(-1, matrix.shape[3], *self.window.kernel))
 
-    def patches(self, chunk: Array) -> Array:
-        # The copy has its channels last in memory too, so that picking patches reads whole lines of them.
-        last = np.ascontiguousarray(np.moveaxis(chunk.reshape(-1, *chunk.shape[2:]), 1, -1))
-        return np.moveaxis(self.views(last, first=1), chunk.ndim - 2, -1)
+    def patches(self, chunk: Array, rows: Array) -> Array:
+        images, space = chunk.reshape(-1, *chunk.shape[2:]), chunk.shape[3:]
+        under = self.window.coordinates(space)
+        image, *places = np.unravel_index(rows, (len(images), *map(len, under)))
+        flat, is_inside = image[None], np.ones((1, len(rows)), bool)
+        for at, size in (
+            (along[place].T, size) for along, place, size in zip(under, places, space, strict=True)
+        ):
+            flat = (flat[:, None] * size + at.clip(0, size - 1)).reshape(len(flat) * len(at), len(rows))
+            is_inside = (is_inside[:, None] & (at >= 0) & (at < size)).reshape(flat.shape)
+        picked = images.swapaxes(0, 1).reshape(images.shape[1], -1).take(flat, 1)
+        return np.asarray((picked if is_inside.all() else picked * is_inside).swapaxes(0, 1))
+
+    def patch_sum(self, chunk: Array) -> Array:
+        total, space = chunk.reshape(-1, *chunk.shape[2:]), chunk.shape[3:]
+        for at, size in reversed(list(zip(self.window.coordinates(space), space, strict=True))):
+            reads = np.zeros((size + 2, at.shape[1]), total.dtype)  # how often each tap meets each place
+            reads[at.clip(-1, size) + 1, np.arange(at.shape[1])] = 1
+            sums = (total.reshape(-1, size) @ reads[1:-1]).reshape(*total.shape[:-1], -1)
+            total = np.moveaxis(sums.astype(np.float64), -1, 0)
+        return np.asarray(total.reshape(self.window.taps, -1, chunk.shape[2]).sum(1))
 
 
 class MatMul(Op):

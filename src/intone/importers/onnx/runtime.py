@@ -13,12 +13,14 @@ from intone.errors import IntoneError
 _ONLY_FATAL = 4
 
 
-def float_session(model: Path | bytes, what: str, threads: int, optimize: bool = True) -> Any:
+def float_session(
+    model: Path | bytes, what: str, threads: int, optimize: bool = True, keeps_memory: bool = True
+) -> Any:
     """Unless it may `optimize`, it runs each node as it stands, and keeps no memory between runs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ONLY_FATAL
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = optimize
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = optimize and keeps_memory
     if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:

@@ -23,8 +23,8 @@ def count(values: Array, reach: Array) -> Array:
     np.sqrt(np.sqrt(scaled, out=scaled), out=scaled)
     scaled *= _SIDE
     np.minimum(np.ceil(scaled, out=scaled), _SIDE, out=scaled)
-    bins = np.copysign(scaled, values, out=scaled).astype(np.int32)
-    bins += (np.arange(len(reach), dtype=np.int32) * BINS + _SIDE)[:, None]
+    bins = np.copysign(scaled, values, out=scaled).astype(np.intp)
+    bins += (np.arange(len(reach)) * BINS + _SIDE)[:, None]
     return np.bincount(bins.ravel(), minlength=len(reach) * BINS).reshape(-1, BINS)
 
 

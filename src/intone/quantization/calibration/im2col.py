@@ -27,10 +27,8 @@ def positions(node: GemmNode, shape: tuple[int, ...]) -> int:
 
 
 def patches(node: GemmNode, chunk: Array, rows: Array) -> Array:
-    """[groups, rows, taps * channels of a group], at chosen positions, which count on through the chunk."""
-    windows = node.op.patches(chunk)
-    picked = windows[np.unravel_index(rows, windows.shape[: windows.ndim // 2])]
-    return _by_group(node, picked.reshape(len(rows), math.prod(picked.shape[1:-1]), picked.shape[-1]))
+    """[groups, taps * channels of a group, rows], at chosen positions, which count on through the chunk."""
+    return _by_group(node, node.op.patches(chunk, rows))
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,8 @@ class Total:
 
     @staticmethod
     def of(node: GemmNode, chunk: Array) -> "Total":
-        images = chunk.reshape(-1, *chunk.shape[channel_axis(node) + 1 :])
-        windows = node.op.patches(images.sum(0, np.float64)[None, None])
-        patch = windows.sum(tuple(range(windows.ndim // 2)))
-        return Total(
-            _by_group(node, patch.reshape(1, -1, patch.shape[-1]))[:, 0], positions(node, chunk.shape)
-        )
+        total = _by_group(node, node.op.patch_sum(chunk)[..., None])
+        return Total(total[..., 0], positions(node, chunk.shape))
 
     def __add__(self, other: "Total") -> "Total":
         return Total(self.sum + other.sum, self.rows + other.rows)
@@ -61,5 +55,5 @@ NOTHING = Total(np.zeros(()), 0)
 
 
 def _by_group(node: GemmNode, terms: Array) -> Array:
-    (rows, taps, _), (groups, _, _, depth) = terms.shape, weight_matrix(node).shape
-    return terms.reshape(rows, taps, groups, depth).transpose(2, 0, 1, 3).reshape(groups, rows, taps * depth)
+    (taps, _, rows), (groups, _, _, depth) = terms.shape, weight_matrix(node).shape
+    return terms.reshape(taps, groups, depth, rows).swapaxes(0, 1).reshape(groups, taps * depth, rows)

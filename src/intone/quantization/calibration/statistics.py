@@ -116,7 +116,10 @@ class _Count:
         if tensor in self.axes:
             values = _by_channel(real, self.axes[tensor])
             counts = histogram.count(values, self.reaches[tensor]).astype(np.int32)
-        return _Counted(counts, [Total.of(node.at(part.lengths), real[is_swept]) for node in readers])
+        return _Counted(
+            counts,
+            [Total.of(node.at(part.lengths), real if is_swept.all() else real[is_swept]) for node in readers],
+        )
 
 
 @dataclass(frozen=True)

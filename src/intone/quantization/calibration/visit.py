@@ -10,8 +10,9 @@ import numpy as np
 from intone.core.channels import Array
 from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Tensor
-from intone.graph.executor import Chunk, Extent, forward, in_parallel, run
+from intone.graph.executor import Chunk, Extent, forward, in_parallel
 from intone.graph.padding import Padding
+from intone.quantization.calibration.large_gemms import run
 from intone.quantization.calibration.padding_mask import Part
 from intone.quantization.calibration.sample_set import SampleSet
 
