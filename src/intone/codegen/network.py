@@ -28,6 +28,7 @@ from intone.ir import Dim, Program, Value, ops
 from intone.ir.value import fingerprint
 
 MOST_ARENA_BYTES = 8 << 30
+_FUNCTIONS_PER_UNIT, _MOST_UNITS = 12, 4
 
 Place = Callable[[Array], int]  # stores a constant in a block of the caller's, and gives its offset
 
@@ -50,6 +51,7 @@ class KernelCall:
 @dataclass(frozen=True)
 class Emitted:
     source: str
+    units: int  # it can be compiled in so many parts, with the macro UNIT from 0 up
     constants: Sequence[tuple[int, Array | Later]]  # each with its offset in one block of memory
     constant_bytes: int
     arena_bytes: int  # at the bounds
@@ -120,6 +122,7 @@ def emit(
         return f"(idx)given[{symbols.index(x.name)}]" if x.name in symbols else "tokens"
 
     calls = [call_of(kernel, steps.layers[i].lines if steps else 1) for i, kernel in enumerate(kernels)]
+    units = 1 if linked else min(-(-len(functions) // _FUNCTIONS_PER_UNIT), _MOST_UNITS)
     source = render(
         "network.c.j2",
         target=target,
@@ -127,6 +130,7 @@ def emit(
         has_panels=any(isinstance(x.op, ops.Blocked | ops.Normalize | ops.Cache) for x in program.values),
         functions=functions.values(),
         calls=calls,
+        units=units,
         symbols=given.lengths,
         is_open=bool(program.symbols),
         mask=mask,
@@ -145,6 +149,7 @@ def emit(
     )
     return Emitted(
         source,
+        units,
         places.constants,
         places.constant_bytes,
         arena,

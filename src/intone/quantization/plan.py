@@ -59,10 +59,13 @@ class QParams:
 
     def apply(self, reals: Array) -> Array:
         """What is left of float32 numbers after rounding."""
-        rounded = self.codes(reals)
-        rounded -= self.encoding.zero_point.astype(np.float32)
-        rounded *= self.encoding.scale.astype(np.float32)
-        return rounded
+        return self.reals(self.codes(reals))
+
+    def reals(self, codes: Array) -> Array:
+        """In the place of codes that are held as float32."""
+        codes -= self.encoding.zero_point.astype(np.float32)
+        codes *= self.encoding.scale.astype(np.float32)
+        return codes
 
     def by_rows(self, reals: Array) -> tuple[Array, Array]:
         """What a product sees of reals that are rounded already, and each row's step in codes."""

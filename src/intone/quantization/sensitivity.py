@@ -25,7 +25,8 @@ from intone.quantization.noise import NoiseSource, simulation_of
 from intone.quantization.plan import Plan
 from intone.quantization.simulate import Simulation, finite
 
-_DIRECTIONS = 64  # for all samples together. A source's noise is then known to about 1 dB.
+_DIRECTIONS = 32, 64  # for all samples together. A source's noise is then known to 1.5 or 1 dB.
+_DIRECTIONS_PER_PROBE = 4  # so a large model gets the fewest
 _LEAST_POSITIONS = 16  # of a channel. With fewer, its mean would take much of the error with it.
 
 
@@ -52,7 +53,8 @@ def sensitivity(
     variances = squares - sums**2 / np.maximum(counts, 1)
     signals = np.where(centred & (variances > 1e-7 * squares), variances, squares)
     gains = (np.where(signals, signals, np.inf) ** -0.5).tolist()
-    task = _Backward(plan, sources, gains, math.ceil(_DIRECTIONS / len(positions)))
+    directions = np.clip(_DIRECTIONS_PER_PROBE * visitor.samples.probe_count, *_DIRECTIONS)
+    task = _Backward(plan, sources, gains, math.ceil(directions / len(positions)))
     seen = list(visitor.map(task, positions, "Measuring each layer"))
     noises, local = [], []
     for index in range(len(sources)):

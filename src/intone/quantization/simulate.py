@@ -77,7 +77,7 @@ class Sweep:
         self._live = {terminal.tensor: Spool() for terminal in graph.inputs}
         for part in self._parts:
             for tensor, x in simulation.rounded(samples.take(part)).items():
-                self._live[tensor].append(x)
+                self._live[tensor].append(self._packed(tensor, x))
 
     def replace(self, node: AnyNode, weights: Weights | Embedding) -> None:
         self._simulation.replaced[node] = with_weights(node, weights)
@@ -105,9 +105,10 @@ class Sweep:
         self._live |= new
 
         def advance(item: tuple[Part, Chunk]) -> tuple[Chunk, T]:
-            part, live = item
+            part, live = item[0], {y: self._unpacked(y, chunk) for y, chunk in item[1].items()}
             results = self._simulation.forward(stretch, part, live, new)
-            return results, look(node.at(part.lengths), part.real(x, {**live, **results}[x]), part.positions)
+            sight = look(node.at(part.lengths), part.real(x, (live | results)[x]), part.positions)
+            return {y: self._packed(y, chunk) for y, chunk in results.items()}, sight
 
         work, seen = ((part, {y: self._live[y][i] for y in read}) for i, part in enumerate(self._parts)), []
         for results, sight in in_parallel(advance, work):
@@ -119,6 +120,20 @@ class Sweep:
         self._spare += map(self._live.pop, self._live.keys() - wanted)
         self._done = stop
         return seen
+
+    def _packed(self, tensor: Tensor, chunk: Array) -> Array:
+        """A rounded tensor waits as its codes, which are fewer bytes to write."""
+        qparams = self._simulation.qparams.get(tensor)
+        if qparams is None or max(-qparams.low, qparams.high) >= 1 << 15:
+            return chunk
+        return qparams.codes(chunk).astype(np.uint8 if 0 <= qparams.low <= qparams.high < 256 else np.int16)
+
+    def _unpacked(self, tensor: Tensor, chunk: Array) -> Array:
+        return (
+            chunk
+            if chunk.dtype.kind == "f"
+            else self._simulation.qparams[tensor].reals(chunk.astype(np.float32))
+        )
 
     def _spool(self) -> Spool:
         """Writing over a file is several times as fast as making one grow."""

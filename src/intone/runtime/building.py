@@ -47,6 +47,7 @@ def build_network(model: Model, emitted: Emitted, weights_bytes: int, target: Ta
     }
     files = {name: source_text(name) for name in ("library.c", "library.h")}
     files["network.h"] = emitted.source
+    files |= {f"unit{i}.c": f'#define UNIT {i}\n#include "network.h"\n' for i in range(1, emitted.units)}
     files["counts.h"] = "".join(f"#define {name} {count}\n" for name, count in counts.items())
     return build_library(files, target.cpu, system)
 

@@ -10,13 +10,16 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import resources
 from pathlib import Path
 
 import platformdirs
 
 from intone.codegen.toolchain import run_compiler, zig
-from intone.core.system import System, replace, this_system
+from intone.core.progress import status
+from intone.core.system import System, available_cores, replace, this_system
 from intone.errors import IntoneError
 
 _FLAGS = ("-O2", "-g0", "-ffreestanding", "-fno-stack-protector")
@@ -75,6 +78,11 @@ def _compile(files: Mapping[str, str], flags: list[str], library: Path) -> Path:
     for name, text in files.items():
         library.with_name(name).write_bytes(text.encode())
     sources = [name for name in files if name.endswith(".c")]
+    if len(sources) > 1:  # the compiler itself would take one after another
+        commands = (["cc", *flags, "-c", name, "-o", f"{name}.o"] for name in sources)
+        with status.during("Compiling"), ThreadPoolExecutor(available_cores()) as pool:
+            list(pool.map(partial(run_compiler, folder=library.parent), commands))
+        sources = [f"{name}.o" for name in sources]
     run_compiler(["cc", *flags, *sources, "-o", library.name], library.parent)
     return library
 

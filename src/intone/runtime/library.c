@@ -7,6 +7,7 @@ EXPORT ptrdiff_t intone_measure_arena(const int32_t *);
 EXPORT int intone_run(const void *const *, void *const *, const int32_t *, const void *, uint8_t *,
                       void (*)(void *, const struct intone_job *), void *);
 
+#define UNIT 0
 #include "network.h"
 #include "counts.h"
 #include "library.h"

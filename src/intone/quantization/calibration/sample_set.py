@@ -22,6 +22,7 @@ _CHUNK_ELEMENTS = 1 << 20  # of the largest tensor
 _MOST_CHUNK_SAMPLES = 32
 _SWEEP_SAMPLES = 128, 512  # the least and the most that a sweep wants
 _SWEEP_ELEMENTS = 1 << 25  # of the largest tensor, up to which it takes more than the least
+_SWEEP_WORK, _FEWEST_SWEPT = 2e11, 48  # multiply-accumulates, beyond which it takes fewer than the least
 _HELD_OUT, _ENOUGH_TO_HOLD_OUT = 1 / 8, 32  # these count for ranges, and check the rest
 _SPLICES, _HELD_OUT_SPLICES = 48, 32
 _GOLDEN = (5**0.5 - 1) / 2
@@ -64,6 +65,12 @@ class SampleSet:
             self.close()
             raise
         self._largest = max(math.prod(dims.resolve(tensor.shape, longest)) for tensor in graph.users)
+        # Padding is not counted, since it adds nothing to a fit.
+        typical = self.part([self._lengths.index(self.typical_lengths)])
+        self._work = 1 + sum(
+            x.work * math.prod(typical.real_shape(x.output)) // math.prod(x.output.largest)
+            for x in graph.nodes
+        )
         self._chunk = max(1, min(_CHUNK_ELEMENTS // self._largest, _MOST_CHUNK_SAMPLES))
         self.count, self.digest = len(self.names), hashlib.sha256(b"".join(hashes)).hexdigest()
         self.distinct = len(set(hashes))
@@ -95,8 +102,9 @@ class SampleSet:
         """Those of them that weights and biases are fitted to."""
         positions = np.setdiff1d(positions, self.held_out)
         given, spliced = positions[positions < self.given], positions[positions >= self.given]
+        wanted = np.clip(_SWEEP_ELEMENTS // self._largest, *_SWEEP_SAMPLES)
         return np.append(
-            evenly(given, int(np.clip(_SWEEP_ELEMENTS // self._largest, *_SWEEP_SAMPLES))), spliced
+            evenly(given, int(min(wanted, max(_SWEEP_WORK // self._work, _FEWEST_SWEPT)))), spliced
         )
 
     def sample(self, position: int) -> Sample:
