@@ -1,6 +1,9 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
+import intone
 from intone.core.encoding import Encoding
 from intone.graph import Node, Tensor, ops
 from intone.quantization.moments import Moments
@@ -17,3 +20,14 @@ def test_a_common_factor_moves_no_bias_before_a_relu(is_rectified, share):
     layer = Layer(node, LayerOptions(), 16, QParams(Encoding(1.0), 0, 255), None, is_rectified)
     bias = with_fitted_bias(layer, round_weights(layer, None), mean, Moments(0.9 * mean, [], 0)).bias
     np.testing.assert_allclose(bias, share * (mean @ weights)[0], atol=0.05)
+
+
+def test_the_covariance_of_a_long_thin_layer_follows_its_weights(net):
+    path = net.save(net.MatMul(net.input([1, 20_000]), net.weights(2, 20_000).T))
+    samples = net.samples(16)
+    tracemalloc.start()
+    model = intone.quantize(path, samples)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 150 << 20  # blocks of 4,608 terms take 700 MB
+    assert intone.evaluate(model, path, net.samples(8)).sqnr.popitem()[1] > 30

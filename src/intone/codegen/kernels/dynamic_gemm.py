@@ -9,7 +9,6 @@ from intone.codegen.scalars import Size
 from intone.core import dims
 from intone.ir import Value
 
-TILE_ROWS = 4
 _LOWER_HALF = 0xFFFF  # what a sum keeps when it hands on its upper half
 _MOST_STEPS = 1 << 15  # those upper halves then add up in 32 bits
 _MOST_PACKED_BYTES = 16 << 20  # for each thread
@@ -39,18 +38,22 @@ class Product:
 class DynamicGemm:
     product: Product
     left: Operand  # a block of rows, each of an even length
-    right: Operand  # [panels, steps, columns, 2]
+    right: Operand  # [vectors, steps, lanes, 2]
     sums: Operand
     tile: Tile
     run: int | None  # the steps that a 32-bit sum can take; None if it can take all
+
+
+def tile_rows(build: Builder) -> int:
+    return 6 if build.target.isa.accumulators >= 24 else 4
 
 
 def dynamic_gemm(value: Value, product: Product, block: int, build: Builder) -> DynamicGemm | None:
     """None where the ranges do not suit int16."""
     a, b = value.inputs
     steps, count = -(-dims.most(a.shape[-1]) // 2), dims.most(value.shape[-1])
-    vectors = min(build.target.isa.accumulators // TILE_ROWS, build.vectors(count), 4)
-    tile = Tile(TILE_ROWS, vectors, vectors * build.target.lanes)
+    vectors = min(build.target.isa.accumulators // tile_rows(build), build.vectors(count), 4)
+    tile = Tile(tile_rows(build), vectors, vectors * build.target.lanes)
     columns = count + -count % tile.columns
     is_long = not value.range.fits("int32")
     fits = a.range.fits("int16") and b.range.magnitude < 2**15 and 4 * steps * columns <= _MOST_PACKED_BYTES

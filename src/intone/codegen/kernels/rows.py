@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from intone.codegen.epilogue import Epilogue
 from intone.codegen.fusion import Group
-from intone.codegen.kernels.dynamic_gemm import TILE_ROWS, DynamicGemm, Product, dynamic_gemm
+from intone.codegen.kernels.dynamic_gemm import DynamicGemm, Product, dynamic_gemm, tile_rows
 from intone.codegen.kernels.kernel import Builder, Kernel
 from intone.codegen.scalars import BLOCK, CHANNEL, ROW, Scalar, Size, counter
 from intone.codegen.vectors import INTERLEAVED, Assign, Variable, Vector, call, load, reducer, width_of
 from intone.core import dims
 from intone.ir import Value, ops
 
-_MOST_BLOCK_ROWS = 16
+_MOST_BLOCK_ROWS = 18
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,11 @@ def rows_kernel(inner: Sequence[Value], build: Builder) -> Kernel:
     strides = {value: _stride(dims.most(value.shape[-1]), build) for value in inner}
     row_bytes = sum(stride * value.dtype.itemsize for value, stride in strides.items())
     has_product = any(isinstance(anchor.op, ops.MatMul) for anchor in anchors)
-    unit = TILE_ROWS if has_product else 1
-    block = max(1, min(build.target.memory.chain_bytes // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
+    unit = tile_rows(build) if has_product else 1
+    room = build.target.memory.chain_bytes * (
+        2 if has_product else 1
+    )  # its right side is read for each block
+    block = max(1, min(room // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
     for value, stride in strides.items():
         build.keep_in_scratch(value, block, stride)
     stages = [_stage(group, block, build) for group in chain]

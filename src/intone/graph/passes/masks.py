@@ -69,8 +69,10 @@ def _rest(build: Builder, found: _Masked, like: Tensor) -> Operand:
 
 
 def _keep(build: Builder, found: _Masked, like: Tensor) -> Operand:
-    """A constant loses the axes along which it does not change."""
+    """It loses the axes along which it does not change."""
     keep = build.with_rank(found.keep, like.rank)
+    while expand := build.producer(keep.tensor, ops.Expand):
+        keep = build.with_rank(operand(expand.inputs[0]), like.rank)
     if keep.data is None:
         return keep
     data = np.array(channels.compact(keep.data), ndmin=like.rank)
