@@ -117,7 +117,12 @@ def _openvino(path: Path, feeds: Sequence[Feed], int8: bool, attends: bool, thre
 
     core = openvino.Core()
     graph = core.read_model(path)
-    graph.reshape({name: list(array.shape) for name, array in feeds[0].items() if array.ndim})
+    axes = {
+        name: zip(*(feed[name].shape for feed in feeds), strict=True)
+        for name in feeds[0]
+        if feeds[0][name].ndim
+    }
+    graph.reshape({name: [n[0] if len(set(n)) == 1 else -1 for n in sizes] for name, sizes in axes.items()})
     if int8:
         import nncf
 

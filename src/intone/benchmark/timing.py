@@ -20,7 +20,9 @@ from intone.evaluation.samples import read_samples
 from intone.ir import ops
 from intone.model import Model
 from intone.runtime import Session
+from intone.runtime.backends import thread_count
 from intone.runtime.building import profile
+from intone.runtime.processor import pick_target
 
 _ROUNDS = 5
 _ROUND_SECONDS = 0.3
@@ -54,13 +56,24 @@ def benchmark(
     kernels: bool = False,
 ) -> Benchmark:
     model.refuse_language("bench")
-    session = Session(model, threads, saturate=True)
+    threads = thread_count(threads)
     samples, lengths = (
         ([random_inputs(model)], model.program.lengths_near(model.program.typical))
         if source is None
         else _typical(model, source)
     )
-    engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (session.run, samples, 1)}
+    best = beside_peers(model, against, samples, source is not None, threads)
+    repeats = max(5, min(int(1000 / best["intone"]), 1000))
+    times = _kernel_times(model, samples[0], lengths, threads, repeats) if kernels else []
+    return Benchmark(pick_target(None).name, threads, best, times, lengths)
+
+
+def beside_peers(
+    model: Model, against: Path | None, samples: Sequence[Mapping[str, Array]], calibrate: bool, threads: int
+) -> dict[str, float]:
+    """Milliseconds for a call, by engine. The samples also calibrate the peers, if they may."""
+    run = Session(model, threads, saturate=True).run
+    engines: dict[str, tuple[Any, Sequence[Mapping[str, Array]], int]] = {"intone": (run, samples, 1)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # a peer may hold its files
         if against:
             from intone.benchmark.baselines import peer_engines
@@ -70,18 +83,14 @@ def benchmark(
             original = Original(model, source_of(model, against), threads=1)
             feeds = list(map(original.feed, samples))
             attends = any(x.op.is_product and ops.data_of(x.inputs[1]) is None for x in model.program.values)
-            peers = peer_engines(
-                original.source, feeds, source is not None, attends, session.threads, Path(scratch)
-            )
+            peers = peer_engines(original.source, feeds, calibrate, attends, threads, Path(scratch))
             engines |= {name: (engine, feeds, original.batch) for name, engine in peers.items()}
         # Engines take turns, so that a busy moment hurts all alike, and each keeps its best round.
         best = dict.fromkeys(engines, float("inf"))
         for _, name in track(list(itertools.product(range(_ROUNDS), engines)), "Timing"):
             engine, inputs, batch = engines[name]
             best[name] = min(best[name], _median_milliseconds(engine, inputs) / batch)
-    repeats = max(5, min(int(1000 / best["intone"]), 1000))
-    times = _kernel_times(model, samples[0], lengths, session.threads, repeats) if kernels else []
-    return Benchmark(session.target, session.threads, best, times, lengths)
+    return best
 
 
 def _typical(model: Model, source: Any) -> tuple[list[dict[str, Array]], dict[str, int]]:
