@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import intone
+from intone.benchmark.timing import benchmark
 from intone.codegen.skipping import TOKENS, without_dead_rows, without_padding
 from intone.core import dims
 from intone.core.dims import symbol
 from intone.ir import Value, interpret, ops
 
-from support.networks import Net
 from support.programs import model_of, requantize, samples, variable
 from support.random_programs import RandomProgram
 from support.targets import check, every_target
@@ -106,8 +106,7 @@ def test_a_row_of_a_random_program_keeps_its_bits(seed):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_an_exported_encoder_skips_its_padding_unless_told(style, tmp_path):
-    net = Net(tmp_path / "model.onnx")
+def test_an_exported_encoder_skips_its_padding_unless_told(style, net):
     path, feeds = net.save(encoder(net, style)), [padded(x, 12) for x in sentences([3, 12, 7, 5] * 4)]
     usual, whole = (intone.quantize(path, feeds, compute_padding=flag) for flag in (False, True))
     assert [without_padding(model.program)[1] is not None for model in (usual, whole)] == [True, False]
@@ -116,3 +115,9 @@ def test_an_exported_encoder_skips_its_padding_unless_told(style, tmp_path):
     np.testing.assert_array_equal(got[keep], expected[keep])
     assert not got[~keep].any()
     assert expected[~keep].any(1).all()
+
+
+def test_the_profile_counts_the_tokens_that_are_computed(net):
+    feeds = [padded(x, 12) for x in sentences([5] * 8)]
+    model = intone.quantize(net.save(encoder(net)), feeds)
+    assert "[1,5,16]" in {kernel.shape for kernel in benchmark(model, None, feeds, 1, kernels=True).kernels}

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from intone.analysis.random_inputs import random_inputs
+from intone.codegen import skipping
 from intone.core.channels import Array
 from intone.core.dims import format_shape, resolve
 from intone.core.progress import track
@@ -122,6 +123,11 @@ def _kernel_times(
     model: Model, sample: Mapping[str, Array], lengths: Mapping[str, int], threads: int, repeats: int
 ) -> list[KernelTime]:
     times = []
+    if mask := skipping.trimmed(model.program)[1]:
+        lengths = {
+            **lengths,
+            skipping.TOKENS: mask.tokens(model.encode(sample)[model.inputs[mask.index].name]),
+        }
     for step, seconds in profile(model, sample, threads, repeats):
         first = step.values[0]
         speed = first.cost_at(lengths) / seconds / 1e9 if first.op.is_product and seconds else None

@@ -86,7 +86,7 @@ def emit(
     """
     given, typical, mask = program, program.lengths_near(program.typical), None
     if not target.memory.in_place:
-        program, mask = skipping.without_padding(skipping.without_dead_rows(program))
+        program, mask = skipping.trimmed(program)
     if mask:
         typical[skipping.TOKENS] = math.prod(dims.resolve(mask.value.shape, typical))
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()

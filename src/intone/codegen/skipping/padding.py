@@ -12,6 +12,7 @@ import numpy as np
 
 from intone.codegen.skipping.axes import resized, sliced, sources
 from intone.core import dims
+from intone.core.channels import Array
 from intone.ir import Dim, Program, Value, ops
 from intone.ir.program import in_order
 
@@ -25,6 +26,10 @@ class Mask:
 
     index: int
     value: Value
+
+    def tokens(self, codes: Array) -> int:
+        """As generated code counts them."""
+        return int(np.flatnonzero(codes != self.value.range.least).max(initial=0)) + 1
 
 
 @dataclass(frozen=True)
