@@ -210,20 +210,24 @@ def _arm_has(feature: str) -> bool:
 
 # push rbx; mov eax, 7; mov ecx, 1; cpuid; pop rbx; ret. A small install has no compiler to make it.
 _CPUID_7_1 = bytes.fromhex("53 b807000000 b901000000 0fa2 5b c3")
-_PAGE_EXECUTE_READ = 0x20
+_MEM_COMMIT, _MEM_RELEASE, _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x1000, 0x8000, 0x04, 0x20
 
 
 def _result_of(code: bytes) -> int:
     """Of an `unsigned (void)` in machine code; or 0 where the system lets none run from memory."""
-    with anonymous_pages(mmap.PAGESIZE) as page:
-        page.write(code)
-        address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-        place = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
-        if sys.platform == "win32":
-            may_run = _library().VirtualProtect(*place, _PAGE_EXECUTE_READ, ctypes.byref(ctypes.c_ulong()))
+    system, size, function = _library(), ctypes.c_size_t(mmap.PAGESIZE), ctypes.CFUNCTYPE(ctypes.c_uint32)
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "win32":  # there a mapping can never become code
+            system.VirtualAlloc.restype = ctypes.c_void_p
+            page = ctypes.c_void_p(system.VirtualAlloc(None, size, _MEM_COMMIT, _PAGE_READWRITE))
+            stack.callback(system.VirtualFree, page, ctypes.c_size_t(), _MEM_RELEASE)
+            ctypes.memmove(page, code, len(code))
+            may_run = system.VirtualProtect(page, size, _PAGE_EXECUTE_READ, ctypes.byref(ctypes.c_ulong()))
         else:
-            may_run = not _library().mprotect(*place, mmap.PROT_READ | mmap.PROT_EXEC)
-        return int(ctypes.CFUNCTYPE(ctypes.c_uint32)(address)()) if may_run else 0
+            (pages := stack.enter_context(anonymous_pages(mmap.PAGESIZE))).write(code)
+            page = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(pages)))
+            may_run = not system.mprotect(page, size, mmap.PROT_READ | mmap.PROT_EXEC)
+        return int(function(page.value or 0)()) if may_run else 0
 
 
 def available_cores(root: Path = Path("/")) -> int:
