@@ -56,6 +56,7 @@ def test_processes_may_race(start):
 
 
 @pytest.mark.linux
+@pytest.mark.linux
 def test_a_killed_build_does_no_harm(start, cache):
     victim = start()
     while victim.poll() is None and not list(cache.glob("building-*/*.c")):
