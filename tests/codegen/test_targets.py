@@ -201,3 +201,26 @@ def test_long_sums_of_two_variables_never_wrap(target, ends):
     codes = {"a": np.full((2, 999), ends[0]), "b": np.full((999, 3), ends[1])}
     got = Session(model_of(Value(ops.MatMul(), a, b)), target=target).run_integer(codes)["y0"]
     assert (got == 999 * ends[0] * ends[1]).all()
+
+
+@every_target
+@pytest.mark.parametrize("left", [(-127, 127), (0, 255), (-128, 127), (0, 15), (-3, 300)])
+def test_two_variables_multiply_as_bytes_where_that_is_exact(target, left):
+    n = symbol("n", 70)
+    sizes = [(7, 9, 33), (n, 16, n), (5, n, 6), (1, 1, 1)]
+    model = model_of(
+        *(
+            Value(
+                ops.MatMul(),
+                variable(f"a{i}", [2, rows, depth], *left),
+                variable(f"b{i}", [2, depth, columns], -128, 127),
+            )
+            for i, (rows, depth, columns) in enumerate(sizes)
+        )
+    )
+    check(model, target, threads=2)
+    if target != "portable":
+        saturates = target.startswith("avx2") and left[1] > 15
+        assert (
+            "int8_t *restrict panels" in emit(model.program, TARGETS[target]).source.split("_share(", 2)[1]
+        ) == (left[1] < 256 and not saturates)

@@ -9,10 +9,11 @@ from intone.errors import IntoneError
 from intone.model import Model
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.mixed_precision import Ladder, Promotion, Steps, search
+from intone.quantization.narrow_attention import MOST_GROWTH, attention_matters, narrowed
 from intone.quantization.noise import NoiseSource, noise_sources
 from intone.quantization.plan import Plan
 from intone.quantization.planner import Planner, Widths
-from intone.quantization.sensitivity import sensitivity
+from intone.quantization.sensitivity import Effect, sensitivity
 from intone.quantization.verification import FAILING, Measurement, Verifier
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class _Trials:
     ) -> None:
         self._planner, self._visitor, self._build, self._verifier = planner, visitor, build, verifier
         self._latest: Trial | None = None
+        self._measured: tuple[Widths | None, list[Effect]] = None, []
         self.is_the_users = False  # most of the noise comes from widths that the user chose
 
     def at(self, widths: Widths) -> Trial:
@@ -57,6 +59,18 @@ class _Trials:
     def of(self, steps: Steps) -> Trial:
         return self.at({step.source.subject: step.bits for step in steps})
 
+    def effects(self, trial: Trial) -> list[Effect]:
+        if self._measured[0] != trial.widths:
+            sources, hardest = (
+                noise_sources(trial.plan, self._planner.points),
+                self._verifier.hardest(trial.measured),
+            )
+            self._measured = (
+                trial.widths,
+                sensitivity(trial.plan, sources, self._visitor, hardest, centred=True),
+            )
+        return self._measured[1]
+
     def ladder(self, steps: Steps) -> Ladder:
         trial, planner = self.of(steps), self._planner
 
@@ -67,8 +81,7 @@ class _Trials:
                 if x > trial.widths.get(source.subject, 0)
             ]
 
-        sources, hardest = noise_sources(trial.plan, planner.points), self._verifier.hardest(trial.measured)
-        ladder = Ladder.of(sensitivity(trial.plan, sources, self._visitor, hardest, centred=True), widths)
+        ladder = Ladder.of(self.effects(trial), widths)
         self.is_the_users = planner.options.sets_widths and ladder.removable < ladder.total / 4
         return Ladder((), ladder.total) if self.is_the_users else ladder
 
@@ -94,7 +107,16 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
     elif best.noise > _GOOD and (more := _worthwhile(trials.ladder(steps), best.noise)):
         wider = trials.of(steps + more)
         best = wider if wider.noise < best.noise else best
-    raised = (x for x in noise_sources(best.plan, planner.points) if x.subject in best.widths)
+    raised = [x for x in noise_sources(best.plan, planner.points) if x.subject in best.widths]
+    # A model that needed more bits has none to spare.
+    is_free = not (raised or planner.options.sets_widths or planner.graph.has_quantizers)
+    if (
+        is_free
+        and attention_matters(planner.graph, planner.samples.typical_lengths)
+        and (fewer := narrowed(trials.effects(best), planner.graph))
+    ):
+        narrower = trials.at(fewer)
+        best = narrower if narrower.noise <= min(MOST_GROWTH * best.noise, verifier.tolerated) else best
     names = tuple(dict.fromkeys(f"{source}: {source.bits} bits" for source in raised))
     for name in names:
         log.info("%s", name)

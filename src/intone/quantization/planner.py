@@ -34,7 +34,7 @@ from intone.quantization.states import state_qparams, state_reaches
 from intone.quantization.tables import index_bits, index_qparams, precise_index
 from intone.quantization.weights import Layer, given_weights, round_weights, with_fitted_bias
 
-Widths = Mapping[Tensor | AnyNode, int]  # of points, and of nodes' weights, that get more bits than usual
+Widths = Mapping[Tensor | AnyNode, int]  # of points, and of nodes' weights, whose bits are not the usual
 MOST_BITS = 32  # stands for all that a 64-bit sum has room for
 _FLOAT_BITS = 24  # float32's own
 

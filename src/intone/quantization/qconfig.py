@@ -50,7 +50,7 @@ def qconfig_for(graph: Graph, point: QuantPoint, options: Options) -> QConfig:
 
 
 def _operand_bits(node: AnyNode) -> int:
-    """Two variables are multiplied as 16-bit words anyway, so they get what keeps the sums within 31 bits."""
+    """Two variables start as 16-bit words, and get what keeps the sums within 31 bits."""
     if isinstance(node.op, ops.Attend):
         return _VALUE_BITS
     return max(8, min((30 - (node.inputs[0].largest[-1] - 1).bit_length()) // 2 + 1, _STORED_BITS))
