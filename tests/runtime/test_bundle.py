@@ -263,6 +263,7 @@ def test_the_commands(language, tmp_path, monkeypatch, capsys):
     assert made["bytes"] == (tmp_path / "served").stat().st_size
     assert cli("run served x.npy --json") == cli("run m.intone x.npy --json")
     assert "does not hold" in cli("run served x.npy --trace golden", status=2)
+    assert "is a bundle" in cli("inspect served", status=2)
     assert "also reads it" in cli("compile m.intone -o m.intone", status=2)
     monkeypatch.chdir(language[1].parent)
     texts = (

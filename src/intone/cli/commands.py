@@ -8,7 +8,7 @@ import typer
 
 from intone.cli import settings, text
 from intone.cli.app import Json, ModelFile, ModelOrBundle, Probes, Saturate, Tail, Threads, app
-from intone.core.authorship import is_model
+from intone.core.authorship import is_bundle, is_model
 from intone.core.files import check_writable
 from intone.core.progress import status
 from intone.core.system import expanded
@@ -216,7 +216,7 @@ def inspect(
     from intone.ir import format_program
     from intone.model import load
 
-    is_onnx = not is_model(model)
+    is_onnx = not (is_model(model) or is_bundle(model))
     if shapes and (is_onnx or program):
         raise IntoneError("--shapes gives the cost of a .intone file, and does not go with --program.")
     if is_onnx:

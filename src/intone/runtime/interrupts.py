@@ -15,11 +15,15 @@ _raised: list[BaseException] = []
 
 @functools.cache
 def _poll() -> Any:
-    return ffi.callback("int (void)", lambda: 0, error=1, onerror=lambda _, error, __: _raised.append(error))
+    """None where the system lets no process make executable memory, which a callback takes."""
+    try:
+        return ffi.callback("int (void)", lambda: 0, 1, lambda _, error, __: _raised.append(error))
+    except MemoryError:
+        return None
 
 
 def call_interruptibly(host: Any, record: Any, arrays: list[Any], workspace: Any) -> int:
-    if threading.get_ident() != threading.main_thread().ident:
+    if threading.get_ident() != threading.main_thread().ident or _poll() is None:
         return int(host.intone_call_network(record, arrays, workspace))
     _raised.clear()
     status = host.intone_call_watched(record, arrays, workspace, _poll())
