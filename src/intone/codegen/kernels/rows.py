@@ -44,9 +44,8 @@ def rows_kernel(inner: Sequence[Value], build: Builder) -> Kernel:
     row_bytes = sum(stride * value.dtype.itemsize for value, stride in strides.items())
     has_product = any(isinstance(anchor.op, ops.MatMul) for anchor in anchors)
     unit = tile_rows(build) if has_product else 1
-    room = build.target.memory.chain_bytes * (
-        2 if has_product else 1
-    )  # its right side is read for each block
+    # A product reads its right side once for each block.
+    room = build.target.memory.chain_bytes * (2 if has_product else 1)
     block = max(1, min(room // max(row_bytes, 1), _MOST_BLOCK_ROWS) // unit) * unit
     for value, stride in strides.items():
         build.keep_in_scratch(value, block, stride)
