@@ -145,6 +145,16 @@ def test_narrow_is_exact_because_the_weights_absorb_the_multiplier(net):
     np.testing.assert_allclose(codes.op.multiplier / 2.0**codes.op.shift, ratio, rtol=1e-9)
 
 
+@pytest.mark.parametrize(("size", "wide"), [(1, ["input", "weights"]), (3, ["input"])])
+def test_both_operands_are_widened_where_that_takes_no_time(net, size, wide):
+    carrier = net.Conv(net.input([1, 16, 4, 4]), np.r_[net.weights(8, 16, 1, 1), np.zeros((8, 16, 1, 1))] + 3)
+    difference = np.zeros((8, 16, size, size))
+    difference[:, :, 0, 0] = np.c_[np.eye(8), -np.eye(8)]
+    path = net.save(net.Conv(carrier, difference, name="last"))
+    widened = quantize_file(path, net.samples(100), {"balance": False}).widened  # so its weights are exact
+    assert [x for x in widened if "last" in x] == [f'the {kind} of "last": 12 bits' for kind in wide]
+
+
 def test_a_lone_culprit_is_widened_before_the_model_fails(net):
     path, samples = net.save(fragile_network(net, offset=2)), net.samples(100)
     before = net.sqnr(quantize_file(path, samples, EIGHT).model, samples)

@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from intone.errors import IntoneError
+from intone.graph import ops
 from intone.model import Model
 from intone.quantization.calibration.visit import Visitor
 from intone.quantization.mixed_precision import Ladder, Promotion, Steps, search
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _REPAIRED = 10**-3.0  # 30 dB: what a failing model is raised to
 _GOOD = 10**-3.0  # 30 dB: up to here, only what is worth it gets more bits
+_WORD = 12  # the bits of an operand that is multiplied as a 16-bit word, with 32-bit sums
 _FEW, _MOST = 2, 0.7  # sources, and their share of the noise
 _CHEAP, _NOTABLE = 0.025, 0.1  # of the cost at 8 bits, and of the noise
 
@@ -45,6 +47,7 @@ class _Trials:
         self._planner, self._visitor, self._build, self._verifier = planner, visitor, build, verifier
         self._latest: Trial | None = None
         self._measured: tuple[Widths | None, list[Effect]] = None, []
+        self._narrow: list[NoiseSource] = []  # the operands of GEMMs that start as bytes, if the model fails
         self.is_the_users = False  # most of the noise comes from widths that the user chose
 
     def at(self, widths: Widths) -> Trial:
@@ -57,7 +60,8 @@ class _Trials:
         return earlier
 
     def of(self, steps: Steps) -> Trial:
-        return self.at({step.source.subject: step.bits for step in steps})
+        free = {x.subject: _WORD for x in _partners(steps, self._narrow)}
+        return self.at(free | {step.source.subject: step.bits for step in steps})
 
     def effects(self, trial: Trial) -> list[Effect]:
         if self._measured[0] != trial.widths:
@@ -81,7 +85,9 @@ class _Trials:
                 if x > trial.widths.get(source.subject, 0)
             ]
 
-        ladder = Ladder.of(self.effects(trial), widths)
+        ladder = Ladder.of(effects := self.effects(trial), widths)
+        if not steps and trial.noise > self._verifier.tolerated:
+            self._narrow = [x.source for x in effects if _WORD in widths(x.source)]
         self.is_the_users = planner.options.sets_widths and ladder.removable < ladder.total / 4
         return Ladder((), ladder.total) if self.is_the_users else ladder
 
@@ -121,6 +127,20 @@ def verified(planner: Planner, visitor: Visitor, build: Callable[[Plan], Model],
     for name in names:
         log.info("%s", name)
     return dataclasses.replace(best, plan=dataclasses.replace(best.plan, widened=names))
+
+
+def _partners(steps: Steps, narrow: Sequence[NoiseSource]) -> list[NoiseSource]:
+    """A GEMM with one wide operand multiplies words, so the other's bits take no time.
+
+    They guard against inputs that the few hardest samples do not stand for.
+    """
+
+    def has_room(op: ops.Op) -> bool:  # Winograd's transforms need the spare bits
+        return not isinstance(op, ops.Conv) or op.groups > 1 or op.window.taps == 1
+
+    widest = {node: step.bits for step in sorted(steps, key=lambda x: x.bits) for node in step.source.nodes}
+    wide = {node for node, bits in widest.items() if bits == _WORD and has_room(node.op)}
+    return [source for source in narrow if wide.issuperset(source.nodes)]
 
 
 def _worthwhile(ladder: Ladder, noise: float) -> Steps:
