@@ -16,10 +16,11 @@ INLINE float plus_loss(float lost, float beyond)
 
 INLINE int32_t code_of(float q, float after, float low, float high)
 {
-    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it rounds half to even */
+    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it rounds half to even, into the low bits */
     q = q > low - after ? q : low - after;
     q = q < high - after ? q : high - after;
-    return (int32_t)(q + rounder - rounder + after);
+    const union { float real; int32_t bits; } sum = {q + rounder}, zero = {rounder - after};
+    return sum.bits - zero.bits;
 }
 
 INLINE int32_t code_away_of(float q, float after, float low, float high)
