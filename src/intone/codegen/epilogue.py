@@ -13,6 +13,7 @@ from intone.codegen.fusion import Group, picks_rows
 from intone.codegen.high_product import HighProduct
 from intone.codegen.operands import Operand, Operands, wrapped
 from intone.codegen.scalars import CHANNEL, ROW, Size
+from intone.codegen.targets import Target
 from intone.codegen.uniform_thresholds import as_requantize
 from intone.codegen.vectors import Assign, Call, Variable, Vector, call, converted, width_of
 from intone.core import channels, dims
@@ -40,6 +41,10 @@ class Epilogue:
     def cycles(self) -> float:
         """For one vector, roughly."""
         return len(self.statements) / 2
+
+    def interleaves(self, target: Target) -> bool:
+        """After a product. Compact code has few registers, and takes that only to hide a lookup."""
+        return target.lanes > 1 and (self.has_lookup or not target.memory.is_compact)
 
     def after(self, acc: vectors.Argument) -> list[vectors.Statement]:
         return [Assign(self.acc, acc), *self.statements]

@@ -55,7 +55,7 @@ def depthwise_kernel(anchor: Value, conv: ops.Conv, build: Builder) -> Kernel | 
         "runs": [(0, first, "CHECKED"), (first, stop, "PIXEL"), (stop, lanes, "CHECKED")],
         "lines": build.size([anchor.shape[0], down.positions]),
         "epilogue": (epilogue := build.epilogue()),
-        "interleaved": INTERLEAVED if epilogue.has_lookup and build.target.lanes > 1 else 1,
+        "interleaved": INTERLEAVED if epilogue.interleaves(build.target) else 1,
     }
     products = down.kernel * steps * ukernel.cycles
     cycles = build.typical(anchor.shape[:-1]) * vectors * (products + epilogue.cycles)
