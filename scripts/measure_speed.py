@@ -1,6 +1,7 @@
 """The rows of docs/performance.md's table of speed, for the models in a folder.
 
-Each NAME.onnx has its samples beside it in NAME.npz, unless it came quantized, and any options in NAME.toml.
+Each NAME.onnx has its samples beside it in NAME.npz or a folder NAME, unless it came quantized.
+Any options are in NAME.toml.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import numpy as np
 import intone
 from intone.benchmark.timing import benchmark, beside_peers
 from intone.codegen.toolchain import run_compiler
+from intone.core.system import processor_features
 from intone.evaluation.samples import read_samples
 from intone.runtime.cache import build_library
 from intone.runtime.processor import pick_target
@@ -61,7 +63,9 @@ def batches(model: intone.Model, data: Path, size: int) -> list[dict[str, np.nda
 
 
 def row(path: Path, batch: int | None) -> tuple[str, list[float]]:
-    data, settings = (x if (x := path.with_suffix(end)).exists() else None for end in (".npz", ".toml"))
+    beside = map(path.with_suffix, (".npz", "", ".toml"))
+    file, folder, settings = (x if x.exists() else None for x in beside)
+    data = file or folder
     start = time.perf_counter()
     model = intone.quantize(path, data, **tomllib.loads(settings.read_text("utf-8")) if settings else {})
     seconds = time.perf_counter() - start
@@ -95,7 +99,7 @@ def main() -> int:
     given = parser.parse_args()
     if not (paths := sorted(given.folder.glob("*.onnx"))):
         parser.error(f"{given.folder} has no .onnx file")
-    if given.avx2:
+    if given.avx2 and processor_features() & {"avx512f", "avxvnni"}:
         return held_to_avx2()
     print(
         f"| on {pick_target(None).name} | ms, 1 thread | ratio | ms, 2 threads | ratio "

@@ -101,7 +101,7 @@ def speed(placed: dict[int, Row], bottom: int) -> Iterator[str]:
         yield f'<rect class="intone" x="{left}" y="{y - 6}" width="{unit * row.ratio:.1f}" height="12"/>'
         yield text(left + unit * max(row.ratio, 1) + 6, y, f"{row.ratio:.2f}x")
     yield from tick(left + unit, bottom, "as fast", "level")
-    yield text(left, bottom + 32, "one thread of an AMD Zen 4", "note")
+    yield text(left, bottom + 32, "one thread of an AMD Zen 3", "note")
 
 
 def page() -> str:
