@@ -117,6 +117,14 @@ def test_an_exported_encoder_skips_its_padding_unless_told(style, net):
     assert expected[~keep].any(1).all()
 
 
+def test_tokens_that_are_hidden_amid_others_keep_their_outputs(net):
+    feeds = [padded(x, 12) for x in sentences([12] * 16)]
+    for feed in feeds:
+        feed["mask"][0, 3] = 0
+    (y,) = intone.Session(intone.quantize(net.save(encoder(net)), feeds)).run(feeds[0]).values()
+    assert y[0, 3].any()
+
+
 def test_the_profile_counts_the_tokens_that_are_computed(net):
     feeds = [padded(x, 12) for x in sentences([5] * 8)]
     model = intone.quantize(net.save(encoder(net)), feeds)

@@ -8,6 +8,7 @@ import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from intone.core import dims
 from intone.graph import ops
 from intone.graph.graph import Graph, Tensor
 from intone.graph.input_roles import is_additive_mask
@@ -55,6 +56,13 @@ def find_paddings(graph: Graph) -> list[Padding]:
                 waiting += neighbours[place]
         paddings.append(Padding(keep, axis, {x: places for x, places in axes.items() if x not in masks}))
     return paddings
+
+
+def has_token_mask(graph: Graph, padding: Padding) -> bool:
+    """Whether an input says of each token if it is kept, for all queries alike."""
+    keep, length = padding.keep, padding.keep.shape[padding.axis]
+    read = {keep, *(x for node in graph.ancestors(keep) for x in node.variables)}
+    return dims.size(keep.shape) == length and any(length in x.shape for x in read - graph.producers.keys())
 
 
 def _follows_from_inputs(graph: Graph, keep: Tensor) -> bool:

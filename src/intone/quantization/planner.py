@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from intone.core import channels, dims
+from intone.core import channels
 from intone.core.progress import track
 from intone.graph import AnyNode, Graph, Node, Tensor, Terminal, ops
 from intone.graph.executor import in_parallel
-from intone.graph.padding import Padding
+from intone.graph.padding import Padding, has_token_mask
 from intone.quantization import io_encodings
 from intone.quantization.activations import point_qparams
 from intone.quantization.calibration.im2col import channel_axis, weight_matrix
@@ -128,7 +128,7 @@ class Planner:
         return {
             y.name: padding
             for padding in self.samples.paddings
-            if dims.size(padding.keep.shape) == padding.keep.shape[padding.axis]
+            if has_token_mask(self.graph, padding) and self.samples.ends_in(padding)
             for y in self.graph.outputs
             if y.is_real and y.masked is None and y.tensor in self.graph.producers
             if len(padding.axes.get(y.tensor, ())) == 1

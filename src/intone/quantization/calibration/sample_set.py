@@ -15,6 +15,7 @@ from intone.errors import IntoneError
 from intone.graph import Graph, Tensor
 from intone.graph.executor import Chunk
 from intone.graph.input_roles import integer_limit
+from intone.graph.padding import Padding
 from intone.quantization.calibration.length_augmentation import splices
 from intone.quantization.calibration.padding_mask import PaddingMask, Part, chunk_of
 
@@ -106,6 +107,11 @@ class SampleSet:
         return np.append(
             evenly(given, int(min(wanted, max(_SWEEP_WORK // self._work, _FEWEST_SWEPT)))), spliced
         )
+
+    def ends_in(self, padding: Padding) -> bool:
+        """Whether it is only ever at a sample's end. A mask with holes hides tokens, and does not pad."""
+        reals = (x[self.paddings.index(padding)] for x in self._reals[: self.given])
+        return all(real[-1] == len(real) - 1 for real in reals)
 
     def sample(self, position: int) -> Sample:
         lengths = self._lengths[position]
