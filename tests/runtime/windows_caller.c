@@ -93,7 +93,7 @@ void start(void)
     write_file("alone.bin", buffer[0]);
 
     static intone_edge edges[BUFFERS];
-    static intone_call call = {counted_network, .pool = &pool, INTONE_INPUTS, INTONE_OUTPUTS, edges, .samples = 1};
+    static intone_call call = {counted_network, .pool = &pool, INTONE_INPUTS, INTONE_OUTPUTS, edges, .samples = 1, .together = 1};
     for (int i = 0; i < BUFFERS; i++) edges[i].harmless = __builtin_inff();
     call.constants = weights, caller = GetCurrentThreadId();
     CHECK(CreateThread(NULL, 0, work, NULL, 0, NULL));
