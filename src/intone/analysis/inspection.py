@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from intone.codegen import emit
+from intone.codegen import emit, skipping
 from intone.core.dims import format_shape
 from intone.core.encoding import Encoding
 from intone.ir import Value, ops
@@ -75,7 +75,9 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
     program, target = model.program, pick_target(None)
     batch = batch_of(program, model.inputs, shapes)
     emitted, cost = emit(program, target), cost_of(program, batch)
-    layers = []
+    lengths, layers = dict(batch.lengths), []
+    if mask := skipping.trimmed(program)[1]:  # as if nothing were padding
+        lengths[skipping.TOKENS] = mask.length(lengths)
     for call in emitted.calls:
         first, last = call.values[0], call.values[-1]
         bodies = (x for value in call.values if isinstance(value.op, ops.Scan) for x in value.op.body)
@@ -89,10 +91,10 @@ def inspect_model(model: Model, shapes: Any = None) -> ModelFacts:
                 _range(first) if first.op.is_product else None,
                 _range(last),
                 Scales.of(last.origin.encoding) if last.origin.encoding else None,
-                batch.count * sum(value.cost_at(batch.lengths) for value in call.values),
+                batch.count * sum(value.cost_at(lengths) for value in call.values),
                 sum(x.nbytes for x in constants)
                 + (first.op.weights.nbytes if isinstance(first.op, ops.Blocked) else 0),
-                batch.count * bytes_at(last, batch.lengths),
+                batch.count * bytes_at(last, lengths),
             )
         )
     return ModelFacts(

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -88,7 +87,7 @@ def emit(
     if not target.memory.in_place:
         program, mask = skipping.trimmed(program)
     if mask:
-        typical[skipping.TOKENS] = math.prod(dims.resolve(mask.value.shape, typical))
+        typical[skipping.TOKENS] = mask.length(typical)
     program, open_sizes = with_planes(_with_distinct_outputs(program)), dict[Dim, int]()
     symbols, operands = list(given.symbols), Operands(open_sizes, target.memory)
     builders = (Builder(chain, target, open_sizes, typical) for chain in link(fuse(program)))

@@ -27,6 +27,9 @@ class Mask:
     index: int
     value: Value
 
+    def length(self, lengths: dims.Lengths) -> int:
+        return max(dims.resolve(self.value.shape, lengths))
+
     def tokens(self, codes: Array) -> int:
         """As generated code counts them."""
         return int(np.flatnonzero(codes != self.value.range.least).max(initial=0)) + 1
